@@ -1,0 +1,1 @@
+"""Loop IR, schedules and code generation. Private: nothing here knows of graphs."""

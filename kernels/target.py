@@ -1,0 +1,100 @@
+"""What code is compiled for: a CPU, and perhaps an OpenCL device beside it."""
+
+from __future__ import annotations
+
+import functools
+import platform
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pliant._errors import TargetError
+
+_V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
+# The host's code uses these alone, so that a file runs on every CPU that has what it lists.
+_X86_FEATURES = (*_V4, "avx512vnni", "avxvnni")
+_ARM_FEATURES = ("neon", "dotprod")
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """An instruction set, and the cache sizes that default schedules aim for."""
+
+    architecture: str
+    features: tuple[str, ...]
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+
+    @property
+    def lanes(self) -> int:
+        """How many float32 values fill a vector register."""
+        return 16 if "avx512f" in self.features else 8 if "avx2" in self.features else 4
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.architecture == "aarch64" or "avx512f" in self.features else 16
+
+    @property
+    def level(self) -> str:
+        """The best portable level that this CPU covers."""
+        return next(
+            name
+            for name, cpu in reversed(CPU_LEVELS.items())
+            if cpu.architecture == self.architecture and set(cpu.features) <= set(self.features)
+        )
+
+
+CPU_LEVELS = {
+    "x86-64": Cpu("x86_64", ()),
+    "x86-64-v2": Cpu("x86_64", _V2),
+    "x86-64-v3": Cpu("x86_64", _V3),
+    "x86-64-v4": Cpu("x86_64", _V4, l2_bytes=1 << 20),
+    "aarch64": Cpu("aarch64", ("neon",), l1_bytes=64 << 10, l2_bytes=1 << 20),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """`kind` is "cpu" or "opencl". With OpenCL, `cpu` runs what stays on the host."""
+
+    kind: str
+    cpu: Cpu
+
+    def __str__(self) -> str:
+        return f"cpu:{self.cpu.level}"
+
+
+def parse_target(text: str) -> Target:
+    kind, _, detail = str(text).partition(":")
+    if kind == "cpu" and not detail:
+        return Target(kind, host_cpu())
+    if kind == "cpu" and detail in CPU_LEVELS:
+        return Target(kind, CPU_LEVELS[detail])
+    choices = ", ".join(["cpu", *(f"cpu:{level}" for level in CPU_LEVELS)])
+    raise TargetError(f"unknown target {text!r}", f"choose from {choices}")
+
+
+@functools.cache
+def host_cpu() -> Cpu:
+    import llvmlite.binding as llvm
+
+    machine = platform.machine().lower()
+    present = llvm.get_host_cpu_features()
+    if machine in ("x86_64", "amd64"):
+        cpu = Cpu("x86_64", tuple(name for name in _X86_FEATURES if present.get(name)))
+    elif machine in ("aarch64", "arm64"):
+        cpu = Cpu("aarch64", tuple(n for n in _ARM_FEATURES if n == "neon" or present.get(n)))
+    else:
+        raise TargetError(f"Pliant has no code generator for {machine}", "use x86-64 or aarch64")
+    return replace(
+        cpu, l1_bytes=_cache_bytes(0) or cpu.l1_bytes, l2_bytes=_cache_bytes(2) or cpu.l2_bytes
+    )
+
+
+def _cache_bytes(index: int) -> int | None:
+    try:
+        text = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
+        return int(text.strip().removesuffix("K")) << 10
+    except (OSError, ValueError):
+        return None

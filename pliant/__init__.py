@@ -1,0 +1,1 @@
+"""Pliant: an ahead-of-time compiler and virtual machine for networks with dynamic shapes."""

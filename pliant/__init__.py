@@ -1,1 +1,48 @@
 """Pliant: an ahead-of-time compiler and virtual machine for networks with dynamic shapes."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from pliant._errors import (
+    Error,
+    FileError,
+    InputError,
+    ModelError,
+    RunError,
+    ScheduleError,
+    TargetError,
+    UnsupportedError,
+)
+from pliant._executable import Executable, load
+from pliant.vm.machine import VirtualMachine
+
+__all__ = [
+    "Error",
+    "Executable",
+    "External",
+    "FileError",
+    "InputError",
+    "ModelError",
+    "RunError",
+    "ScheduleError",
+    "TargetError",
+    "UnsupportedError",
+    "VirtualMachine",
+    "compile",
+    "load",
+]
+
+# Imported on first use, so that loading and running never wait for onnx or the compiler.
+_LAZY = {"compile": "_compile", "External": "_compile"}
+
+if TYPE_CHECKING:
+    from pliant._compile import External, compile
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'pliant' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"pliant.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from pliant._dtypes import Array, DType
+from pliant._dtypes import STRING, Array, DType, dtype_name
 from pliant.kernels.target import Cpu
 from pliant.vm.bytecode import HOST, Function
 
@@ -19,6 +19,10 @@ class TensorInfo:
 
     dtype: DType
     shape: tuple[int | str, ...]
+
+    @property
+    def shape_text(self) -> str:
+        return f"[{', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,30 @@ class Port:
     optional: bool = False
     # For an integer input that indexes a table: the smallest such table's length.
     index_limit: int | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensors[self.optional].dtype
+
+    @property
+    def shape(self) -> tuple[int | str, ...] | None:
+        """None for a sequence, or an array whose rank depends on the run."""
+        return self.tensors[self.optional].shape if self.kind == "tensor" else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the user's array is the very tensor that the kernels see."""
+        return self.kind == "tensor" and not self.optional and self.dtype != STRING
+
+    @property
+    def type_text(self) -> str:
+        element = dtype_name(self.dtype)
+        text = {
+            "tensor": element + self.tensors[self.optional].shape_text,
+            "unranked": f"{element}[...]",
+            "sequence": f"sequence of {element}",
+        }[self.kind]
+        return f"optional {text}" if self.optional else text
 
 
 @dataclass(frozen=True)
@@ -78,6 +106,11 @@ class PackedFunction:
     flops: Polynomial = ()
     copied_bytes: Polynomial = ()  # Not empty if all that it does is to move data.
     notes: tuple[str, ...] = ()  # Why a copy stayed, a fast path was missed, or it is on the host.
+
+    @property
+    def description(self) -> str:
+        """What it stands for in the user's model."""
+        return f"node {', '.join(map(repr, self.nodes))}" if self.nodes else self.name
 
 
 @dataclass(frozen=True)

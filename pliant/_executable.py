@@ -1,0 +1,81 @@
+"""A compiled model, and how it is saved and loaded."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from pliant._errors import FileError
+from pliant.serialization import container
+from pliant.vm.disassembler import disassemble
+from pliant.vm.program import PackedFunction, Port, Program
+from pliant.vm.verifier import InvalidProgram, verify
+
+
+class Executable:
+    """Bytecode, machine code and weights. It comes from `compile` or `load`, and can be pickled."""
+
+    def __init__(self, program: Program) -> None:
+        verify(program)
+        self._program = program
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """Each has a `name`, a `dtype`, and a `shape` in which dynamic dims are strings."""
+        return self._program.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self._program.outputs
+
+    @property
+    def target(self) -> str:
+        return self._program.target
+
+    @property
+    def packed_functions(self) -> tuple[PackedFunction, ...]:
+        """The table that `invoke_op` indexes."""
+        return self._program.packed_functions
+
+    def disassemble(self) -> str:
+        """The bytecode as text, one instruction a line."""
+        return disassemble(self._program)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .plx file. If that fails, whatever was at `path` stays whole."""
+        container.save(self._program, _checked_path(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_bytes, (container.to_bytes(self._program),)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.name}: {port.type_text}" for port in ports)
+            for ports in (self.inputs, self.outputs)
+        )
+        return f"<pliant.Executable for {self.target}: ({inputs}) -> ({outputs})>"
+
+
+def load(path: str | os.PathLike[str], verify_weights: bool = True) -> Executable:
+    """Read a .plx file, running none of its code. The weights are mapped, not copied.
+
+    Everything else is checksummed even if `verify_weights` is false.
+    """
+    return _verified(repr(_checked_path(path)), container.load(path, verify_weights))
+
+
+def from_bytes(data: bytes) -> Executable:
+    return _verified("the data", container.from_bytes(data))
+
+
+def _verified(name: str, program: Program) -> Executable:
+    try:
+        return Executable(program)
+    except InvalidProgram as error:
+        raise FileError(f"{name} is not a valid .plx file: {error}", "compile it again") from error
+
+
+def _checked_path(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise FileError(f"expected the path of a .plx file, not a {type(path).__name__}")
+    return os.fsdecode(path)

@@ -1,0 +1,1 @@
+"""The .plx file. Private: use `Executable.save` and `pliant.load`."""

@@ -1,0 +1,153 @@
+"""The container: a header, the program in msgpack, and the raw weights. See docs/file-format.md."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgpack
+import numpy as np
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from pliant._dtypes import U8, Array
+from pliant._errors import FileError
+from pliant.kernels.abi import ALIGNMENT
+from pliant.serialization import schema
+from pliant.vm.files import replacing
+from pliant.vm.memory import HUGE_PAGE, aligned, as_bytes, prefer_huge_pages
+from pliant.vm.program import Program
+
+MAGIC = b"\x89PLX\r\n\x1a\n"  # As in PNG, these bytes show up a transfer in text mode.
+VERSION = 1
+
+# Magic, version, the msgpack's length, the weights' offset, the file's length, then checksums of
+# what lies between the header and the weights, and of the weights. The header's own follows.
+_HEADER = struct.Struct("<8s6Q")
+_HEADER_BYTES = _HEADER.size + 8
+_PAGE = 4096
+_PAGE_ALIGNED_FROM = 64 << 10
+_RECOPY = "copy or compile it again"
+
+
+def save(program: Program, path: str | os.PathLike[str]) -> None:
+    try:
+        with replacing(Path(path)) as file:
+            for block in _in_huge_pages(_pieces(program)):
+                file.write(block)
+    except (OSError, ValueError) as error:
+        raise FileError(f"cannot write {os.fspath(path)!r}: {_reason(error)}") from error
+
+
+def to_bytes(program: Program) -> bytes:
+    return b"".join(_pieces(program))
+
+
+def load(path: str | os.PathLike[str], verify_weights: bool = True) -> Program:
+    name = repr(os.fspath(path))
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a directory" if stat.S_ISDIR(status.st_mode) else "a device or a pipe"
+            raise FileError(f"{name} is {kind}, not a .plx file")
+        if status.st_size == 0:
+            raise FileError(f"{name} is empty", _RECOPY)
+        with open(path, "rb") as file:
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError) as error:
+        raise FileError(f"cannot read {name}: {_reason(error)}") from error
+    prefer_huge_pages(pages)
+    return _parse(name, np.frombuffer(pages, U8), verify_weights)
+
+
+def from_bytes(data: bytes) -> Program:
+    return _parse("the data", aligned(np.frombuffer(data, U8)), verify_weights=True)
+
+
+def _pieces(program: Program) -> list[memoryview]:
+    """The file from start to end. The weights are not copied."""
+    weights: list[memoryview] = []
+    size = 0
+
+    def place(array: Array) -> int:
+        nonlocal size
+        gap = -size % (_PAGE if array.nbytes >= _PAGE_ALIGNED_FROM else ALIGNMENT)
+        weights.extend([memoryview(bytes(gap)), as_bytes(array).data])
+        size += gap + array.nbytes
+        return size - array.nbytes
+
+    packed = msgpack.packb(schema.encode(program, place), unicode_errors="surrogatepass")
+    gap = -(_HEADER_BYTES + len(packed)) % (_PAGE if size >= _PAGE_ALIGNED_FROM else ALIGNMENT)
+    body = packed + bytes(gap)
+    start = _HEADER_BYTES + len(body)
+    weights_sum = xxh3_64()
+    for piece in weights:
+        weights_sum.update(piece)
+    sums = xxh3_64_intdigest(body), weights_sum.intdigest()
+    header = _HEADER.pack(MAGIC, VERSION, len(packed), start, start + size, *sums)
+    return [memoryview(header + _checksum(header) + body), *weights]
+
+
+def _in_huge_pages(pieces: Iterable[memoryview]) -> Iterator[bytearray | memoryview]:
+    """The same bytes cut at huge pages, since the page cache keeps the shape of the writes."""
+    pending = bytearray()
+    for piece in pieces:
+        while len(pending) + len(piece) >= HUGE_PAGE:
+            cut = HUGE_PAGE - len(pending)
+            yield pending + piece[:cut] if pending else piece[:cut]
+            pending, piece = bytearray(), piece[cut:]
+        pending += piece
+    yield pending
+
+
+def _parse(name: str, data: Array, verify_weights: bool) -> Program:
+    head = data[:_HEADER_BYTES].tobytes()
+    header, header_sum = head[: _HEADER.size], head[_HEADER.size :]
+    if not MAGIC.startswith(head[: len(MAGIC)]):
+        if _checksum(MAGIC + header[len(MAGIC) :]) != header_sum:
+            raise _stranger(name, head)
+    elif len(head) < _HEADER_BYTES:
+        raise FileError(f"{name} is truncated: it has only {len(head)} bytes", _RECOPY)
+    if _checksum(header) != header_sum:
+        raise FileError(f"{name} is damaged: its header fails its checksum", _RECOPY)
+    _, version, packed_size, start, size, body_sum, weights_sum = _HEADER.unpack(header)
+    if version != VERSION:
+        raise FileError(
+            f"{name} has format version {version}, but this release reads version {VERSION}",
+            "upgrade Pliant, or compile the model again",
+        )
+    if len(data) != size:
+        fault = "is truncated" if len(data) < size else "is damaged"
+        raise FileError(f"{name} {fault}: it has {len(data):,} bytes, not {size:,}", _RECOPY)
+    body, weights = data[_HEADER_BYTES:start], data[start:]
+    if xxh3_64_intdigest(body.data) != body_sum:
+        raise FileError(f"{name} is damaged: its program fails its checksum", _RECOPY)
+    if verify_weights and xxh3_64_intdigest(weights.data) != weights_sum:
+        raise FileError(f"{name} is damaged: its weights fail their checksum", _RECOPY)
+    try:
+        packed = body[:packed_size].data
+        plain = msgpack.unpackb(packed, use_list=False, unicode_errors="surrogatepass")
+        return schema.decode(plain, weights)
+    except (ValueError, msgpack.UnpackException) as error:
+        raise FileError(f"{name} is not a valid .plx file: {_reason(error)}", _RECOPY) from error
+
+
+def _checksum(header: bytes) -> bytes:
+    return xxh3_64_intdigest(header).to_bytes(8, "little")
+
+
+def _stranger(name: str, head: bytes) -> FileError:
+    if head.startswith(b"\x08"):  # Protobuf's tag for a model's first field, ir_version.
+        return FileError(f"{name} looks like an ONNX model, not a .plx file", "compile it first")
+    if head.startswith(b"version https://git-lfs"):
+        return FileError(f"{name} is a Git LFS pointer, not a .plx file", "run `git lfs pull`")
+    if head.startswith(MAGIC[:4]):
+        return FileError(f"{name} is damaged, perhaps by a transfer in text mode", _RECOPY)
+    return FileError(f"{name} is not a .plx file", "make one with `pliant compile`")
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

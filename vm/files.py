@@ -1,0 +1,24 @@
+"""Writing a file so that readers see either all of the old one or all of the new."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a new file, which takes the place of `path` once the block has ended well."""
+    path = Path(os.path.realpath(path))  # Write through a link, as `open` would.
+    if path.exists() and not path.is_file():
+        raise OSError(0, "it is not a regular file")
+    temporary = path.with_name(f".{path.name[:40]}.{os.urandom(6).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

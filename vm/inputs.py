@@ -1,0 +1,189 @@
+"""From what a user passes to the arrays that the entry function takes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pliant._dtypes import BOOL, BY_NAME, FLOATS, I64, INTEGERS, NARROW, STRING, Array, DType
+from pliant._dtypes import dtype_name as name_of
+from pliant._errors import InputError
+from pliant.vm.memory import stored_type
+from pliant.vm.program import Port, TensorInfo
+from pliant.vm.strings import StringTable
+
+
+class Inputs:
+    """A model's input ports.
+
+    Most calls pass arrays that need no conversion. For those, `pick` takes them from the dict and
+    native code checks them against `table`. Everything else goes through `convert`.
+    """
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        self.ports = ports
+        tensors = [tensor for port in ports for tensor in port.tensors]
+        # Native code compares dtypes by identity.
+        self._dtypes = [stored_type(BY_NAME[name_of(tensor.dtype)]) for tensor in tensors]
+        self.table = np.array(_signature(tensors, self._dtypes), I64)
+        self.pick: Callable[[Mapping[str, Any]], tuple[Any, ...]] | None = None
+        if ports and all(port.is_plain for port in ports):
+            # The extra name makes the result a tuple even for one input.
+            self.pick = operator.itemgetter(*(port.name for port in ports), ports[0].name)
+
+    def convert(self, values: Mapping[str, Any], strings: StringTable) -> tuple[Array, ...]:
+        self._check_names(values)
+        arrays: list[Array] = []
+        bound: dict[str, tuple[int, str]] = {}
+        for port in self.ports:
+            carriers = _carriers(port, values.get(port.name), strings)
+            for tensor, array in zip(port.tensors, carriers):
+                _check_shape(f"input {port.name!r}", tensor, array, bound)
+            arrays += carriers
+        return tuple(
+            np.require(array, requirements="CAE").view(dtype)
+            for array, dtype in zip(arrays, self._dtypes)
+        )
+
+    def _check_names(self, values: object) -> None:
+        names = [port.name for port in self.ports]
+        takes = f"the model takes {', '.join(map(_describe, self.ports)) or 'no inputs'}"
+        if not isinstance(values, Mapping):
+            kind = type(values).__name__
+            raise InputError(f"inputs must be a dict from names to arrays, not a {kind}", takes)
+        unknown = [name for name in values if name not in names]
+        missing = [
+            port.name for port in self.ports if not port.optional and port.name not in values
+        ]
+        faults = [
+            f"{kind} input{'s' * (len(found) > 1)} {', '.join(map(repr, found))}"
+            for kind, found in (("unknown", unknown), ("missing", missing))
+            if found
+        ]
+        if faults:
+            raise InputError(" and ".join(faults), takes)
+
+
+def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType]) -> list[int]:
+    """The table that `native.interpreter` matches arrays against."""
+    words = [id(np.ndarray), len(tensors)]
+    first_register: dict[str, int] = {}
+    register = 0
+    for tensor, dtype in zip(tensors, dtypes):
+        words += id(dtype), len(tensor.shape)
+        for place, dim in enumerate(tensor.shape, register + 1):
+            words.append(dim if isinstance(dim, int) else ~first_register.setdefault(dim, place))
+        register += 1 + len(tensor.shape)
+    return words
+
+
+def _describe(port: Port) -> str:
+    return f"{port.name!r} ({port.type_text})"
+
+
+def _carriers(port: Port, value: Any, strings: StringTable) -> list[Array]:
+    what = f"input {port.name!r}"
+    if value is None:
+        if not port.optional:
+            raise InputError(f"{what} is None, but it is not optional", f"pass {port.type_text}")
+        return [
+            np.zeros([d if isinstance(d, int) else 0 for d in t.shape], stored_type(t.dtype))
+            for t in port.tensors
+        ]
+    flag = [np.array(True)] if port.optional else []
+    if port.kind == "tensor":
+        return [*flag, to_array(what, value, port.dtype, strings)]
+    if port.kind == "unranked":
+        items = [to_array(what, value, port.dtype, strings)]
+    elif isinstance(value, list | tuple):
+        items = [
+            to_array(f"item {index} of {what}", item, port.dtype, strings)
+            for index, item in enumerate(value)
+        ]
+    else:
+        kind = type(value).__name__
+        raise InputError(f"{what} is a sequence, but a {kind} was passed", "pass a list of arrays")
+    return [*flag, *_flatten(what, items, port)]
+
+
+def _flatten(what: str, items: Sequence[Array], port: Port) -> list[Array]:
+    deepest = max((item.ndim for item in items), default=0)
+    columns = port.tensors[-1].shape[1]
+    room = columns - 1 if isinstance(columns, int) else deepest
+    if deepest > room:
+        raise InputError(f"{what} holds an array of rank {deepest}, but the model takes {room}")
+    rows = [[item.ndim, *item.shape, *[1] * (room - item.ndim)] for item in items]
+    elements = [np.empty(0, stored_type(port.dtype)), *(item.ravel() for item in items)]
+    return [np.concatenate(elements), np.array(rows, I64).reshape(len(items), room + 1)]
+
+
+def _check_shape(
+    what: str, tensor: TensorInfo, array: Array, bound: dict[str, tuple[int, str]]
+) -> None:
+    """`bound` gives each named dim that has been met its size, and where it was met."""
+    mismatch = f"{what} has shape {list(array.shape)}, but the model takes {tensor.shape_text}"
+    if array.ndim != len(tensor.shape):
+        raise InputError(mismatch, f"pass an array of rank {len(tensor.shape)}, not {array.ndim}")
+    for axis, (size, dim) in enumerate(zip(array.shape, tensor.shape)):
+        if isinstance(dim, int):
+            if size != dim:
+                raise InputError(mismatch, f"axis {axis} must be {dim}, not {size}")
+            continue
+        first_size, first = bound.setdefault(dim, (size, f"axis {axis} of {what}"))
+        if size != first_size:
+            raise InputError(
+                f"{what} has {size} on axis {axis}, but {dim!r} is {first_size} on {first}",
+                "make them equal, or if they may differ, rename one with `shapes=` when compiling",
+            )
+
+
+def to_array(what: str, value: Any, dtype: DType, strings: StringTable) -> Array:
+    """`value` as an array of `dtype`, if nothing is lost by that. Strings become indices."""
+    literal = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
+    array = _unwrap(what, value, STRING if dtype == STRING and literal else None)
+    if dtype == STRING:
+        try:
+            return strings.encode(array)
+        except TypeError as error:
+            raise InputError(f"{what} must hold strings, but holds {error} values") from None
+    if array.dtype == dtype:
+        return array
+    given = array.dtype.newbyteorder("=") if not array.dtype.isnative else array.dtype
+    if given not in FLOATS | INTEGERS | {BOOL}:
+        raise InputError(f"{what} must hold {name_of(dtype)}, but holds {array.dtype} values")
+    if literal or _always_fits(given, dtype):
+        with np.errstate(all="ignore"):
+            exact = array.astype(np.float64) if given in NARROW else array
+            converted = exact.astype(dtype)
+            if literal and dtype in FLOATS:  # Python's numbers have no width: only range counts.
+                intact = np.array_equal(np.isfinite(converted), np.isfinite(array))
+            else:
+                back = converted.astype(np.float64) if dtype in NARROW else converted
+                intact = np.array_equal(back, exact, equal_nan=given in FLOATS)
+        if intact:
+            return converted
+        raise InputError(f"{what} holds values that {name_of(dtype)} cannot represent")
+    home = "ml_dtypes" if dtype in NARROW and dtype != np.float16 else "np"
+    raise InputError(
+        f"{what} is {name_of(given)}, but the model takes {name_of(dtype)}",
+        f"that cast can lose information, so make it yourself with .astype({home}.{dtype.name})",
+    )
+
+
+def _always_fits(given: DType, wanted: DType) -> bool:
+    rounds = given in INTEGERS and wanted in FLOATS and given.itemsize == 8  # numpy calls it safe.
+    return bool(np.can_cast(given, wanted, "safe")) and not rounds
+
+
+def _unwrap(what: str, value: Any, dtype: DType | None) -> Array:
+    try:
+        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        return np.asarray(value, dtype)
+    except (BufferError, RuntimeError, TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{what} cannot be read as an array: {error}", "pass a numpy array or a CPU tensor"
+        ) from error

@@ -1,0 +1,80 @@
+"""Makes a program ready to run in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pliant._errors import TargetError
+from pliant.kernels.llvm.machine import Library, triple
+from pliant.kernels.target import host_cpu
+from pliant.vm import externals
+from pliant.vm.builtins import Services
+from pliant.vm.bytecode import HOST
+from pliant.vm.encoder import Code, Encoder, Mode
+from pliant.vm.inputs import Inputs
+from pliant.vm.memory import address_of, aligned
+from pliant.vm.outputs import Outputs
+from pliant.vm.program import PackedFunction, Program
+from pliant.vm.runtime import runtime
+
+
+class LinkedProgram:
+    """What all of one VM's runs share, and none of them changes."""
+
+    def __init__(
+        self, program: Program, supplied: Mapping[str, Any], services: Services, checked: bool
+    ) -> None:
+        _check_host(program)
+        self.program = program
+        self.checked = checked
+        self.inputs, self.outputs = Inputs(program.inputs), Outputs(program.outputs)
+        self._supplied = dict(supplied)  # A cffi callback's code lives as long as its object.
+        self.externals = externals.resolve(program.packed_functions, supplied, services)
+        self.runtime = runtime()
+        self._library = _link(program)
+        self._constants = [aligned(c.data) if c.device == HOST else None for c in program.constants]
+        self._encoder = Encoder(
+            program,
+            [self._address(row) for row in program.packed_functions],
+            [None if data is None else address_of(data) for data in self._constants],
+            native_arena=not checked,
+        )
+        self._codes: dict[Mode, Code] = {}
+        self.largest_frame = max(function.registers for function in program.functions)
+        self.most_arguments = max(
+            len(instruction.operands) + len(instruction.results)
+            for function in program.functions
+            for instruction in function.code
+        )
+
+    def code(self, mode: Mode) -> Code:
+        return self._codes.get(mode) or self._codes.setdefault(mode, self._encoder.encode(mode))
+
+    def _address(self, row: PackedFunction) -> int | None:
+        if row.kind == "external":
+            implementation = self.externals[row.symbol]
+            return implementation if isinstance(implementation, int) else None
+        return self._library[row.symbol] if self._library and row.device == "cpu" else None
+
+
+def _check_host(program: Program) -> None:
+    host = host_cpu()
+    hint = f'compile the model again with target="cpu:{host.level}"'
+    if program.triple != triple(host):
+        raise TargetError(
+            f"the model was compiled for {program.triple}, but this machine is {triple(host)}", hint
+        )
+    if lacking := [name for name in program.cpu.features if name not in host.features]:
+        raise TargetError(f"the model's code uses {', '.join(lacking)}, which this CPU lacks", hint)
+
+
+def _link(program: Program) -> Library | None:
+    rows = [row for row in program.packed_functions if row.kind != "external"]
+    symbols = {row.symbol for row in rows if row.device == "cpu"}
+    try:
+        return Library(program.objects, symbols) if symbols else None
+    except RuntimeError as error:
+        raise TargetError(
+            f"the model's machine code cannot be linked here: {error}", "compile the model again"
+        ) from error

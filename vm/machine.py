@@ -1,0 +1,141 @@
+"""The virtual machine, as users see it."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Callable, Mapping
+from random import Random
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pliant._dtypes import Array
+from pliant._errors import Error
+from pliant.vm.builtins import Services
+from pliant.vm.host import usable_cores
+from pliant.vm.layout import MAX_THREADS
+from pliant.vm.output_pool import OutputPool
+from pliant.vm.program import Program
+
+if TYPE_CHECKING:
+    from pliant.vm.arguments import HookCall
+    from pliant.vm.profile import Profile
+    from pliant.vm.runner import Runner
+
+
+class _Executable(Protocol):
+    _program: Program
+
+
+class VirtualMachine:
+    """Runs an executable at any input shape. It may be called from several threads at once.
+
+    `threads` is how many a run may use: by default, every core that the process is allowed.
+    `externals` gives a Python callable or a cffi function pointer for each external function.
+    `memory_limit` caps the bytes of one run's intermediate tensors and outputs.
+    `seed` makes the model's random ops repeatable.
+    """
+
+    def __init__(
+        self,
+        exe: _Executable,
+        threads: int | None = None,
+        *,
+        externals: Mapping[str, Any] | None = None,
+        memory_limit: int | None = None,
+        seed: int | None = None,
+        _checked: bool = False,
+    ) -> None:
+        # These bring in LLVM, which loading and inspecting a file do without.
+        from pliant.vm.linker import LinkedProgram
+        from pliant.vm.runner import Runner
+
+        if not isinstance(getattr(exe, "_program", None), Program):
+            raise Error(
+                f"a VirtualMachine takes an Executable, not a {type(exe).__name__}",
+                "get one from pliant.compile or pliant.load",
+            )
+        if not isinstance(externals, Mapping | None):
+            raise Error("`externals` must be a dict from names to functions")
+        team = _integer("threads", threads, 1, MAX_THREADS) or min(usable_cores(), MAX_THREADS)
+        limit = _integer("memory_limit", memory_limit, 0, 2**63 - 1)
+        services = Services(Random(_integer("seed", seed, -(2**63), 2**64 - 1)))
+        linked = LinkedProgram(exe._program, externals or {}, services, _checked)
+        self._threads = team
+        self._outputs = pool = OutputPool()
+        self._new_runner: Callable[[], Runner] = lambda: Runner(linked, team, limit, pool)
+        self._idle = [self._new_runner()]
+        self._settings = (
+            exe,
+            threads,
+            {
+                "externals": externals,
+                "memory_limit": memory_limit,
+                "seed": seed,
+            },
+        )
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        out: Mapping[str, Array] | None = None,
+        timeout: float | None = None,
+        hook: Callable[[HookCall], object] | None = None,
+    ) -> dict[str, Any]:
+        """The outputs by name, in the model's order. They belong to the caller.
+
+        `out` gives arrays to write some or all of the outputs into. `timeout` is in seconds, and
+        like Ctrl-C takes effect between kernels. `hook` is called around each packed call.
+        """
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+            raise Error(f"`timeout` must be a number of seconds above 0, not {timeout!r}")
+        if hook is not None and not callable(hook):
+            raise Error(f"`hook` must be a function, not {hook!r}")
+        runner = self._take_runner()
+        try:
+            results = runner.run(inputs, out, timeout, hook)
+        except BaseException:
+            runner.close()
+            raise
+        self._idle.append(runner)
+        return results
+
+    def profile(self, inputs: Mapping[str, Any]) -> Profile:
+        """Run once, timing every packed call."""
+        runner = self._take_runner()
+        try:
+            profile = runner.profile(inputs)
+        except BaseException:
+            runner.close()
+            raise
+        self._idle.append(runner)
+        return profile
+
+    def release_memory(self) -> None:
+        """Hand back to the system the memory that is kept for later runs."""
+        self._idle.clear()
+        self._outputs.release()
+
+    def _take_runner(self) -> Runner:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        return self._new_runner()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is made afresh, since addresses mean nothing in another process."""
+        exe, threads, options = self._settings
+        return functools.partial(VirtualMachine, **options), (exe, threads)
+
+
+def _integer(name: str, value: Any, low: int, high: int) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) or not low <= value <= high or value % 1:
+        raise Error(f"`{name}` must be a whole number from {low:,} to {high:,}, not {value!r}")
+    return int(value)

@@ -1,0 +1,235 @@
+"""The interpreter loop. It runs without the GIL, and returns a trap whenever it needs Python.
+
+int64 pliant_start(int64 *state)      // state[ARGS] is a Python tuple of the input arrays
+int64 pliant_resume(int64 *state)
+"""
+
+from collections.abc import Callable
+
+from pliant.kernels import abi
+from pliant.kernels.llvm.builder import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Function,
+    Module,
+    Operand,
+    Type,
+    Value,
+)
+from pliant.vm import layout as at
+from pliant.vm.bytecode import Opcode
+from pliant.vm.native.system import COARSE, PRECISE, Words, keep_denormals, nanoseconds, word
+
+_BRANCHES_PER_POLL = 1024
+
+
+def define(module: Module, architecture: str) -> None:
+    with module.function("interpret", I64, [PTR], "internal", "noinline") as f:
+        _Interpreter(f).emit()
+    with module.function("pliant_resume", I64, [PTR]) as f:
+        restore = keep_denormals(f, architecture)
+        trap = f.call(I64, "interpret", *f.params)
+        restore()
+        f.ret(trap)
+    with module.function("pliant_start", I64, [PTR]) as f:
+        state = Words(f.params[0])
+        _bind_inputs(f, state)
+        _reset(f, state)
+        f.ret(f.call(I64, "pliant_resume", state.pointer))
+
+
+def _bind_inputs(f: Function, state: Words) -> None:
+    """Copy each array's address and dims to the first frame, if it is just what the model takes.
+
+    The signature is numpy's array type and a count, then for each input its dtype, its rank and
+    its dims. A dim below 0 is the complement of the register that it must equal.
+    """
+
+    def field(kind: Type, python_object: Value, offset: int) -> Value:
+        return f.load(kind, Words(python_object + offset).pointer).convert("sext", I64)
+
+    def require(condition: Value) -> None:
+        with f.when(~condition):
+            f.ret(at.MISMATCH)
+
+    signature, registers = Words(state[at.SIGNATURE]), Words(state[at.STACK])
+    arrays = Words(state[at.ARGS] + at.TUPLE_ITEMS)
+    cursor, register = f.variable(signature.after(2).pointer), f.variable(word(f, 0))
+    with f.loop(0, signature[1]) as index:
+        array, expected, first = arrays[index], Words(cursor.get()), register.get()
+        require(field(I64, array, at.OBJECT_TYPE).eq(signature[0]))
+        rank, flags = field(I32, array, at.ARRAY_RANK), field(I32, array, at.ARRAY_FLAGS)
+        require(field(I64, array, at.ARRAY_DTYPE).eq(expected[0]) & rank.eq(expected[1]))
+        require((flags & at.CONTIGUOUS_AND_ALIGNED).eq(at.CONTIGUOUS_AND_ALIGNED))
+        registers[first] = field(I64, array, at.ARRAY_DATA)
+        with f.loop(0, rank) as axis:
+            dim, rule = Words(field(I64, array, at.ARRAY_DIMS))[axis], expected[axis + 2]
+            registers[first + axis + 1] = dim
+            require(dim.eq((rule < 0).select(registers[(~rule).max(0)], rule)))
+        cursor.set(expected.after(rank + 2).pointer)
+        register.set(first + rank + 1)
+
+
+def _reset(f: Function, state: Words) -> None:
+    for field in (at.FRAME, at.DEPTH, at.FREE, at.LIVE, at.PEAK, at.LOG_USED):
+        state[field] = 0
+    state[at.TOP], state[at.PC] = Words(state[at.CODE])[0], 1
+    with f.when(state[at.CHUNK].ne(0)):
+        f.call(VOID, "pliant_donate", state.pointer, state[at.CHUNK], state[at.CHUNK_BYTES])
+
+
+class _Instruction:
+    """The encoded instruction at an offset."""
+
+    def __init__(self, code: Words, offset: Value) -> None:
+        words = code.after(offset)
+        self.offset = offset
+        self.opcode, self.immediate = words[at.OPCODE], words[at.IMMEDIATE]
+        self.operand_count, self.result_count = words[at.OPERAND_COUNT], words[at.RESULT_COUNT]
+        self.operands = words.after(at.HEADER_WORDS)
+        self.results = self.operands.after(self.operand_count)
+        self.following = offset + self.operand_count + self.result_count + at.HEADER_WORDS
+
+
+class _Interpreter:
+    """Emits the loop. A method named for an opcode emits that case."""
+
+    def __init__(self, f: Function) -> None:
+        self.f = f
+        self.state = state = Words(f.params[0])
+        self.code, self.stack = Words(state[at.CODE]), Words(state[at.STACK])
+        self.args = state.after(at.ARGS)
+        self.pc, self.frame = f.variable(state[at.PC]), f.variable(state[at.FRAME])
+        self.poll_time = nanoseconds(f, COARSE) + state[at.POLL_NS]
+        self.branches = f.variable(word(f, 0))
+
+    def emit(self) -> None:
+        cases: dict[int, Callable[[], None]] = {
+            Opcode.LOAD_INT: self.load_int,
+            Opcode.MOVE: self.move,
+            Opcode.ALLOC_STORAGE: self.alloc_storage,
+            Opcode.ALLOC_TENSOR: self.alloc_tensor,
+            Opcode.INVOKE_OP: self.invoke_op,
+            Opcode.KILL: self.kill,
+            Opcode.JUMP: self.jump,
+            Opcode.JUMP_IF_ZERO: self.jump_if_zero,
+            Opcode.CALL: self.call,
+            Opcode.RETURN: self.return_,
+            at.TRAP: self.delegate,
+            at.STAMP: self.stamp,
+        }
+        with self.f.forever():
+            self.now = _Instruction(self.code, self.pc.get())
+            self.pc.set(self.now.following)
+            for opcode in self.f.switch(self.now.opcode, [int(opcode) for opcode in cases]):
+                cases[opcode]()
+
+    def load_int(self) -> None:
+        self._set_result(self.now.immediate)
+
+    def move(self) -> None:
+        self._gather(self.args)
+        self._scatter(self.now, self.args)
+
+    def alloc_storage(self) -> None:
+        size = self._operand(0)
+        storage = self.f.call(I64, "allocate", self.state.pointer, size)
+        with self.f.when(storage.eq(0)):
+            self.args[0] = size
+            self._retry_after(at.NO_MEMORY)
+        self._set_result(storage)
+
+    def alloc_tensor(self) -> None:
+        self._set_result(self._operand(0) + self._operand(1))
+
+    def kill(self) -> None:
+        self.f.call(VOID, "release", self.state.pointer, self._operand(0))
+
+    def invoke_op(self) -> None:
+        self._gather(self.args)
+        function = Words(self.now.immediate).pointer
+        status = self.f.call(I32, function, self.args.pointer, self.state.pointer)
+        with self.f.when(status.ne(0)):
+            self.state[abi.STATUS] = status.convert("sext", I64)
+        with self.f.when(self.state[abi.STATUS].ne(0)):
+            self._trap(at.FAILED)
+        self._scatter(self.now, self.args.after(self.now.operand_count))
+        self._poll()
+
+    def jump(self) -> None:
+        self.pc.set(self.now.immediate)
+        self.branches.set(self.branches.get() + 1)
+        with self.f.when((self.branches.get() & (_BRANCHES_PER_POLL - 1)).eq(0)):
+            self._poll()
+
+    def jump_if_zero(self) -> None:
+        with self.f.when(self._operand(0).eq(0)):
+            self.jump()
+
+    def call(self) -> None:
+        state = self.state
+        frame = state[at.TOP] + at.LINK_WORDS
+        top = frame + self.code[self.now.immediate - 1]
+        with self.f.when((top > state[at.STACK_WORDS]) | (state[at.DEPTH] >= at.MAX_CALL_DEPTH)):
+            self._retry_after(at.NO_STACK)
+        self._gather(self.stack.after(frame))
+        self.stack[frame - 2], self.stack[frame - 1] = self.now.offset, self.frame.get()
+        self.frame.set(frame)
+        state[at.TOP] = top
+        state[at.DEPTH] += 1
+        self.jump()
+
+    def return_(self) -> None:
+        state, frame = self.state, self.frame.get()
+        with self.f.when(state[at.DEPTH].eq(0)):
+            self.f.ret(at.DONE)
+        self._gather(self.args)
+        call = _Instruction(self.code, self.stack[frame - 2])
+        self.frame.set(self.stack[frame - 1])
+        state[at.TOP] = frame - at.LINK_WORDS
+        state[at.DEPTH] -= 1
+        self._scatter(call, self.args)
+        self.pc.set(call.following)
+
+    def delegate(self) -> None:
+        self._gather(self.args)
+        self._trap(self.now.immediate)
+
+    def stamp(self) -> None:
+        used, count = self.state[at.LOG_USED], self.now.operand_count
+        with self.f.when(used + self.now.immediate > at.LOG_WORDS):
+            self._retry_after(at.LOG_FULL)
+        record = Words(self.state[at.LOG]).after(used)
+        self.state[at.LOG_USED] = used + count + 2
+        record[0] = self.now.offset
+        self._gather(record.after(1))
+        record[count + 1] = nanoseconds(self.f, PRECISE)
+
+    def _operand(self, index: Operand) -> Value:
+        return self.stack[self.frame.get() + self.now.operands[index]]
+
+    def _set_result(self, value: Value) -> None:
+        self.stack[self.frame.get() + self.now.results[0]] = value
+
+    def _gather(self, into: Words) -> None:
+        with self.f.loop(0, self.now.operand_count) as index:
+            into[index] = self._operand(index)
+
+    def _scatter(self, instruction: _Instruction, values: Words) -> None:
+        with self.f.loop(0, instruction.result_count) as index:
+            self.stack[self.frame.get() + instruction.results[index]] = values[index]
+
+    def _poll(self) -> None:
+        with self.f.when(nanoseconds(self.f, COARSE) >= self.poll_time):
+            self._trap(at.POLL)
+
+    def _retry_after(self, trap: int) -> None:
+        self.pc.set(self.now.offset)
+        self._trap(trap)
+
+    def _trap(self, trap: Operand) -> None:
+        self.state[at.AT], self.state[at.PC] = self.now.offset, self.pc.get()
+        self.state[at.FRAME] = self.frame.get()
+        self.f.ret(trap)

@@ -1,0 +1,153 @@
+"""The process's thread pool, which implements `parallel_for` of the kernel ABI.
+
+The caller is thread 0. It deals the tasks into equal shares, posts the job to each worker's slot
+and sets to work. A thread that finishes its share steals from the others. At the end the caller
+withdraws the job from every worker that has not taken it up, so it only ever waits for running code.
+"""
+
+from pliant.kernels import abi
+from pliant.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Operand, Value
+from pliant.vm.layout import MAX_THREADS
+from pliant.vm.native.system import PRECISE, Words, keep_denormals, nanoseconds, pause, word
+
+# A slot's parts lie 128 bytes apart, so that waiting for a job and taking tasks share no cache line.
+_STATE, _BODY, _ARGS, _CONTEXT, _GRAIN, _TEAM = range(6)
+_NEXT, _END = 16, 17
+_SEMAPHORE = 24
+_SLOT_WORDS = 32
+# The pool's own words follow the slots.
+_BUSY = MAX_THREADS * _SLOT_WORDS
+_WORKERS = _BUSY + 1
+
+_IDLE, _POSTED, _RUNNING, _ASLEEP = range(4)
+
+_PAUSES = 64  # Between looks at the clock.
+_YIELD_AFTER_NS = 50_000  # From here on, a waiting thread gives way to any other that can run.
+_SLEEP_AFTER_NS = 2_000_000  # Outlasts a serial kernel, or the Python between two runs.
+
+
+def define(module: Module, architecture: str) -> None:
+    storage = f"[{_WORKERS + 1} x i64] zeroinitializer, align 128"
+    module.definitions["pool"] = f"@pool = internal global {storage}"
+    with module.function("work", VOID, [I64], "internal") as f:
+        _work(f)
+    with module.function("wait_while", I64, [PTR, I64, I64], "internal") as f:
+        _wait_while(f, architecture)
+    with module.function("worker", PTR, [PTR], "internal") as f:
+        _worker(f, architecture)
+    with module.function("hire", I64, [I64], "internal") as f:
+        _hire(f)
+    with module.function("pliant_parallel_for", VOID, [PTR, PTR, PTR, I64, I64]) as f:
+        _parallel_for(f)
+    with module.function("pliant_forget_workers", VOID, []) as f:
+        pool = _pool(f)
+        pool[_BUSY] = pool[_WORKERS] = 0
+
+
+def _pool(f: Function) -> Words:
+    return Words(f.address_of("pool"))
+
+
+def _slot(thread: Value) -> Words:
+    return _pool(thread.function).after(thread * _SLOT_WORDS)
+
+
+def _parallel_for(f: Function) -> None:
+    context, body, args, tasks, grain = f.params
+    pool, zero, grain = _pool(f), word(f, 0), grain.max(1)
+    threads = Words(context)[abi.THREADS]
+    with f.when((threads > 1) & (tasks > grain)), f.when(pool.replace(_BUSY, 0, 1)):
+        team = f.call(I64, "hire", threads.min((tasks - 1) / grain + 1))
+        each, extra = tasks / team, tasks % team
+        with f.loop(0, team) as thread:
+            slot = _slot(thread)
+            slot[_NEXT] = thread * each + thread.min(extra)
+            slot[_END] = (thread + 1) * each + (thread + 1).min(extra)
+        with f.loop(0, team) as thread:
+            slot = _slot(thread)
+            slot[_BODY], slot[_ARGS], slot[_CONTEXT] = body, args, context
+            slot[_GRAIN], slot[_TEAM] = grain, team
+            with f.when(thread > 0), f.when(slot.update("xchg", _STATE, _POSTED).eq(_ASLEEP)):
+                f.call(I32, "sem_post", slot.after(_SEMAPHORE).pointer)
+        f.call(VOID, "work", zero)
+        with f.loop(1, team) as thread:
+            slot = _slot(thread)
+            with f.when(slot.acquire(_STATE).eq(_POSTED)):
+                slot.replace(_STATE, _POSTED, _IDLE)
+            _wait(slot, _RUNNING, patience_ns=2**63 - 1)
+        pool.release(_BUSY, 0)
+        f.ret()
+    with f.when(tasks > 0):
+        f.call(VOID, body, args, context, zero, tasks, zero)
+
+
+def _work(f: Function) -> None:
+    """work(thread): empty this thread's share, and then each of the others."""
+    (thread,) = f.params
+    job = _slot(thread)
+    body, args, context = (Words(job[field]).pointer for field in (_BODY, _ARGS, _CONTEXT))
+    grain, team = job[_GRAIN], job[_TEAM]
+    with f.loop(thread, thread + team) as turn:
+        share = _slot((turn < team).select(turn, turn - team))
+        with f.forever() as taking:
+            end = share[_END]
+            taking.leave_if(share.acquire(_NEXT) >= end)
+            begin = share.update("add", _NEXT, grain)
+            taking.leave_if(begin >= end)
+            f.call(VOID, body, args, context, begin, (begin + grain).min(end), thread)
+
+
+def _wait(slot: Words, state: int, patience_ns: Operand) -> Value:
+    f = slot.f
+    return f.call(I64, "wait_while", slot.pointer, word(f, state), word(f, patience_ns))
+
+
+def _wait_while(f: Function, architecture: str) -> None:
+    """wait_while(slot, state, patience): spin, and give the slot's state when it ends."""
+    slot, state, patience = Words(f.params[0]), f.params[1], f.params[2]
+    since = f.variable(word(f, 0))
+    with f.forever():
+        with f.loop(0, _PAUSES):
+            current = slot.acquire(_STATE)
+            with f.when(current.ne(state)):
+                f.ret(current)
+            pause(f, architecture)
+        now = nanoseconds(f, PRECISE)
+        since.set(since.get().eq(0).select(now, since.get()))
+        with f.when(now - since.get() > patience):
+            f.ret(state)
+        with f.when(now - since.get() > _YIELD_AFTER_NS):
+            f.call(I32, "sched_yield")
+
+
+def _worker(f: Function, architecture: str) -> None:
+    thread = word(f, f.params[0])
+    slot = _slot(thread)
+    keep_denormals(f, architecture)
+    with f.forever() as life:
+        with f.when(_wait(slot, _IDLE, _SLEEP_AFTER_NS).eq(_IDLE)):
+            slot.replace(_STATE, _IDLE, _ASLEEP)
+            with f.forever() as sleep:  # A signal, or a post left over, can end a wait early.
+                sleep.leave_if(slot.acquire(_STATE).ne(_ASLEEP))
+                f.call(I32, "sem_wait", slot.after(_SEMAPHORE).pointer)
+            life.repeat()
+        with f.when(slot.replace(_STATE, _POSTED, _RUNNING)):
+            f.call(VOID, "work", thread)
+            slot.release(_STATE, _IDLE)
+
+
+def _hire(f: Function) -> None:
+    """hire(team): start the workers that are lacking. Gives less if the system refuses one."""
+    (team,) = f.params
+    pool, zero = _pool(f), f.constant(I32, 0)
+    handle, no_attributes = f.stack(I64, align=8), f.constant(PTR, 0)
+    with f.loop(pool[_WORKERS] + 1, team) as thread:
+        slot = _slot(thread)
+        slot[_STATE] = _IDLE
+        with f.when(f.call(I32, "sem_init", slot.after(_SEMAPHORE).pointer, zero, zero).ne(0)):
+            f.ret(thread)
+        start, argument = f.address_of("worker"), thread.convert("inttoptr", PTR)
+        with f.when(f.call(I32, "pthread_create", handle, no_attributes, start, argument).ne(0)):
+            f.ret(thread)
+        pool[_WORKERS] = thread
+    f.ret(team)

@@ -1,0 +1,79 @@
+"""What the native runtime needs of the machine: memory, atomics, clocks and the float mode."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+
+from pliant.kernels.llvm.builder import I1, I32, I64, PTR, VOID, Function, Operand, Value, Variable
+
+PRECISE = time.CLOCK_MONOTONIC
+# Linux's CLOCK_MONOTONIC_COARSE ticks every few ms, and is cheap enough to read after each kernel.
+COARSE = 6 if sys.platform == "linux" else PRECISE
+
+
+class Words:
+    """An `int64_t *`, made from a pointer or from an address held as an integer."""
+
+    def __init__(self, address: Value) -> None:
+        self.f = address.function
+        self.pointer = address.convert("inttoptr", PTR)
+
+    def __getitem__(self, index: Operand) -> Value:
+        return self.f.load(I64, self.pointer, index)
+
+    def __setitem__(self, index: Operand, value: Operand) -> None:
+        self.f.store(word(self.f, value), self.pointer, index)
+
+    def after(self, count: Operand) -> Words:
+        return Words(self.pointer.at(count, I64))
+
+    def variable(self, index: int) -> Variable:
+        return Variable(self.after(index).pointer, I64)
+
+    def acquire(self, index: int) -> Value:
+        return self.f.load(I64, self.pointer, index, atomic="acquire")
+
+    def release(self, index: int, value: Operand) -> None:
+        self.f.store(word(self.f, value), self.pointer, index, atomic="release")
+
+    def update(self, operation: str, index: int, value: Operand) -> Value:
+        """Apply `add` or `xchg` atomically, and give the old value."""
+        place = self.after(index).pointer
+        return self.f.emit(I64, f"atomicrmw {operation} {place}, {word(self.f, value)} acq_rel")
+
+    def replace(self, index: int, old: int, new: int) -> Value:
+        """Compare and swap. True if the word held `old`."""
+        place = self.after(index).pointer
+        pair = self.f.emit(I64, f"cmpxchg {place}, i64 {old}, i64 {new} acq_rel acquire")
+        return self.f.emit(I1, f"extractvalue {{i64, i1}} {pair.text}, 1")
+
+
+def word(f: Function, value: Operand) -> Value:
+    return value.convert("ptrtoint", I64) if isinstance(value, Value) else f.constant(I64, value)
+
+
+def nanoseconds(f: Function, clock: int) -> Value:
+    timespec = Words(f.stack(I64, 2, align=8))
+    f.call(I32, "clock_gettime", f.constant(I32, clock), timespec.pointer)
+    return timespec[0] * 10**9 + timespec[1]
+
+
+def pause(f: Function, architecture: str) -> None:
+    if architecture == "x86_64":
+        f.call(VOID, "llvm.x86.sse2.pause")
+    else:
+        f.call(VOID, "llvm.aarch64.hint", f.constant(I32, 1))
+
+
+def keep_denormals(f: Function, architecture: str) -> Callable[[], object]:
+    """Turn off flush-to-zero, which another library may have set. The result emits the undoing."""
+    if architecture != "x86_64":
+        fpcr = f.call(I64, "llvm.aarch64.get.fpcr")
+        f.call(VOID, "llvm.aarch64.set.fpcr", fpcr & ~(1 << 24))
+        return lambda: f.call(VOID, "llvm.aarch64.set.fpcr", fpcr)
+    saved = f.stack(I32, align=4)
+    f.call(VOID, "llvm.x86.sse.stmxcsr", saved)
+    f.call(VOID, "llvm.x86.sse.ldmxcsr", f.variable(f.load(I32, saved) & ~0x8040).address)
+    return lambda: f.call(VOID, "llvm.x86.sse.ldmxcsr", saved)

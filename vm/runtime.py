@@ -1,0 +1,72 @@
+"""Links the native runtime into this process, once."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from ctypes import CFUNCTYPE, c_int64, c_void_p
+from importlib import resources
+
+import llvmlite
+
+from pliant.kernels.llvm.machine import Library, compile_object, triple
+from pliant.kernels.target import Cpu, host_cpu
+from pliant.vm import layout
+from pliant.vm.cache import cached
+
+_EXPORTS = ("start", "resume", "donate", "parallel_for", "forget_workers")
+# The object code is a function of these files, so a warm start need not import them.
+_SOURCES = (
+    "kernels/abi.py",
+    "kernels/llvm/builder.py",
+    "kernels/llvm/machine.py",
+    "vm/bytecode.py",
+    "vm/layout.py",
+    "vm/native/__init__.py",
+    "vm/native/arena.py",
+    "vm/native/interpreter.py",
+    "vm/native/pool.py",
+    "vm/native/system.py",
+)
+
+
+class Runtime:
+    """The entry points of `vm.native`. Calling one releases the GIL."""
+
+    def __init__(self) -> None:
+        library = Library([_object_code()], [f"pliant_{name}" for name in _EXPORTS])
+        # Workers run this code until the process ends, so it must outlive the interpreter.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+        enter = CFUNCTYPE(c_int64, c_void_p)
+        self.start: Callable[[c_void_p], int] = enter(library["pliant_start"])
+        self.resume: Callable[[c_void_p], int] = enter(library["pliant_resume"])
+        self.donate = CFUNCTYPE(None, c_void_p, c_int64, c_int64)(library["pliant_donate"])
+        self.parallel_for = library["pliant_parallel_for"]
+        os.register_at_fork(after_in_child=CFUNCTYPE(None)(library["pliant_forget_workers"]))
+
+
+def runtime() -> Runtime:
+    # Threads that race here may each link one, but they all go on to use the first.
+    return _linked.setdefault("runtime", _link())
+
+
+_linked: dict[str, Runtime] = {}
+_link = functools.cache(Runtime)
+
+
+def _object_code() -> bytes:
+    cpu = Cpu("aarch64", ("neon",)) if host_cpu().architecture == "aarch64" else Cpu("x86_64", ())
+
+    def build() -> bytes:
+        from pliant.vm.native import source
+
+        return compile_object(source(cpu.architecture), cpu)
+
+    setting = (llvmlite.__version__, triple(cpu), layout.ARRAY_DATA, layout.TUPLE_ITEMS)
+    try:
+        sources = [resources.files("pliant").joinpath(name).read_bytes() for name in _SOURCES]
+    except OSError:  # Installed as bytecode alone.
+        return build()
+    return cached("runtime", b"".join([repr(setting).encode(), *sources]), build)

@@ -1,0 +1,45 @@
+# Each target sets up what it needs in a virtual environment. It takes Python 3.11 or newer.
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint examples example-ray bench
+
+# Compile a sentence encoder, and search with it.
+demo: $(VENV)/.has-demo
+	$(BIN)/python examples/sentence_search.py $(ARGS)
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.has-lint $(VENV)/.has-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Run every example but Ray's. Text generation needs a model that PyTorch exports.
+examples: $(VENV)/.has-demo $(VENV)/.has-zoo
+	$(BIN)/python -m benchmarks.zoo smollm
+	set -e; for example in $(filter-out examples/ray_%,$(wildcard examples/*.py)); do \
+	    echo "== $$example"; $(BIN)/python $$example; \
+	done
+
+example-ray: $(VENV)/.has-demo $(VENV)/.has-ray
+	$(BIN)/python examples/ray_embed.py $(ARGS)
+
+# For example: make bench ARGS="minilm --threads 1"
+bench: $(VENV)/.has-bench $(VENV)/.has-zoo
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# One stamp for each extra of pyproject.toml. pip leaves alone whatever already fits.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	    { echo "Pliant needs Python 3.11 or newer: try make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,102 @@
+"""What the scripts share: their options, compiled models, engines in workers, and reports."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks import jobs, machine, zoo
+from benchmarks.engines import ENGINES
+from benchmarks.worker import ROOT, Worker
+
+BUILD = ROOT / "build" / "benchmarks"
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def parser(
+    description: str | None, default: Sequence[str] = zoo.NAMES, results: bool = True
+) -> argparse.ArgumentParser:
+    """`default` is the models to take when none is named."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("names", nargs="*", default=default, metavar="NAME[/CASE]", help=", ".join(zoo.NAMES))
+    add("--zoo", type=_folder, default=zoo.DEFAULT_FOLDER, help="where the models are kept")
+    if results:
+        add("--out", type=_folder, default=BUILD, help="the folder for results and .plx files")
+        add("--reuse", action="store_true", help="keep .plx files that are older than the compiler")
+    return parser
+
+
+def _folder(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def models(args: argparse.Namespace) -> list[zoo.Model]:
+    return [zoo.get(name, args.zoo) for name in args.names]
+
+
+def compiled(args: argparse.Namespace, model: zoo.Model, fixed_case: str = "") -> Path:
+    """The model's .plx, compiled if it is out of date. `fixed_case` pins every input's shape."""
+    path: Path = args.out / f"{model.name}{fixed_case and '-'}{fixed_case}.plx"
+    sources = [model.path, *(ROOT / "pliant").glob("*.py")]
+    for package in "compiler", "kernels", "serialization", "vm":
+        sources += (ROOT / package).rglob("*.py")
+    newest = max(source.stat().st_mtime for source in sources)
+    if not path.exists() or (path.stat().st_mtime < newest and not args.reuse):
+        args.out.mkdir(parents=True, exist_ok=True)
+        feed = model.feed(fixed_case) if fixed_case else {}
+        shapes = {name: value.shape for name, value in feed.items()}
+        with Worker() as worker:
+            worker.run(jobs.compile_model, model.path, path, shapes or None)
+    return path
+
+
+def file_for(args: argparse.Namespace, engine: str, model: zoo.Model) -> Path:
+    return compiled(args, model) if engine == "pliant" else model.path
+
+
+@contextmanager
+def started(engine: str, path: Path, threads: int) -> Iterator[Worker]:
+    with Worker() as worker:
+        worker.hold(ENGINES[engine], path, threads)
+        yield worker
+
+
+def show(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.show_edge, table.collapse_padding = False, True
+    for position, header in enumerate(headers):
+        table.add_column(header, justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console.print(table, "", soft_wrap=False)
+
+
+def save(args: argparse.Namespace, name: str, results: Mapping[str, Any]) -> None:
+    """Write NAME.json, which also says what the results were measured on."""
+    versions = {"python": platform.python_version()}
+    for engine in ENGINES:
+        for package in metadata.distributions(name=engine):
+            versions[engine] = package.version
+    args.out.mkdir(parents=True, exist_ok=True)
+    path = args.out / f"{name}.json"
+    document = {"cpu": machine.describe(), "versions": versions, **results}
+    path.write_text(json.dumps(document, indent=1) + "\n")
+    console.print(f"Wrote {path}")
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.{2 if abs(size) < 1e7 else 0}f}"

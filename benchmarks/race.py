@@ -1,0 +1,131 @@
+"""Time several engines on one model, in turns, and check their results against one of them."""
+
+from __future__ import annotations
+
+import math
+import random
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from benchmarks import jobs, zoo
+from benchmarks.engines import Feed, relative_error
+from benchmarks.worker import Worker, WorkerError
+from benchmarks.zoo.sweeps import Sweep
+
+T = TypeVar("T")
+
+MIN_ROUNDS, MAX_ROUNDS = 2, 5
+
+
+@dataclass
+class Result:
+    """One case. The dicts go by engine, and an engine is in `seconds` or in `failures`."""
+
+    model: str
+    case: str
+    threads: int
+    seconds: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    # The time at a shape never seen before, over the time at that shape straight afterwards.
+    first_sight: dict[str, float] = field(default_factory=dict)
+    flops: int | None = None
+    launches: int | None = None
+    limit_seconds: float | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.model}/{self.case}"
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times as fast as the fastest other engine Pliant is."""
+        others = [seconds for engine, seconds in self.seconds.items() if engine != "pliant"]
+        return min(others) / self.seconds["pliant"] if others and "pliant" in self.seconds else None
+
+    @property
+    def share(self) -> float | None:
+        """The share of the machine's limit that Pliant reaches."""
+        seconds = self.seconds.get("pliant")
+        return self.limit_seconds / seconds if seconds and self.limit_seconds else None
+
+
+class Race(ExitStack):
+    """The engines that could load a model. One that fails on a case is left out of that case."""
+
+    def __init__(self, model: zoo.Model, threads: int, reference: str) -> None:
+        super().__init__()
+        self.model, self.threads, self.reference = model, threads, reference
+        self.workers: dict[str, Worker] = {}
+        self._absent: dict[str, str] = {}
+
+    def add(self, engine: str, start: Callable[[], AbstractContextManager[Worker]]) -> None:
+        try:
+            self.workers[engine] = self.enter_context(start())
+        except WorkerError as error:
+            self._absent[engine] = str(error)
+
+    def repeat(self, case: str, seconds: float) -> Result:
+        """The same inputs on every call. Other processes only ever add time, so the best round
+        counts, by its median."""
+        feed = self.model.feed(case)
+        result, one_turn_each = self._warm_up(case, feed)
+        rounds = max(MIN_ROUNDS, min(MAX_ROUNDS, int(seconds / max(one_turn_each, 1e-9))))
+        turn = seconds / rounds / max(len(self.workers), 1)
+        for _ in range(rounds):
+            turns = self._turns(result, lambda w: w.call(jobs.median_seconds, feed, turn))
+            for engine, median in turns:
+                result.seconds[engine] = min(median, result.seconds.get(engine, math.inf))
+        return result
+
+    def vary(self, sweep: Sweep, seconds: float) -> Result:
+        """A shape never seen before on every call, after one run at the largest: the mean time."""
+        whole = self.model.feed(sweep.case)
+        *sizes, largest = sweep.sizes
+        result, one_turn_each = self._warm_up("changing", sweep.feed(whole, largest))
+        random.Random(0).shuffle(sizes)
+        count = max(2, min(len(sizes) // MAX_ROUNDS, int(seconds / (one_turn_each or 1) / 5)))
+        fresh: dict[str, list[float]] = {engine: [] for engine in self.workers}
+        ratios: dict[str, list[float]] = {engine: [] for engine in self.workers}
+        for _ in range(MAX_ROUNDS):
+            feeds = [sweep.feed(whole, sizes.pop()) for _ in range(count)]
+            # The first call wakes the process. The last half shows what a known shape costs.
+            calls = [sweep.feed(whole, largest), *feeds, *(f for f in feeds for _ in range(2))]
+            for engine, times in self._turns(result, lambda w: w.call(jobs.time_each, calls)):  # noqa: B023
+                first, again = times[1 : count + 1], times[count + 2 :: 2]
+                fresh[engine] += first
+                ratios[engine] += [new / known for new, known in zip(first, again)]
+        self._check(result, feeds[0])
+        for engine in fresh.keys() - result.failures.keys():
+            result.seconds[engine] = statistics.mean(fresh[engine])
+            result.first_sight[engine] = statistics.median(ratios[engine])
+        return result
+
+    def _warm_up(self, case: str, feed: Feed) -> tuple[Result, float]:
+        result = Result(self.model.name, case, self.threads, failures=dict(self._absent))
+        return result, self._check(result, feed)
+
+    def _check(self, result: Result, feed: Feed) -> float:
+        """Run every engine once and return the time. Pliant is not timed with a wrong answer."""
+        runs = dict(self._turns(result, lambda worker: worker.call(jobs.run_once, feed)))
+        for engine, (_, outputs) in runs.items():
+            if self.reference in runs:
+                error = relative_error(outputs, runs[self.reference][1])
+                result.errors[engine] = max(error, result.errors.get(engine, 0))
+                if engine == "pliant" and error > self.model.tolerance:
+                    result.failures[engine] = f"differs from {self.reference} by {error:.1e}"
+            elif engine == "pliant":
+                result.failures[engine] = f"cannot be checked without {self.reference}"
+        return sum(seconds for seconds, _ in runs.values())
+
+    def _turns(self, result: Result, job: Callable[[Worker], T]) -> Iterator[tuple[str, T]]:
+        for engine, worker in self.workers.items():
+            if engine not in result.failures:
+                try:
+                    yield engine, job(worker)
+                except WorkerError as error:
+                    result.failures[engine] = str(error)
+                    result.seconds.pop(engine, None)

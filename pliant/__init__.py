@@ -14,22 +14,40 @@ from pliant._errors import (
     UnsupportedError,
 )
 from pliant._executable import Executable, load
+from pliant._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
 from pliant.vm.machine import VirtualMachine
 
 __all__ = [
     "Error",
     "Executable",
+    "ExecutionMode",
     "External",
     "FileError",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "InputError",
     "ModelError",
     "RunError",
+    "RunOptions",
     "ScheduleError",
+    "SessionOptions",
     "TargetError",
     "UnsupportedError",
     "VirtualMachine",
     "compile",
+    "get_available_providers",
+    "get_device",
     "load",
+    "set_default_logger_severity",
 ]
 
 # Imported on first use, so that loading and running never wait for onnx or the compiler.

@@ -47,7 +47,7 @@ def encode(program: Program, place: Callable[[Array], int]) -> Any:
                 for field, item in fields
                 if field.default is dataclasses.MISSING or item != field.default
             }
-        return int(value)
+        return value.item() if isinstance(value, np.generic) else int(value)
 
     return plain(program)
 

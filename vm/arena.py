@@ -2,63 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import mmap
+from collections.abc import Callable, Iterator
+from ctypes import c_int64
 
 import numpy as np
 
-from pliant._dtypes import U8, Array
+from pliant._dtypes import U8
 from pliant.kernels.abi import ALIGNMENT
-from pliant.vm.layout import BLOCK_HEADER, BLOCK_SIZE, CHUNK, CHUNK_BYTES, FREE
+from pliant.vm.layout import BLOCK_HEADER, BLOCK_NEXT, BLOCK_SIZE, CHUNK, CHUNK_BYTES, FREE
 from pliant.vm.memory import address_of, map_pages
 
 _SMALLEST_CHUNK = 256 << 10
 
 
 class Arena:
-    """First fit prefers low addresses, so a chunk's spare room stays untouched and costs nothing."""
+    """First fit prefers low addresses, so a chunk's spare room is never touched and is free."""
 
     def __init__(self, state: memoryview, donate: Callable[[int, int], object]) -> None:
-        self.chunks: list[Array] = []
+        self.chunks: list[mmap.mmap] = []
         self._state = state
         self._donate = donate
 
     def grow(self, size: int) -> None:
         """Make room for one more storage of `size` bytes."""
-        if self._is_unused():
-            self.release()  # Or the old chunk's pages would stay beside the new one's.
+        # What is free has proved too small. Its pages should not stay beside the new chunk's.
+        free = list(self._free_blocks())
+        if sum(length for _, length in free) == self._total():
+            self.release()
+        else:
+            self._drop_pages(free)
         needed = size + BLOCK_HEADER + -size % ALIGNMENT
         try:
             # The spare half lets a size that creeps up, as a KV cache's does, keep its pages.
             chunk = self._add(max(needed + needed // 2, self._total(), _SMALLEST_CHUNK))
         except MemoryError:
             chunk = self._add(needed)
-        self._donate(address_of(chunk), chunk.nbytes)
+        self._donate(_start(chunk), len(chunk))
 
     def consolidate(self) -> None:
         """Between runs, exchange all the chunks for one."""
         total = self._total()
         self.release()
-        try:
+        with contextlib.suppress(MemoryError):  # The next run will ask for what it needs.
             self._add(total)
-        except MemoryError:
-            return  # The next run will ask for what it needs.
 
     def release(self) -> None:
         self._state[CHUNK] = self._state[FREE] = 0
         self.chunks = []
 
-    def _add(self, size: int) -> Array:
-        chunk = np.frombuffer(map_pages(size + -size % ALIGNMENT), U8)
+    def _add(self, size: int) -> mmap.mmap:
+        chunk = map_pages(size + -size % ALIGNMENT)
         if not self.chunks:
-            self._state[CHUNK], self._state[CHUNK_BYTES] = address_of(chunk), chunk.nbytes
+            self._state[CHUNK], self._state[CHUNK_BYTES] = _start(chunk), len(chunk)
         self.chunks.append(chunk)
         return chunk
 
     def _total(self) -> int:
-        return sum(chunk.nbytes for chunk in self.chunks)
+        return sum(map(len, self.chunks))
 
-    def _is_unused(self) -> bool:
-        """Whether there is one chunk, and it is one free block."""
-        if len(self.chunks) != 1 or self._state[FREE] != self._state[CHUNK]:
-            return False
-        return bool(self.chunks[0].view(np.int64)[BLOCK_SIZE] == self._state[CHUNK_BYTES])
+    def _free_blocks(self) -> Iterator[tuple[int, int]]:
+        address = self._state[FREE]
+        while address:
+            header = (c_int64 * (BLOCK_HEADER // 8)).from_address(address)
+            yield address, header[BLOCK_SIZE]
+            address = header[BLOCK_NEXT]
+
+    def _drop_pages(self, free: list[tuple[int, int]]) -> None:
+        for chunk in self.chunks:
+            base = _start(chunk)
+            for address, length in free:
+                first = max(address + BLOCK_HEADER - base, 0)
+                first += -first % mmap.PAGESIZE
+                last = min(address + length - base, len(chunk)) & -mmap.PAGESIZE
+                if first < last:
+                    with contextlib.suppress(OSError):  # As when the process has locked its memory.
+                        chunk.madvise(mmap.MADV_DONTNEED, first, last - first)
+
+
+def _start(chunk: mmap.mmap) -> int:
+    return address_of(np.frombuffer(chunk, U8))

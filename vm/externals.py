@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pliant._dtypes import STRING, Array
-from pliant._errors import Error, InputError, RunError, TargetError
+from pliant._errors import Error, FileError, InputError, RunError, TargetError
 from pliant.vm.arguments import tensor_view
 from pliant.vm.builtins import BUILTINS, PREFIX, Services
 from pliant.vm.inputs import to_array
@@ -41,11 +42,10 @@ def _builtin(symbol: str, services: Services) -> Implementation:
     name, _, options = symbol.partition(":")
     if name not in BUILTINS:
         raise TargetError(f"the model calls {name!r}, which this release lacks", "upgrade Pliant")
-    if not options:
-        return functools.partial(BUILTINS[name], services)
-    import json
-
-    return functools.partial(BUILTINS[name], services, **json.loads(options))
+    try:
+        return functools.partial(BUILTINS[name], services, **json.loads(options or "{}"))
+    except (TypeError, ValueError):
+        raise FileError(f"the model calls {name!r} with malformed options") from None
 
 
 def _users(name: str, function: Any) -> Implementation:

@@ -28,11 +28,11 @@ class Inputs:
         tensors = [tensor for port in ports for tensor in port.tensors]
         # Native code compares dtypes by identity.
         self._dtypes = [stored_type(BY_NAME[name_of(tensor.dtype)]) for tensor in tensors]
-        self.table = np.array(_signature(tensors, self._dtypes), I64)
         self.pick: Callable[[Mapping[str, Any]], tuple[Any, ...]] | None = None
         if ports and all(port.is_plain for port in ports):
             # The extra name makes the result a tuple even for one input.
             self.pick = operator.itemgetter(*(port.name for port in ports), ports[0].name)
+        self.table = np.array(_signature(tensors, self._dtypes, self.pick is not None), I64)
 
     def convert(self, values: Mapping[str, Any], strings: StringTable) -> tuple[Array, ...]:
         self._check_names(values)
@@ -40,11 +40,12 @@ class Inputs:
         bound: dict[str, tuple[int, str]] = {}
         for port in self.ports:
             carriers = _carriers(port, values.get(port.name), strings)
-            for tensor, array in zip(port.tensors, carriers):
-                _check_shape(f"input {port.name!r}", tensor, array, bound)
+            if values.get(port.name) is not None:
+                for tensor, array in zip(port.tensors, carriers):
+                    _check_shape(f"input {port.name!r}", tensor, array, bound)
             arrays += carriers
         return tuple(
-            np.require(array, requirements="CAE").view(dtype)
+            np.require(array, requirements=["C", "A"]).view(dtype)
             for array, dtype in zip(arrays, self._dtypes)
         )
 
@@ -67,15 +68,21 @@ class Inputs:
             raise InputError(" and ".join(faults), takes)
 
 
-def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType]) -> list[int]:
-    """The table that `native.interpreter` matches arrays against."""
+def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType], tied: bool) -> list[int]:
+    """The table that `native.interpreter` matches arrays against.
+
+    Dims of one name are `tied` unless `convert` sees to that, since an absent optional is exempt.
+    """
     words = [id(np.ndarray), len(tensors)]
     first_register: dict[str, int] = {}
     register = 0
     for tensor, dtype in zip(tensors, dtypes):
         words += id(dtype), len(tensor.shape)
         for place, dim in enumerate(tensor.shape, register + 1):
-            words.append(dim if isinstance(dim, int) else ~first_register.setdefault(dim, place))
+            if isinstance(dim, int):
+                words.append(dim)
+            else:
+                words.append(~(first_register.setdefault(dim, place) if tied else place))
         register += 1 + len(tensor.shape)
     return words
 

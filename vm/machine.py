@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from collections.abc import Callable, Mapping
-from random import Random
+from random import Random, SystemRandom
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pliant._dtypes import Array
@@ -58,20 +58,16 @@ class VirtualMachine:
             raise Error("`externals` must be a dict from names to functions")
         team = _integer("threads", threads, 1, MAX_THREADS) or min(usable_cores(), MAX_THREADS)
         limit = _integer("memory_limit", memory_limit, 0, 2**63 - 1)
-        services = Services(Random(_integer("seed", seed, -(2**63), 2**64 - 1)))
+        seed = _integer("seed", seed, 0, 2**64 - 1)
+        # Without a seed, forked children must not all draw the same numbers.
+        services = Services(SystemRandom() if seed is None else Random(seed))
         linked = LinkedProgram(exe._program, externals or {}, services, _checked)
         self._threads = team
         self._outputs = pool = OutputPool()
         self._new_runner: Callable[[], Runner] = lambda: Runner(linked, team, limit, pool)
         self._idle = [self._new_runner()]
-        self._settings = (
-            exe,
-            threads,
-            {
-                "externals": externals,
-                "memory_limit": memory_limit,
-                "seed": seed,
-            },
+        self._remake = functools.partial(
+            VirtualMachine, exe, threads, externals=externals, memory_limit=limit, seed=seed
         )
 
     @property
@@ -129,13 +125,13 @@ class VirtualMachine:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is made afresh, since addresses mean nothing in another process."""
-        exe, threads, options = self._settings
-        return functools.partial(VirtualMachine, **options), (exe, threads)
+        return self._remake, ()
 
 
 def _integer(name: str, value: Any, low: int, high: int) -> int | None:
     if value is None:
         return None
-    if not isinstance(value, numbers.Real) or not low <= value <= high or value % 1:
+    is_number = issubclass(type(value), numbers.Real)
+    if not (is_number and low <= value <= high and value % 1 == 0):
         raise Error(f"`{name}` must be a whole number from {low:,} to {high:,}, not {value!r}")
     return int(value)

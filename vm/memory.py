@@ -83,10 +83,3 @@ def view(
         "strides": strides and tuple(stride * dtype.itemsize for stride in strides),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
-
-
-def describe_bytes(size: int) -> str:
-    for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):
-        if size >= scale:
-            return f"{size / scale:,.1f} {unit}"
-    return f"{size:,} bytes"

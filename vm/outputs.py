@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pliant._dtypes import STRING, Array, dtype_name
-from pliant._errors import InputError
+from pliant._errors import InputError, RunError
 from pliant.vm.memory import stored_type
 from pliant.vm.program import Port
 from pliant.vm.strings import StringTable
@@ -20,16 +20,33 @@ class Outputs:
 
     def __init__(self, ports: Sequence[Port]) -> None:
         self.ports = ports
-        self.are_plain = all(port.is_plain for port in ports)
+        self._are_plain = all(port.is_plain for port in ports)
         self.names = [port.name for port in ports for _ in port.tensors]
+        self._numbered = list(enumerate(self.names))
         self.dtypes = [stored_type(tensor.dtype) for port in ports for tensor in port.tensors]
 
-    def assemble(self, arrays: Sequence[Array], strings: StringTable) -> dict[str, Any]:
-        remaining = iter(arrays)
+    def assemble(
+        self, arrays: Mapping[int, Array], strings: Callable[[], StringTable]
+    ) -> dict[str, Any]:
+        if len(arrays) < len(self.names):
+            name = next(name for index, name in enumerate(self.names) if index not in arrays)
+            raise RunError(f"the bytecode never fills output {name!r}")
+        if self._are_plain:
+            results = {}
+            for index, name in self._numbered:
+                results[name] = arrays[index]
+            return results
+        remaining = (arrays[index] for index in range(len(arrays)))
         return {
-            port.name: _value(port, [next(remaining) for _ in port.tensors], strings)
+            port.name: _value(port, [next(remaining) for _ in port.tensors], strings())
             for port in self.ports
         }
+
+    def fitted(self, index: int, destination: Array, shape: list[int]) -> Array:
+        if (found := list(destination.shape)) != shape:
+            name = self.names[index]
+            raise InputError(f"out[{name!r}] has shape {found}, but that output is {shape}")
+        return destination
 
     def destinations(self, out: Mapping[str, Array], inputs: Iterable[object]) -> dict[int, Array]:
         """The caller's arrays by tensor number. Their shapes are checked once those are known."""

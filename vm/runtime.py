@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import threading
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int64, c_void_p
 from importlib import resources
@@ -47,13 +48,13 @@ class Runtime:
         os.register_at_fork(after_in_child=CFUNCTYPE(None)(library["pliant_forget_workers"]))
 
 
+_link_once = functools.cache(Runtime)
+_LOCK = threading.Lock()
+
+
 def runtime() -> Runtime:
-    # Threads that race here may each link one, but they all go on to use the first.
-    return _linked.setdefault("runtime", _link())
-
-
-_linked: dict[str, Runtime] = {}
-_link = functools.cache(Runtime)
+    with _LOCK:
+        return _link_once()
 
 
 def _object_code() -> bytes:

@@ -124,7 +124,7 @@ class _CodeVerifier:
         for register in (*instruction.operands, *instruction.results):
             if not 0 <= register < function.registers:
                 return f"uses register {register}, of {function.registers}"
-        if instruction.immediate not in self._immediates(function, instruction.opcode):
+        if int(instruction.immediate) not in self._immediates(function, instruction.opcode):
             return f"has the immediate {instruction.immediate}, which is out of range"
         found = len(instruction.operands), len(instruction.results)
         expected = _FIXED_ARITIES.get(instruction.opcode) or self._arity(index, instruction)

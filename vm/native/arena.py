@@ -28,7 +28,7 @@ def define(module: Module) -> None:
 
 
 def _allocate(f: Function) -> None:
-    """allocate(state, bytes): the storage's address, or 0 if it is over the limit or fits nowhere."""
+    """allocate(state, bytes): an address, or 0 if it is over the limit or fits nowhere."""
     state, requested = Words(f.params[0]), f.params[1]
     with f.when((requested < 0) | (requested > state[LIMIT] - state[LIVE])):
         f.ret(0)
@@ -64,7 +64,7 @@ def _release(f: Function) -> None:
 
 
 def _donate(f: Function) -> None:
-    """pliant_donate(state, address, bytes): put a block on the free list, joining its neighbours."""
+    """pliant_donate(state, address, bytes): free a block, and join it to its neighbours."""
     state, address, size = Words(f.params[0]), f.params[1], f.params[2]
     head = word(f, state.after(FREE).pointer)
     link = f.variable(head)

@@ -2,7 +2,7 @@
 
 The caller is thread 0. It deals the tasks into equal shares, posts the job to each worker's slot
 and sets to work. A thread that finishes its share steals from the others. At the end the caller
-withdraws the job from every worker that has not taken it up, so it only ever waits for running code.
+withdraws the job from every worker that has not taken it up, so it waits only for running code.
 """
 
 from pliant.kernels import abi
@@ -10,7 +10,7 @@ from pliant.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, O
 from pliant.vm.layout import MAX_THREADS
 from pliant.vm.native.system import PRECISE, Words, keep_denormals, nanoseconds, pause, word
 
-# A slot's parts lie 128 bytes apart, so that waiting for a job and taking tasks share no cache line.
+# The job and the share lie 128 bytes apart, so that no cache line holds both.
 _STATE, _BODY, _ARGS, _CONTEXT, _GRAIN, _TEAM = range(6)
 _NEXT, _END = 16, 17
 _SEMAPHORE = 24

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pliant
-from pliant._dtypes import dtype_name
 from pliant._errors import InputError
 from pliant._executable import Executable, from_bytes, load
 from pliant.serialization.container import MAGIC
+from pliant.vm.dtypes import dtype_name
 from pliant.vm.machine import VirtualMachine
 from pliant.vm.program import Port
 

@@ -13,10 +13,10 @@ import msgpack
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from pliant._dtypes import U8, Array
 from pliant._errors import FileError
 from pliant.kernels.abi import ALIGNMENT
 from pliant.serialization import schema
+from pliant.vm.dtypes import U8, Array
 from pliant.vm.files import replacing
 from pliant.vm.memory import HUGE_PAGE, aligned, as_bytes, prefer_huge_pages
 from pliant.vm.program import Program

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import BY_NAME, Array, DType, dtype_name
+from pliant.vm.dtypes import Array, DType, dtype_name, dtype_named
 from pliant.vm.program import Program
 
 _Decoder = Callable[[Any], Any]
@@ -116,9 +116,10 @@ def _member(members: dict[int, enum.Enum], value: Any) -> enum.Enum:
 
 
 def _dtype(value: Any) -> DType:
-    if _exactly(str, value) not in BY_NAME:
-        raise SchemaError(f"{value!r} is not a known element type")
-    return BY_NAME[value]
+    try:
+        return dtype_named(_exactly(str, value))
+    except KeyError:
+        raise SchemaError(f"{value!r} is not a known element type") from None
 
 
 def _record(kind: Any, fields: dict[str, _Decoder]) -> _Decoder:

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from pliant._dtypes import Array, DType
 from pliant._errors import RunError
 from pliant.vm.arena import Arena
+from pliant.vm.dtypes import Array, DType
 from pliant.vm.guards import GuardedHeap
 from pliant.vm.host import usable_bytes
 from pliant.vm.layout import LIMIT, LIVE, PEAK

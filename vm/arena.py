@@ -9,8 +9,8 @@ from ctypes import c_int64
 
 import numpy as np
 
-from pliant._dtypes import U8
 from pliant.kernels.abi import ALIGNMENT
+from pliant.vm.dtypes import U8
 from pliant.vm.layout import BLOCK_HEADER, BLOCK_NEXT, BLOCK_SIZE, CHUNK, CHUNK_BYTES, FREE
 from pliant.vm.memory import address_of, map_pages
 

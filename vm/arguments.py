@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pliant._dtypes import STRING, Array
-from pliant.vm.memory import stored_type, view
+from pliant.vm.dtypes import STRING, Array, stored_type
+from pliant.vm.memory import view
 from pliant.vm.program import Argument, PackedFunction, Polynomial
 from pliant.vm.strings import StringTable
 

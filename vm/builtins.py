@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
-from pliant._dtypes import Array
+from pliant.vm.dtypes import Array
 
 PREFIX = "pliant."
 

@@ -8,9 +8,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from pliant._dtypes import I64, Array
 from pliant.vm import layout
 from pliant.vm.bytecode import HOST, Instruction, Opcode
+from pliant.vm.dtypes import I64, Array
 from pliant.vm.memory import address_of
 from pliant.vm.program import Program
 

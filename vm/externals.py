@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import STRING, Array
 from pliant._errors import Error, FileError, InputError, RunError, TargetError
 from pliant.vm.arguments import tensor_view
 from pliant.vm.builtins import BUILTINS, PREFIX, Services
-from pliant.vm.inputs import to_array
+from pliant.vm.casting import to_array
+from pliant.vm.dtypes import STRING, Array
 from pliant.vm.program import PackedFunction
 from pliant.vm.strings import StringTable
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass
 
-from pliant._dtypes import Array
 from pliant._errors import RunError
+from pliant.vm.dtypes import Array
 from pliant.vm.memory import address_of, aligned_bytes
 
 _GUARD_BYTES = 256

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import BOOL, BY_NAME, FLOATS, I64, INTEGERS, NARROW, STRING, Array, DType
-from pliant._dtypes import dtype_name as name_of
 from pliant._errors import InputError
-from pliant.vm.memory import stored_type
+from pliant.vm.casting import to_array
+from pliant.vm.dtypes import I64, Array, DType, dtype_name, dtype_named, stored_type
 from pliant.vm.program import Port, TensorInfo
 from pliant.vm.strings import StringTable
 
@@ -25,9 +24,10 @@ class Inputs:
 
     def __init__(self, ports: Sequence[Port]) -> None:
         self.ports = ports
+        self._names = {port.name for port in ports}
         tensors = [tensor for port in ports for tensor in port.tensors]
         # Native code compares dtypes by identity.
-        self._dtypes = [stored_type(BY_NAME[name_of(tensor.dtype)]) for tensor in tensors]
+        self._dtypes = [stored_type(dtype_named(dtype_name(tensor.dtype))) for tensor in tensors]
         self.pick: Callable[[Mapping[str, Any]], tuple[Any, ...]] | None = None
         if ports and all(port.is_plain for port in ports):
             # The extra name makes the result a tuple even for one input.
@@ -37,35 +37,38 @@ class Inputs:
     def convert(self, values: Mapping[str, Any], strings: StringTable) -> tuple[Array, ...]:
         self._check_names(values)
         arrays: list[Array] = []
-        bound: dict[str, tuple[int, str]] = {}
+        bound: dict[str, tuple[int, int, str]] = {}
         for port in self.ports:
-            carriers = _carriers(port, values.get(port.name), strings)
-            if values.get(port.name) is not None:
+            value = values.get(port.name)
+            carriers = _carriers(port, value, strings)
+            if value is not None:
                 for tensor, array in zip(port.tensors, carriers):
                     _check_shape(f"input {port.name!r}", tensor, array, bound)
             arrays += carriers
         return tuple(
-            np.require(array, requirements=["C", "A"]).view(dtype)
+            (array if array.flags.c_contiguous and array.flags.aligned else array.copy()).view(
+                dtype
+            )
             for array, dtype in zip(arrays, self._dtypes)
         )
 
     def _check_names(self, values: object) -> None:
-        names = [port.name for port in self.ports]
-        takes = f"the model takes {', '.join(map(_describe, self.ports)) or 'no inputs'}"
         if not isinstance(values, Mapping):
             kind = type(values).__name__
-            raise InputError(f"inputs must be a dict from names to arrays, not a {kind}", takes)
-        unknown = [name for name in values if name not in names]
-        missing = [
-            port.name for port in self.ports if not port.optional and port.name not in values
-        ]
-        faults = [
-            f"{kind} input{'s' * (len(found) > 1)} {', '.join(map(repr, found))}"
-            for kind, found in (("unknown", unknown), ("missing", missing))
-            if found
-        ]
-        if faults:
-            raise InputError(" and ".join(faults), takes)
+            raise self._refusal(f"inputs must be a dict from names to arrays, not a {kind}")
+        unknown = [name for name in values if name not in self._names]
+        missing = [port.name for port in self.ports if not (port.optional or port.name in values)]
+        if unknown or missing:
+            faults = [
+                f"{kind} input{'s' * (len(found) > 1)} {', '.join(map(repr, found))}"
+                for kind, found in (("unknown", unknown), ("missing", missing))
+                if found
+            ]
+            raise self._refusal(" and ".join(faults))
+
+    def _refusal(self, fault: str) -> InputError:
+        listed = ", ".join(f"{port.name!r} ({port.type_text})" for port in self.ports)
+        return InputError(fault, f"the model takes {listed or 'no inputs'}")
 
 
 def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType], tied: bool) -> list[int]:
@@ -85,10 +88,6 @@ def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType], tied: boo
                 words.append(~(first_register.setdefault(dim, place) if tied else place))
         register += 1 + len(tensor.shape)
     return words
-
-
-def _describe(port: Port) -> str:
-    return f"{port.name!r} ({port.type_text})"
 
 
 def _carriers(port: Port, value: Any, strings: StringTable) -> list[Array]:
@@ -128,69 +127,25 @@ def _flatten(what: str, items: Sequence[Array], port: Port) -> list[Array]:
 
 
 def _check_shape(
-    what: str, tensor: TensorInfo, array: Array, bound: dict[str, tuple[int, str]]
+    what: str, tensor: TensorInfo, array: Array, bound: dict[str, tuple[int, int, str]]
 ) -> None:
     """`bound` gives each named dim that has been met its size, and where it was met."""
-    mismatch = f"{what} has shape {list(array.shape)}, but the model takes {tensor.shape_text}"
+
+    def mismatch(hint: str) -> InputError:
+        takes = f"the model takes {tensor.shape_text}"
+        return InputError(f"{what} has shape {list(array.shape)}, but {takes}", hint)
+
     if array.ndim != len(tensor.shape):
-        raise InputError(mismatch, f"pass an array of rank {len(tensor.shape)}, not {array.ndim}")
+        raise mismatch(f"pass an array of rank {len(tensor.shape)}, not {array.ndim}")
     for axis, (size, dim) in enumerate(zip(array.shape, tensor.shape)):
         if isinstance(dim, int):
             if size != dim:
-                raise InputError(mismatch, f"axis {axis} must be {dim}, not {size}")
+                raise mismatch(f"axis {axis} must be {dim}, not {size}")
             continue
-        first_size, first = bound.setdefault(dim, (size, f"axis {axis} of {what}"))
+        first_size, first_axis, first = bound.setdefault(dim, (size, axis, what))
         if size != first_size:
             raise InputError(
-                f"{what} has {size} on axis {axis}, but {dim!r} is {first_size} on {first}",
+                f"{what} has {size} on axis {axis}, but {dim!r} is {first_size}"
+                f" on axis {first_axis} of {first}",
                 "make them equal, or if they may differ, rename one with `shapes=` when compiling",
             )
-
-
-def to_array(what: str, value: Any, dtype: DType, strings: StringTable) -> Array:
-    """`value` as an array of `dtype`, if nothing is lost by that. Strings become indices."""
-    literal = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
-    array = _unwrap(what, value, STRING if dtype == STRING and literal else None)
-    if dtype == STRING:
-        try:
-            return strings.encode(array)
-        except TypeError as error:
-            raise InputError(f"{what} must hold strings, but holds {error} values") from None
-    if array.dtype == dtype:
-        return array
-    given = array.dtype.newbyteorder("=") if not array.dtype.isnative else array.dtype
-    if given not in FLOATS | INTEGERS | {BOOL}:
-        raise InputError(f"{what} must hold {name_of(dtype)}, but holds {array.dtype} values")
-    if literal or _always_fits(given, dtype):
-        with np.errstate(all="ignore"):
-            exact = array.astype(np.float64) if given in NARROW else array
-            converted = exact.astype(dtype)
-            if literal and dtype in FLOATS:  # Python's numbers have no width: only range counts.
-                intact = np.array_equal(np.isfinite(converted), np.isfinite(array))
-            else:
-                back = converted.astype(np.float64) if dtype in NARROW else converted
-                intact = np.array_equal(back, exact, equal_nan=given in FLOATS)
-        if intact:
-            return converted
-        raise InputError(f"{what} holds values that {name_of(dtype)} cannot represent")
-    home = "ml_dtypes" if dtype in NARROW and dtype != np.float16 else "np"
-    raise InputError(
-        f"{what} is {name_of(given)}, but the model takes {name_of(dtype)}",
-        f"that cast can lose information, so make it yourself with .astype({home}.{dtype.name})",
-    )
-
-
-def _always_fits(given: DType, wanted: DType) -> bool:
-    rounds = given in INTEGERS and wanted in FLOATS and given.itemsize == 8  # numpy calls it safe.
-    return bool(np.can_cast(given, wanted, "safe")) and not rounds
-
-
-def _unwrap(what: str, value: Any, dtype: DType | None) -> Array:
-    try:
-        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
-        return np.asarray(value, dtype)
-    except (BufferError, RuntimeError, TypeError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"{what} cannot be read as an array: {error}", "pass a numpy array or a CPU tensor"
-        ) from error

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from random import Random, SystemRandom
 from typing import TYPE_CHECKING, Any, Protocol
 
-from pliant._dtypes import Array
 from pliant._errors import Error
 from pliant.vm.builtins import Services
+from pliant.vm.dtypes import Array
 from pliant.vm.host import usable_cores
 from pliant.vm.layout import MAX_THREADS
 from pliant.vm.output_pool import OutputPool

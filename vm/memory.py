@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from pliant._dtypes import I64, STRING, U8, Array, DType
 from pliant.kernels.abi import ALIGNMENT
+from pliant.vm.dtypes import U8, Array, DType
 from pliant.vm.layout import ARRAY_DATA
 
 HUGE_PAGE = 2 << 20
@@ -20,11 +20,6 @@ HUGE_PAGE = 2 << 20
 def address_of(array: Array) -> int:
     """The same as `array.ctypes.data`, several times sooner."""
     return c_int64.from_address(id(array) + ARRAY_DATA).value
-
-
-def stored_type(dtype: DType) -> DType:
-    """How elements of `dtype` lie in memory."""
-    return I64 if dtype == STRING else dtype
 
 
 def map_pages(size: int) -> mmap.mmap:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pliant._dtypes import Array, DType
+from pliant.vm.dtypes import Array, DType
 from pliant.vm.memory import map_pages
 
 POOLED_BYTES = 32 << 10  # Under this, malloc's own free lists do as well.

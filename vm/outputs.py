@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import STRING, Array, dtype_name
 from pliant._errors import InputError, RunError
-from pliant.vm.memory import stored_type
+from pliant.vm.dtypes import STRING, Array, dtype_name, stored_type
 from pliant.vm.program import Port
 from pliant.vm.strings import StringTable
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from pliant._dtypes import STRING, Array, DType, dtype_name
 from pliant.kernels.target import Cpu
 from pliant.vm.bytecode import HOST, Function
+from pliant.vm.dtypes import STRING, Array, DType, dtype_name
 
 # A sum of terms. Each is a coefficient, then the positions of the arguments that multiply it.
 Polynomial: TypeAlias = tuple[tuple[int, ...], ...]

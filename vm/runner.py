@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import I64, Array
 from pliant._errors import InputError, RunError, TargetError
 from pliant.kernels import abi
 from pliant.vm import layout as at
@@ -18,6 +17,7 @@ from pliant.vm.allocator import Allocator
 from pliant.vm.arena import Arena
 from pliant.vm.arguments import HookCall, shown_arguments
 from pliant.vm.bytecode import HOST, Instruction, Opcode
+from pliant.vm.dtypes import I64, Array
 from pliant.vm.encoder import Code
 from pliant.vm.externals import call_python
 from pliant.vm.linker import LinkedProgram

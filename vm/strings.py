@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pliant._dtypes import I64, STRING, Array
+from pliant.vm.dtypes import I64, STRING, Array
 
 
 class StringTable:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import string
 from collections.abc import Iterable
 
-from pliant._dtypes import BOOL, I64, STRING
 from pliant._errors import Error
 from pliant.kernels.abi import MAX_DETAILS
 from pliant.vm.bytecode import DEVICE, HOST, Function, Instruction, Opcode
+from pliant.vm.dtypes import BOOL, I64, STRING
 from pliant.vm.program import PackedFunction, Polynomial, Port, Program
 
 MAX_RANK = 64  # numpy's.

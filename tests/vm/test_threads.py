@@ -176,7 +176,8 @@ def test_a_fresh_process_needs_no_compiler_and_survives_a_bad_cache(tmp_path):
         exe.disassemble()
         assert "llvmlite" not in sys.modules
         assert (pliant.VirtualMachine(exe, 2).run({{"x": [1] * 5000}})["y"] == 3).all()
-        assert not {{"onnx", "pliant.compiler", "rich", "pyopencl", "cffi"}} & set(sys.modules)
+        slow = {{"onnx", "pliant.compiler", "rich", "pyopencl", "cffi", "ml_dtypes"}}
+        assert not slow & set(sys.modules)
         print("built" if "pliant.vm.native" in sys.modules else "cached")
     """
     cache = tmp_path / "cache"

@@ -1,0 +1,50 @@
+"""Element types for the runtime, which imports ml_dtypes only for a model that needs it.
+
+That import takes 0.7 s, several times all the rest of loading a model and running it.
+"""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+U8: DType = np.dtype(np.uint8)
+I64: DType = np.dtype(np.int64)
+STRING: DType = np.dtype(object)
+
+
+@functools.cache
+def dtype_name(dtype: DType) -> str:
+    return "string" if dtype == STRING else dtype.name
+
+
+_CODES = ("?", "O", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+_NUMPY_TYPES = {dtype_name(np.dtype(code)): np.dtype(code) for code in _CODES}
+
+
+def dtype_named(name: str) -> DType:
+    """Raises KeyError for a type that no model can have."""
+    if name in _NUMPY_TYPES:
+        return _NUMPY_TYPES[name]
+    from pliant._dtypes import BY_NAME
+
+    return BY_NAME[name]
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether it is one of the types that ml_dtypes adds."""
+    return dtype.type.__module__.startswith("ml_dtypes")
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype_name(dtype)
+
+
+def stored_type(dtype: DType) -> DType:
+    """How elements of `dtype` lie in memory."""
+    return I64 if dtype == STRING else dtype

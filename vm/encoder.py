@@ -62,7 +62,10 @@ class Encoder:
     def _steps(self, instruction: Instruction, mode: Mode) -> Iterator[_Step]:
         operands = instruction.operands
         step = (*self._operation(instruction), operands, instruction.results)
-        if mode == "hooked" and instruction.opcode == Opcode.INVOKE_OP:
+        if instruction.opcode == Opcode.ALLOC_OUTPUT:
+            yield layout.TRAP, layout.OUTPUT, operands, ()
+            yield layout.ADOPT, 0, (), instruction.results
+        elif mode == "hooked" and instruction.opcode == Opcode.INVOKE_OP:
             yield layout.TRAP, layout.BEFORE, operands, ()
             yield step
             yield layout.TRAP, layout.AFTER, instruction.results, ()
@@ -88,6 +91,4 @@ class Encoder:
                 return delegated
             case Opcode.DEVICE_COPY:
                 return delegated
-            case Opcode.ALLOC_OUTPUT:
-                return layout.TRAP, layout.OUTPUT
         return opcode, immediate

@@ -45,12 +45,7 @@ class Inputs:
                 for tensor, array in zip(port.tensors, carriers):
                     _check_shape(f"input {port.name!r}", tensor, array, bound)
             arrays += carriers
-        return tuple(
-            (array if array.flags.c_contiguous and array.flags.aligned else array.copy()).view(
-                dtype
-            )
-            for array, dtype in zip(arrays, self._dtypes)
-        )
+        return tuple(map(_as_native, arrays, self._dtypes))
 
     def _check_names(self, values: object) -> None:
         if not isinstance(values, Mapping):
@@ -88,6 +83,11 @@ def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType], tied: boo
                 words.append(~(first_register.setdefault(dim, place) if tied else place))
         register += 1 + len(tensor.shape)
     return words
+
+
+def _as_native(array: Array, dtype: DType) -> Array:
+    is_usable = array.flags.c_contiguous and array.flags.aligned
+    return (array if is_usable else array.copy()).view(dtype)
 
 
 def _carriers(port: Port, value: Any, strings: StringTable) -> list[Array]:

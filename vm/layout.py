@@ -43,7 +43,8 @@ ARGS = 48  # The current instruction's operands, from here to the end.
 # An encoded instruction is these words, then its operands' registers, then its results'.
 # The word before a function's first instruction is its number of registers.
 OPCODE, IMMEDIATE, OPERAND_COUNT, RESULT_COUNT, HEADER_WORDS = range(5)
-# Two opcodes exist only in encoded form.
+# Three opcodes exist only in encoded form.
+ADOPT = 13  # result = the address of the data of the array that Python left in state[ARGS].
 TRAP = 14  # Return the immediate to Python.
 STAMP = 15  # Log this offset, the operands and the time, if `immediate` words are free.
 

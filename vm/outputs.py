@@ -27,13 +27,12 @@ class Outputs:
     def assemble(
         self, arrays: Mapping[int, Array], strings: Callable[[], StringTable]
     ) -> dict[str, Any]:
-        if len(arrays) < len(self.names):
-            name = next(name for index, name in enumerate(self.names) if index not in arrays)
-            raise RunError(f"the bytecode never fills output {name!r}")
+        results = {}
+        for index, name in self._numbered:
+            if index not in arrays:
+                raise RunError(f"the bytecode never fills output {name!r}")
+            results[name] = arrays[index]
         if self._are_plain:
-            results = {}
-            for index, name in self._numbered:
-                results[name] = arrays[index]
             return results
         remaining = (arrays[index] for index in range(len(arrays)))
         return {

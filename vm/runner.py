@@ -42,6 +42,7 @@ class Runner:
     ) -> None:
         self._linked = linked
         self._rows = linked.program.packed_functions
+        self._start, self._resume = linked.runtime.start, linked.runtime.resume
         self._plain = linked.code("plain")
         words = aligned_bytes(8 * (at.ARGS + linked.most_arguments + 1)).view(I64)
         words[:] = 0
@@ -81,11 +82,11 @@ class Runner:
                 pass
             else:
                 state[at.ARGS] = id(inputs)
-                trap = linked.runtime.start(pointer)
+                trap = self._start(pointer)
         if trap == at.MISMATCH:
             inputs = linked.inputs.convert(values, self._string_table())
             state[at.ARGS] = id(inputs)
-            trap = linked.runtime.start(pointer)
+            trap = self._start(pointer)
             if trap == at.MISMATCH:
                 raise InputError("an input changed its shape or type while it was being read")
 
@@ -105,12 +106,12 @@ class Runner:
                 else:
                     array = self._memory.output(ports.names[index], shape, ports.dtypes[index])
                 outputs[index] = array
-                self._stack[state[at.FRAME] + instruction.results[0]] = address_of(array)
+                state[at.ARGS] = id(array)
             else:
                 self._handle(trap, instruction, hook, (inputs, outputs))
             if timeout is not None and not self._poll_within(deadline - time.monotonic()):
                 raise RunError(f"the run was stopped after its timeout of {timeout:g} s")
-            trap = linked.runtime.resume(pointer)
+            trap = self._resume(pointer)
 
         results = ports.assemble(outputs, self._string_table)
         self._memory.end_run()

@@ -117,6 +117,7 @@ class _Interpreter:
             Opcode.JUMP_IF_ZERO: self.jump_if_zero,
             Opcode.CALL: self.call,
             Opcode.RETURN: self.return_,
+            at.ADOPT: self.adopt,
             at.TRAP: self.delegate,
             at.STAMP: self.stamp,
         }
@@ -192,6 +193,9 @@ class _Interpreter:
         state[at.DEPTH] -= 1
         self._scatter(call, self.args)
         self.pc.set(call.following)
+
+    def adopt(self) -> None:
+        self._set_result(Words(self.args[0] + at.ARRAY_DATA)[0])
 
     def delegate(self) -> None:
         self._gather(self.args)

@@ -17,7 +17,7 @@ from rich.table import Table
 
 from benchmarks import jobs, machine, zoo
 from benchmarks.engines import ENGINES
-from benchmarks.worker import ROOT, Worker
+from benchmarks.worker import ROOT, Worker, WorkerError
 
 BUILD = ROOT / "build" / "benchmarks"
 
@@ -35,13 +35,15 @@ def parser(
     add("names", nargs="*", default=default, metavar="NAME[/CASE]", help=", ".join(zoo.NAMES))
     add("--zoo", type=_folder, default=zoo.DEFAULT_FOLDER, help="where the models are kept")
     if results:
-        add("--out", type=_folder, default=BUILD, help="the folder for results and .plx files")
+        add("--out", type=_folder, default=str(BUILD), help="the folder for results and .plx files")
         add("--reuse", action="store_true", help="keep .plx files that are older than the compiler")
     return parser
 
 
 def _folder(text: str) -> Path:
-    return Path(text).expanduser().resolve()
+    folder = Path(text).expanduser().resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def models(args: argparse.Namespace) -> list[zoo.Model]:
@@ -56,7 +58,6 @@ def compiled(args: argparse.Namespace, model: zoo.Model, fixed_case: str = "") -
         sources += (ROOT / package).rglob("*.py")
     newest = max(source.stat().st_mtime for source in sources)
     if not path.exists() or (path.stat().st_mtime < newest and not args.reuse):
-        args.out.mkdir(parents=True, exist_ok=True)
         feed = model.feed(fixed_case) if fixed_case else {}
         shapes = {name: value.shape for name, value in feed.items()}
         with Worker() as worker:
@@ -91,12 +92,32 @@ def save(args: argparse.Namespace, name: str, results: Mapping[str, Any]) -> Non
     for engine in ENGINES:
         for package in metadata.distributions(name=engine):
             versions[engine] = package.version
-    args.out.mkdir(parents=True, exist_ok=True)
     path = args.out / f"{name}.json"
     document = {"cpu": machine.describe(), "versions": versions, **results}
     path.write_text(json.dumps(document, indent=1) + "\n")
     console.print(f"Wrote {path}")
 
 
+class Attempts:
+    """Lets a script go on past a model that fails, and still end with a failure."""
+
+    def __init__(self) -> None:
+        self.failures: dict[str, str] = {}
+
+    @contextmanager
+    def at(self, label: str) -> Iterator[None]:
+        try:
+            yield
+        except WorkerError as error:
+            self.failures[label] = str(error)
+            console.print(f"{label} failed: {error}")
+
+    def save(self, args: argparse.Namespace, name: str, results: Mapping[str, Any]) -> int:
+        """Save the results with the failures, and return the exit status."""
+        save(args, name, {**results, "failures": self.failures})
+        return 1 if self.failures else 0
+
+
 def megabytes(size: float) -> str:
-    return f"{size / 1e6:,.{2 if abs(size) < 1e7 else 0}f}"
+    """Only nothing at all reads as 0."""
+    return f"{size / 1e6:,.0f}" if abs(size) >= 1e8 else f"{size / 1e6:.3g}"

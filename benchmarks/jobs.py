@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import random
 import resource
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from benchmarks.engines import Array, Engine, Feed, Pliant
+from benchmarks.zoo.sweeps import Sweep
+
+if TYPE_CHECKING:
+    from pliant.vm.arguments import HookCall
 
 
 def compile_model(
@@ -47,6 +53,50 @@ def work(engine: Pliant, feed: Feed) -> tuple[int, int]:
     """The floating-point operations and kernel launches of one run."""
     calls = [call for call in engine.vm.profile(feed).calls if call.function.kind == "kernel"]
     return sum(call.flops for call in calls), sum(call.count for call in calls)
+
+
+def mean_seconds(engine: Engine, feed: Feed, calls: int) -> float:
+    """For calls so short that reading the clock would show."""
+    run = engine.vm.run if isinstance(engine, Pliant) else engine.run
+    start = time.perf_counter()
+    for _ in range(calls):
+        run(feed)
+    return (time.perf_counter() - start) / calls
+
+
+def outside_kernels(engine: Pliant, feed: Feed, runs: int) -> tuple[float, float]:
+    """The seconds outside kernels, shape functions among them, and in all: for the median run."""
+    splits = []
+    for _ in range(runs):
+        profile = engine.vm.profile(feed)
+        inside = sum(call.seconds for call in profile.calls if call.function.kind == "kernel")
+        splits.append((profile.seconds - inside, profile.seconds))
+    return sorted(splits)[runs // 2]
+
+
+def copies(engine: Pliant, feed: Feed) -> tuple[int, int]:
+    """The bytes that a run only moves, and how many of them for a Concat."""
+    from pliant.vm.arguments import evaluate
+
+    by_concat = 0
+
+    def count(call: HookCall) -> None:
+        nonlocal by_concat
+        if call.when == "before" and "Concat" in call.function.op_types:
+            sizes = [value if isinstance(value, int) else 0 for _, value in call.arguments]
+            by_concat += evaluate(call.function.copied_bytes, sizes)
+
+    engine.vm.run(feed, hook=count)
+    return engine.vm.profile(feed).copied_bytes, by_concat
+
+
+def growth(engine: Engine, sweep: Sweep, whole: Feed, runs: int) -> tuple[int, int]:
+    """The resident bytes after the largest shape, and after `runs` more at random shapes."""
+    engine.run(sweep.feed(whole, sweep.sizes[-1]))
+    before = resident_memory()
+    for size in random.Random(0).choices(sweep.sizes, k=runs):
+        engine.run(sweep.feed(whole, size))
+    return before, resident_memory()
 
 
 def peak_memory() -> int:

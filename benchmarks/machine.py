@@ -7,7 +7,7 @@ import functools
 import math
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def weight_bytes(path: Path, *, whole_tables: bool = False) -> int:
     """The size of a model's weights, less the tables of which a run only gathers a few rows."""
     sizes: dict[str, int] = {}
     read: set[str] = set()
-    for graph in _graphs(onnx.load(path, load_external_data=False).graph):
+    for graph in graphs(path):
         tensors = {tensor.name: tensor for tensor in graph.initializer}
         for node in graph.node:
             read.update(node.input[node.op_type == "Gather" and not whole_tables :])
@@ -70,12 +70,12 @@ def weight_bytes(path: Path, *, whole_tables: bool = False) -> int:
     return sum(size for name, size in sizes.items() if name in read)
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
+def graphs(path: Path) -> list[onnx.GraphProto]:
+    """A model's graph, and every body inside it."""
+    found = [onnx.load(path, load_external_data=False).graph]
+    for graph in found:
+        found += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    return found
 
 
 def _best_seconds(probe: str, blocks: list[Array], steps: int, passes: int = 1) -> float:

@@ -1,0 +1,50 @@
+"""Compile ONNX models with dynamic shapes, and run, inspect, time and check them."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from pliant._cli.text import complain
+from pliant._errors import Error
+
+# The modules of `commands`, in the order in which the help lists them.
+COMMANDS = ("compile", "run", "inspect", "bench", "profile", "verify")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        status: int = args.command.main(args)
+        sys.stdout.flush()
+    except Error as error:
+        complain(error.message, error.hint)
+        return 1
+    except BrokenPipeError:  # As in `pliant inspect ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    except MemoryError as error:
+        complain(f"out of memory. {error}")
+        return 1
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return 130
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pliant", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", title="commands")
+    for name in COMMANDS:
+        module = importlib.import_module(f"pliant._cli.commands.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(command=module)
+        module.add_arguments(command)
+    return parser

@@ -1,0 +1,129 @@
+"""time a model over sizes or input files, beside other engines if asked"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import math
+import resource
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import pliant
+from pliant._cli import cases, models, options, rivals
+from pliant._cli.text import complain, counted, duration, figure, print_json, say, size, table
+from pliant._cli.timing import Measurement, plot, time_in_turns
+from pliant._cli.values import Feed, relative_error
+from pliant._errors import Error
+
+RIVALS = {"onnxruntime": rivals.onnxruntime, "openvino": rivals.openvino}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seconds", type=options.above_zero, default=1.0, help="per case and engine (default: 1)")
+    add("--against", choices=RIVALS, action="append", default=[], help="time this engine too")
+    add("--onnx", type=Path, metavar="FILE", help="the other engines' model, if it is elsewhere")
+    options.add_tolerance(parser)
+    add("--plot", type=Path, metavar="FILE.png", help="draw the times (needs matplotlib)")
+    add("--json", action="store_true", help="print the results for a program to read")
+    options.add_threads(parser)
+    cases.add_arguments(parser)
+    models.add_arguments(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.plot and not importlib.util.find_spec("matplotlib"):
+        raise Error("--plot needs matplotlib", "pip install matplotlib")
+    compiles = models.is_onnx(args.model)
+    source: Path = args.onnx or (args.model if compiles else args.model.with_suffix(".onnx"))
+    if args.against and not source.exists():
+        raise Error(f"{args.against[0]} needs the model as {source}", "give its path with --onnx")
+
+    start = time.perf_counter()
+    executable = models.executable(args)
+    vm = pliant.VirtualMachine(executable, args.threads)
+    loads = {"pliant": time.perf_counter() - start}
+    chosen = cases.collect(args, executable.inputs)
+    peaks = []
+    for case in chosen:
+        with case.explaining_errors():
+            peaks.append(vm.profile(case.feed).peak_bytes)
+    # Now, before other engines add theirs. After a compile it would be the compiler's.
+    process_peak = None if compiles else _peak_memory()
+
+    others: dict[str, rivals.Run] = {}
+    for engine in args.against:
+        start = time.perf_counter()
+        with rivals.blamed_on(engine):
+            others[engine] = RIVALS[engine](source, vm.threads)
+        loads[engine] = time.perf_counter() - start
+    measurements = []
+    for case, peak in zip(chosen, peaks):
+        feed = rivals.exact_types(case.feed, executable.inputs)
+        errors = {engine: _error(vm.run(feed), engine, run, feed) for engine, run in others.items()}
+        timings = time_in_turns({"pliant": vm.run, **others}, feed, args.seconds)
+        measurements.append(Measurement(case.label, timings, errors, peak))
+
+    if args.json:
+        whole = {"threads": vm.threads, "load_seconds": loads, "peak_process_bytes": process_peak}
+        print_json(whole | {"cases": [_document(measurement) for measurement in measurements]})
+    else:
+        _print(measurements, list(others))
+        verb = "Compiled" if compiles else "Loaded"
+        beside = "".join(f", {engine} in {duration(loads[engine])}" for engine in others)
+        say(f"{verb} in {duration(loads['pliant'])}{beside}.")
+        memory = f", in a process of at most {size(process_peak)}" if process_peak else ""
+        say(f"Ran on {counted(vm.threads, 'thread')}{memory}.")
+    if args.plot:
+        plot(measurements, f"{args.model.name} on {counted(vm.threads, 'thread')}", args.plot)
+    for measurement in measurements:
+        for engine, error in measurement.errors.items():
+            if error > args.tolerance:
+                message = f"results differ from {engine}'s by {error:.1e} on {measurement.label}"
+                complain(message, f"pliant verify {source} finds the first node that differs")
+                return 1
+    return 0
+
+
+def _error(ours: Feed, engine: str, run: rivals.Run, feed: Feed) -> float:
+    with rivals.blamed_on(engine):
+        theirs = run(feed)
+    return max((relative_error(ours[name], theirs.get(name)) for name in ours), default=0.0)
+
+
+def _peak_memory() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak << 10
+
+
+def _print(measurements: Sequence[Measurement], others: Sequence[str]) -> None:
+    rows = []
+    for measurement in measurements:
+        ours = measurement.timings["pliant"]
+        times = [figure(seconds * 1e3) for seconds in (ours.p50, ours.p90, ours.p99)]
+        rest = figure(ours.runs_per_second), size(measurement.peak_bytes)
+        rows.append([measurement.label, *times, *rest])
+    table(["case", ">p50 ms", ">p90 ms", ">p99 ms", ">runs/s", ">tensors"], rows)
+    for engine in others:
+        rows = []
+        for measurement in measurements:
+            ours, theirs = measurement.timings["pliant"], measurement.timings[engine]
+            verdict = f"{theirs.p50 / ours.p50:.2f}x", f"{measurement.errors[engine]:.0e}"
+            rows.append([measurement.label, figure(theirs.p50 * 1e3), *verdict])
+        say()
+        table([f"against {engine}", ">its p50 ms", ">our speed", ">error"], rows)
+    say()
+
+
+def _document(measurement: Measurement) -> object:
+    errors = measurement.errors
+    return {
+        "case": measurement.label,
+        "peak_bytes": measurement.peak_bytes,
+        "timings": {engine: asdict(timing) for engine, timing in measurement.timings.items()},
+        "errors": {name: error if math.isfinite(error) else None for name, error in errors.items()},
+    }

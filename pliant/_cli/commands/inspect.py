@@ -1,0 +1,202 @@
+"""show what a .plx file holds, without running any of its code"""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pliant
+from pliant._cli.signature import print_signature
+from pliant._cli.text import counted, fields, print_json, say, size, suggest, table, tensor_type
+from pliant._dtypes import dtype_name
+from pliant._errors import Error
+from pliant.vm.bytecode import HOST
+from pliant.vm.program import Argument, PackedFunction, Port, Program
+
+SCHEMA = 1  # Goes up when a key of the JSON changes its meaning or goes away.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a .plx file")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--function", metavar="NAME", help="one packed function in full, by name or index")
+    add("--node", metavar="NAME", help="the packed functions that an ONNX node went into")
+    parser.add_argument("--bytecode", action="store_true", help="the annotated bytecode")
+    parser.add_argument("--constants", action="store_true", help="every constant, largest first")
+    parser.add_argument("--json", action="store_true", help="everything, for a program to read")
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.model.suffix.lower() == ".onnx":
+        raise Error(f"{args.model} is not compiled yet", f"run pliant compile {args.model} first")
+    executable = pliant.load(args.model)
+    program = executable._program
+    functions, detailed = program.packed_functions, True
+    if args.function is not None:
+        functions = _by_name(program, args.function)
+    elif args.node is not None:
+        functions = _by_node(program, args.node)
+    else:
+        detailed = False
+    if args.json:
+        print_json(_document(executable, functions))
+        return 0
+    if not (detailed or args.bytecode or args.constants):
+        _print_overview(executable)
+    if detailed or not (args.bytecode or args.constants):
+        for function in functions:
+            _print_function(program, function, detailed)
+    if args.constants:
+        _print_constants(program)
+    if args.bytecode:
+        say(executable.disassemble().rstrip("\n"))
+    return 0
+
+
+def _by_name(program: Program, name: str) -> tuple[PackedFunction, ...]:
+    rows = program.packed_functions
+    found = tuple(row for row in rows if name in (row.name, str(row.index), f"#{row.index}"))
+    if not found:
+        known = dict.fromkeys(row.name for row in rows)
+        raise Error(f"there is no packed function {name!r}", suggest(name, known))
+    return found
+
+
+def _by_node(program: Program, name: str) -> tuple[PackedFunction, ...]:
+    """By a node's name, or failing that by the name of a tensor that it computes."""
+    rows = program.packed_functions
+    found = tuple(row for row in rows if name in row.nodes) or tuple(
+        row
+        for row in rows
+        if program.fused_away.get(name) == row.index
+        or any(a.name == name and a.role in ("output", "inout") for a in row.arguments)
+    )
+    if not found:
+        raise Error(
+            f"no packed function comes from a node called {name!r}:"
+            " either there is none, or it needs no work at run time",
+            suggest(name, dict.fromkeys(node for row in rows for node in row.nodes)),
+        )
+    return found
+
+
+def _print_overview(executable: pliant.Executable) -> None:
+    program = executable._program
+    print_signature(executable)
+    say()
+    weights = [constant.data.nbytes for constant in program.constants]
+    largest = f", the largest {size(max(weights))}" if weights else ""
+    instructions = sum(len(function.code) for function in program.functions)
+    kinds = Counter(function.kind for function in program.packed_functions)
+    fields(
+        [
+            ("target", f"{program.target} ({' '.join([program.triple, *program.cpu.features])})"),
+            ("constants", f"{size(sum(weights))} in {counted(len(weights), 'tensor')}{largest}"),
+            ("code", f"{size(sum(map(len, program.objects)))} of machine code"),
+            ("bytecode", counted(instructions, "instruction")),
+            ("table", ", ".join(counted(count, kind) for kind, count in kinds.items())),
+        ]
+    )
+    say()
+
+
+def _print_function(program: Program, function: PackedFunction, detailed: bool) -> None:
+    say(f"#{function.index} {function.name}  ({function.kind}, {function.device})", "bold")
+    rows: list[tuple[str, str]] = []
+    for role in "input", "inout", "output", "scratch", "size":
+        arguments = [argument for argument in function.arguments if argument.role == role]
+        if detailed:
+            rows += [(role, _named(argument)) for argument in arguments]
+        else:
+            rows.append((role, ", ".join(argument.text for argument in arguments)))
+    results = function.results
+    if not detailed and len(results) > 6:  # A region's shape function returns hundreds.
+        results = (*results[:5], f"and {len(results) - 5} more")
+    rows += [("returns", text) for text in (results if detailed else [", ".join(results)])]
+    if function.shape_func is not None:
+        sizer = program.packed_functions[function.shape_func]
+        rows.append(("shape_func", f"#{sizer.index} {sizer.name}"))
+    rows.append(("nodes", ", ".join(function.nodes)))
+    if detailed:
+        inside = [name for name, row in program.fused_away.items() if row == function.index]
+        rows += [
+            ("ops", ", ".join(function.op_types)),
+            ("fused away", ", ".join(inside)),
+            ("schedule", function.schedule),
+            ("symbol", f"{function.symbol}, with {counted(function.num_args, 'argument')}"),
+            *(("check", re.sub(r"\{\d\}", "_", check)) for check in function.checks),
+        ]
+    fields([*rows, *(("note", note) for note in function.notes)], indent=2, label_width=10)
+
+
+def _named(argument: Argument) -> str:
+    has_name = argument.name and argument.name != argument.text
+    return f"{argument.name}: {argument.text}" if has_name else argument.text
+
+
+def _print_constants(program: Program) -> None:
+    ranked = sorted(enumerate(program.constants), key=lambda pair: -pair[1].data.nbytes)
+    rows = [
+        (str(index), c.name, tensor_type(c.data.dtype, c.data.shape), size(c.data.nbytes))
+        for index, c in ranked
+    ]
+    table([">#", "constant", "stored as", ">size"], rows)
+
+
+def _document(executable: pliant.Executable, functions: Sequence[PackedFunction]) -> object:
+    """Spelled out key by key, since programs depend on it. docs/command-line.md describes it."""
+    program = executable._program
+    return {
+        "schema": SCHEMA,
+        "target": program.target,
+        "cpu_features": program.cpu.features,
+        "inputs": [_port(port) for port in program.inputs],
+        "outputs": [_port(port) for port in program.outputs],
+        "constants": [
+            {
+                "index": index,
+                "name": constant.name,
+                "dtype": dtype_name(constant.data.dtype),
+                "shape": constant.data.shape,
+                "bytes": constant.data.nbytes,
+                "device": "cpu" if constant.device == HOST else "opencl",
+            }
+            for index, constant in enumerate(program.constants)
+        ],
+        "packed_functions": [
+            {
+                "index": function.index,
+                "name": function.name,
+                "kind": function.kind,
+                "device": function.device,
+                "num_args": function.num_args,
+                "arguments": [
+                    {"role": argument.role, "name": argument.name, "type": argument.text}
+                    for argument in function.arguments
+                ],
+                "results": function.results,
+                "shape_func": function.shape_func,
+                "op_types": function.op_types,
+                "nodes": function.nodes,
+                "schedule": function.schedule,
+                "notes": function.notes,
+            }
+            for function in functions
+        ],
+        "fused_away": program.fused_away,
+        "bytecode": executable.disassemble().splitlines(),
+    }
+
+
+def _port(port: Port) -> object:
+    return {
+        "name": port.name,
+        "kind": port.kind,
+        "optional": port.optional,
+        "dtype": dtype_name(port.dtype),
+        "shape": port.shape,
+        "index_limit": port.index_limit,
+    }

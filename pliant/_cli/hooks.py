@@ -1,0 +1,107 @@
+"""Hooks that watch a run: to keep tensors by their ONNX names, and to catch the first NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from pliant._cli.text import suggest
+from pliant._dtypes import FLOATS, Array
+from pliant._errors import Error, RunError
+from pliant.vm.arguments import HookCall
+from pliant.vm.program import PackedFunction, Program
+
+_READ, _WRITTEN = ("input", "inout"), ("output", "inout")
+
+
+def tensors(call: HookCall, roles: Collection[str]) -> Iterator[tuple[str, Array]]:
+    for argument, value in call.arguments:
+        if argument.role in roles and isinstance(value, np.ndarray):
+            yield argument.name, value
+
+
+def observable(program: Program) -> list[str]:
+    """The tensors that a hook sees whole, or that the caller holds anyway."""
+    names = [port.name for port in (*program.inputs, *program.outputs)]
+    for function in program.packed_functions:
+        if function.device == "cpu":
+            names += [
+                argument.name
+                for argument in function.arguments
+                if argument.role in (*_READ, *_WRITTEN)
+                and (argument.strides is not None or function.kind == "external")
+            ]
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def require_observable(program: Program, name: str) -> None:
+    known = observable(program)
+    if name in known:
+        return
+    if name in program.fused_away:
+        function = program.packed_functions[program.fused_away[name]]
+        raise Error(
+            f"{name!r} is never stored: it was fused into #{function.index} {function.name}",
+            f"compile with --keep {name}, or run the .onnx file, which does that for you",
+        )
+    for function in program.packed_functions:
+        if any(argument.name == name for argument in function.arguments):
+            where = "in a packed layout" if function.device == "cpu" else "on the device"
+            raise Error(f"{name!r} exists only {where}, where a hook cannot see it")
+    hint = suggest(name, [*known, *program.fused_away])
+    raise Error(f"no tensor called {name!r} is computed when the model runs", hint)
+
+
+class Recorder:
+    """Copies the named tensors. Of one that a loop computes, the last value stays."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = set(names) - {""}
+        self.values: dict[str, Array] = {}
+        self.writers: dict[str, PackedFunction] = {}
+
+    def __call__(self, call: HookCall) -> None:
+        for name, value in tensors(call, _WRITTEN if call.when == "after" else ("input",)):
+            if name in self._names:
+                if call.when == "after":
+                    self.writers[name] = call.function
+                elif name in self.writers:  # Readers may overwrite it, but its writer came first.
+                    continue
+                self.values[name] = value.copy()
+
+
+class NanTrap:
+    """Raises at the first packed call that writes a NaN."""
+
+    def __init__(self) -> None:
+        self._carriers: list[str] = []
+
+    def __call__(self, call: HookCall) -> None:
+        if call.when == "before":  # Afterwards, a kernel that works in place has lost its input.
+            self._carriers = [
+                name for name, value in tensors(call, ["input"]) if _nans(value).any()
+            ]
+            return
+        for name, value in tensors(call, _WRITTEN):
+            if (nans := _nans(value)).any():
+                first = [int(index) for index in np.unravel_index(nans.argmax(), nans.shape)]
+                function = call.function
+                raise RunError(
+                    f"the first NaN comes from {function.description}"
+                    f" ({', '.join(function.op_types)}; #{function.index} {function.name}):"
+                    f" {nans.sum():,} of the {nans.size:,} values of {name or 'its result'!r},"
+                    f" starting at {first}",
+                    self._hint(function),
+                )
+
+    def _hint(self, function: PackedFunction) -> str:
+        if self._carriers:
+            return f"its operand {self._carriers[0]!r} held a NaN already"
+        if len(function.nodes) > 1:
+            return "to tell these nodes apart, --keep the tensors between them"
+        return ""
+
+
+def _nans(value: Array) -> Array:
+    return np.isnan(value) if value.dtype in FLOATS else np.zeros((), bool)

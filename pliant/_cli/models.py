@@ -1,0 +1,90 @@
+"""The model that a command works on: a .plx to load, or an ONNX file to compile first."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pliant
+from pliant._cli.options import positive
+from pliant._cli.text import console
+from pliant._errors import Error
+from pliant._session import _is_compiled
+
+_COMPILER_OPTIONS = ("target", "shape", "keep", "max_function_args", "dump_ir")
+
+
+def add_arguments(parser: argparse.ArgumentParser, help: str = "a .plx or .onnx file") -> None:
+    parser.add_argument("model", type=Path, help=help)
+    add = parser.add_argument_group("compiling an .onnx file").add_argument
+    add("--target", help="cpu (this machine, the default), cpu:LEVEL, opencl or opencl:DEVICE")
+    add(
+        "--shape",
+        type=_shape,
+        action="append",
+        metavar="INPUT=N,N,...",
+        help="fix an input's whole shape, or give it a rank that the file leaves out",
+    )
+    add("--keep", action="append", metavar="TENSOR", help="do not fuse this tensor away")
+    add("--max-function-args", type=positive, metavar="N", help="limit a kernel's arguments")
+    add("--dump-ir", type=Path, metavar="DIR", help="write the module after each pass")
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    parts = sizes.replace(",", " ").split()
+    if not name or not all(part.isdecimal() for part in parts):
+        raise argparse.ArgumentTypeError(f"expected INPUT=N,N,... but got {text!r}")
+    return name, tuple(map(int, parts))
+
+
+def is_onnx(path: Path) -> bool:
+    """Whatever is not compiled goes to the compiler, which can say what else it is."""
+    return not _is_compiled(path)
+
+
+def require_onnx(path: Path) -> None:
+    if not is_onnx(path):
+        raise Error(f"{path} is compiled already", "this command takes the .onnx file")
+
+
+def executable(args: argparse.Namespace, keep: Sequence[str] = ()) -> pliant.Executable:
+    if is_onnx(args.model):
+        return compile_model(args, keep=keep)
+    for option in _COMPILER_OPTIONS:
+        if getattr(args, option):
+            raise Error(
+                f"--{option.replace('_', '-')} is for compiling, but {args.model} is compiled",
+                "give the .onnx file instead",
+            )
+    return pliant.load(args.model)
+
+
+def compile_model(
+    args: argparse.Namespace, dims: Mapping[str, int] | None = None, keep: Sequence[str] = ()
+) -> pliant.Executable:
+    """Compile, with a progress bar if someone is watching."""
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    watched = console(stderr=True)
+    label = TextColumn("{task.description:<28}", markup=False)
+    columns = SpinnerColumn(), label, BarColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=watched, transient=True, disable=not watched.is_terminal
+    ) as bar:
+        task = bar.add_task("reading the model", total=None)
+
+        def progress(stage: str, done: int, total: int) -> None:
+            # One short of the total, since a finished task would stop the clock for good.
+            bar.update(task, description=stage, completed=done, total=total + 1)
+
+        return pliant.compile(
+            args.model,
+            target=args.target or "cpu",
+            shapes={**(dims or {}), **dict(args.shape or ())} or None,
+            max_function_args=args.max_function_args,
+            keep=(*(args.keep or ()), *keep),
+            dump_ir=args.dump_ir,
+            progress=progress,
+        )

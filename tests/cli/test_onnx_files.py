@@ -1,0 +1,96 @@
+"""The commands that compile an ONNX file."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pliant
+from pliant._cli import rivals
+
+LAYER = """
+    g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 2, 3, 4}> {
+        product = MatMul(x, w)
+        root = Sqrt(product)
+        y = Neg(root)
+    }"""
+X = np.float32([[1, 1], [0, 3]])
+PRODUCT = np.float32([[4, 6], [9, 12]])
+
+
+@pytest.fixture(autouse=True)
+def files(write_model):
+    write_model(LAYER)
+    np.save("x", X)
+
+
+def test_compile_then_inspect_and_run(cli):
+    assert "Wrote model.plx" in cli("compile model.onnx --dump-ir passes").out
+    assert any(Path("passes").iterdir())
+    (kernel,) = [
+        function
+        for function in cli("inspect model.plx --node /root --json").json["packed_functions"]
+        if function["kind"] == "kernel"
+    ]
+    assert kernel["nodes"] == ["/product", "/root", "/y"]
+    cli("run model.plx --inputs x.npy -o out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["y"], -np.sqrt(PRODUCT), rtol=1e-6)
+
+
+@pytest.mark.parametrize("option", ["--dim n=5", "--shape x=5,2"])
+def test_compile_pins_sizes(cli, option):
+    cli(f"compile model.onnx -o fixed.plx {option}")
+    assert pliant.load("fixed.plx").inputs[0].shape == (5, 2)
+
+
+def test_compile_refuses_a_bad_target_or_output(cli):
+    assert "unknown target" in cli("compile model.onnx --target gpu", status=1).err
+    assert "no folder absent" in cli("compile model.onnx -o absent/m.plx", status=1).err
+    assert "destroy the model" in cli("compile model.onnx -o ./model.onnx", status=1).err
+
+
+def test_a_fused_tensor_is_dumped_once_it_is_kept(cli):
+    dump = "--inputs x.npy --dump product -o out.npz"
+    cli("compile model.onnx")
+    assert "--keep product" in cli(f"run model.plx {dump}", status=1).err
+    cli("compile model.onnx --keep product")
+    for model in "model.plx", "model.onnx":
+        cli(f"run {model} {dump}")
+        np.testing.assert_equal(np.load("out.npz")["product"], PRODUCT)
+
+
+def test_the_first_nan_is_traced_to_its_node(cli):
+    cli("run model.onnx --inputs x.npy --stop-at-nan")
+    np.save("x", np.float32([[1, 1], [-1, 0]]))
+    message = cli(
+        "run model.onnx --inputs x.npy --stop-at-nan --keep root --keep product", status=1
+    )
+    assert "comes from node '/root' (Sqrt" in message.err
+    assert "2 of the 4 values of 'root', starting at [1, 0]" in message.err
+
+
+def test_generated_indices_stay_in_range(cli, write_model):
+    write_model("g (int64[n] i) => (float[n] y) <float[3] t = {5, 6, 7}> { y = Gather(t, i) }")
+    cli("run model.onnx --dim n=100 -o out.npz")
+    assert set(np.load("out.npz")["y"]) == {5, 6, 7}
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", "reference"])
+def test_verify_agrees(cli, engine):
+    assert (
+        f"agrees with {engine}" in cli(f"verify model.onnx --inputs x.npy --against {engine}").out
+    )
+
+
+def test_verify_finds_the_first_node_inside_a_fused_kernel(cli, monkeypatch):
+    every_tensor = rivals.every_tensor
+
+    def disagreeing_from_root(*args):
+        run = every_tensor(*args)
+        return lambda feed: {n: v * (1 if n == "product" else 2) for n, v in run(feed).items()}
+
+    monkeypatch.setattr(rivals, "every_tensor", disagreeing_from_root)
+    words = cli("verify model.onnx --inputs x.npy", status=1).words
+    assert "first at Sqrt node /root tensor root" in words
+    assert "5.0e-01 of its largest value" in words
+    assert "beyond the tolerance: y" in words

@@ -78,7 +78,7 @@ def cells(result: Result, engines: Sequence[str]) -> dict[str, str]:
         "limit": shown(result.share, ".0%"),
         "calls": shown(result.launches, "d"),
         "new/known": shown(result.first_sight.get("pliant"), ".2f"),
-        "error": shown(result.errors.get("pliant"), ".0e"),
+        "error": shown(result.errors.get("pliant"), ".1g"),
     }
 
 

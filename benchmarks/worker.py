@@ -15,6 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+import numpy as np
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -23,6 +25,13 @@ ROOT = Path(__file__).resolve().parent.parent
 
 class WorkerError(Exception):
     """A job raised an exception, or its process died."""
+
+
+class _Pickler(pickle.Pickler):
+    """Arrays arrive with numpy's own dtype objects, as if they had been made in the worker."""
+
+    def reducer_override(self, value: object) -> Any:
+        return (np.dtype, (value.str,)) if isinstance(value, np.dtype) else NotImplemented
 
 
 class Worker:
@@ -54,7 +63,7 @@ class Worker:
         assert process.stdin and process.stdout
         process.send_signal(signal.SIGCONT)
         try:
-            pickle.dump(request, process.stdin)
+            _Pickler(process.stdin).dump(request)
             process.stdin.flush()
             succeeded, result = pickle.load(process.stdout)
         except (BrokenPipeError, EOFError):

@@ -5,6 +5,9 @@ file where every node can read it, and compile for the oldest CPU, as with targe
 """
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
@@ -16,7 +19,6 @@ import numpy as np
 import ray
 from huggingface_hub import hf_hub_download
 from sentence_search import COMPILED, REPO, embed, load_tokenizer
-from tokenizers import Tokenizer
 
 import pliant
 
@@ -24,18 +26,29 @@ ACTORS = 2
 
 
 class Embedder:
-    def __init__(self, path: Path, tokenizer: Tokenizer) -> None:
+    def __init__(self, path: Path, tokenizer_path: str) -> None:
         self.vm = pliant.VirtualMachine(pliant.load(path), threads=1)  # Ray hands out the cores.
-        self.tokenizer = tokenizer
+        self.tokenizer = load_tokenizer(tokenizer_path)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {**batch, "vector": embed(self.vm, self.tokenizer, batch["text"].tolist())}
 
 
+@contextmanager
+def local_ray() -> Iterator[None]:
+    """Even with usage stats off, Ray asks the clouds' metadata services where it is running,
+    unless its home folder holds a cluster's description. So it gets one of its own."""
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        os.environ["HOME"] = home
+        with ray.init("local", num_cpus=ACTORS + 1, include_dashboard=False):
+            yield
+
+
 def main() -> None:
     COMPILED.parent.mkdir(exist_ok=True)
     pliant.compile(hf_hub_download(REPO, "onnx/model.onnx")).save(COMPILED)
-    setup = COMPILED.resolve(), load_tokenizer()
+    setup = COMPILED.resolve(), hf_hub_download(REPO, "tokenizer.json")
     parts = (
         ["A child", "The old sailor", "My neighbour's dog", "An engineer from Lisbon"],
         ["found", "painted", "ran away from", "wrote a long and angry letter about"],
@@ -43,15 +56,11 @@ def main() -> None:
     )
     texts = [" ".join(words) + "." for words in product(*parts)]
 
-    ray.init(
-        address="local", num_cpus=ACTORS + 1, include_dashboard=False, _node_ip_address="127.0.0.1"
-    )
-    data = ray.data.from_items([{"text": text} for text in texts], override_num_blocks=8)
-    pool = ray.data.ActorPoolStrategy(size=ACTORS)
-    rows = data.map_batches(
-        Embedder, fn_constructor_args=setup, compute=pool, batch_size=8, num_cpus=1
-    ).take_all()
-    ray.shutdown()
+    with local_ray():
+        data = ray.data.from_items([{"text": text} for text in texts], override_num_blocks=8)
+        pool = ray.data.ActorPoolStrategy(size=ACTORS)
+        options = {"fn_constructor_args": setup, "compute": pool, "batch_size": 8, "num_cpus": 1}
+        rows = data.map_batches(Embedder, **options).take_all()
 
     # The actors must have given what one process gives.
     assert sorted(row["text"] for row in rows) == sorted(texts)

@@ -27,8 +27,8 @@ DOCUMENTS = [
 QUESTIONS = ["How do I make soup?", "Which program produces machine code?", "a dozing kitten"]
 
 
-def load_tokenizer() -> Tokenizer:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json"))
+def load_tokenizer(path: str) -> Tokenizer:
+    tokenizer = Tokenizer.from_file(path)
     tokenizer.enable_padding()  # To the longest text of a batch, and no further.
     tokenizer.enable_truncation(512)
     return tokenizer
@@ -45,7 +45,8 @@ def embed(vm: pliant.VirtualMachine, tokenizer: Tokenizer, texts: list[str]) -> 
 
 
 def main() -> None:
-    model, tokenizer = hf_hub_download(REPO, "onnx/model.onnx"), load_tokenizer()
+    model = hf_hub_download(REPO, "onnx/model.onnx")
+    tokenizer = load_tokenizer(hf_hub_download(REPO, "tokenizer.json"))
 
     print(f"Compiling {REPO} ...")
     start = time.perf_counter()

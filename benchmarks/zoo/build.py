@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.engines import OnnxRuntime, relative_error
+from benchmarks.worker import ROOT
 from benchmarks.zoo.audio import piper, silero_vad, whisper_encoder
 from benchmarks.zoo.recurrent import lstm
 from benchmarks.zoo.sources import Built
@@ -55,12 +57,24 @@ def check(model: Path, built: Built) -> None:
         print(f"  {case}: first output {results[0].shape}{note}", file=sys.stderr)
 
 
+@contextmanager
+def _repository_off_the_path() -> Iterator[None]:
+    """transformers imports a package called `kernels`, and must not find our folder instead."""
+    before = sys.path[:]
+    sys.path[:] = [entry for entry in before if Path(entry).resolve() != ROOT]
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
 def build(builder: Builder, folder: Path) -> None:
     """Build and check a model in a scratch folder, then move it to `folder`."""
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
         staged = Path(scratch, folder.name)
         (staged / "cases").mkdir(parents=True)
-        built = builder(staged / "model.onnx")
+        with _repository_off_the_path():
+            built = builder(staged / "model.onnx")
         check(staged / "model.onnx", built)
         for case, feed in built.cases.items():
             arrays: dict[str, Any] = {name: np.array(v, order="C") for name, v in feed.items()}

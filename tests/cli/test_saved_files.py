@@ -20,7 +20,9 @@ TRIPLE = "g (float[n] x) => (float[n] y) { twice = Add(x, x)  y = Add(twice, x) 
 def saved(cli):
     """y = 3x, by two calls of row 0, `add`."""
     program = tripler()._program
-    add = replace(program.packed_functions[0], shape_func=3, notes=("a remark",))
+    add = program.packed_functions[0]
+    arguments = tuple(replace(each, text=each.text or "f32[n]") for each in add.arguments)
+    add = replace(add, arguments=arguments, shape_func=3, notes=("a remark",))
     program = replace(
         program,
         packed_functions=(add, *program.packed_functions[1:]),
@@ -86,13 +88,19 @@ def test_names_are_neither_markup_nor_control_codes(cli):
         assert r"[/bold]:smile:\x1b[2J" in finished.out + finished.err
 
 
+def test_a_name_may_be_outside_the_terminals_encoding(monkeypatch):
+    identity(port("café", "n")).save("odd.plx")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "pliant", "inspect", "odd.plx"]
+    assert rb"caf\xe9" in subprocess.run(command, capture_output=True, check=True).stdout
+
+
 def test_inspect_shows_the_table(cli):
     finished = cli("inspect model.plx")
     assert "input x: float32[n] output y: float32[n]" in finished.words
     assert "4.02 kB in 2 tensors" in finished.words
-    assert (
-        "#0 add (kernel, cpu) size n shape_func #3 mul nodes /add note a remark" in finished.words
-    )
+    assert "#0 add (kernel, cpu) input f32[n], f32[n] output f32[n] size n" in finished.words
+    assert "shape_func #3 mul nodes /add note a remark" in finished.words
     assert "#3 mul (shape_func, cpu)" in finished.words
 
 

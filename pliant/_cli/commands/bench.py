@@ -112,7 +112,7 @@ def _print(measurements: Sequence[Measurement], others: Sequence[str]) -> None:
         rows = []
         for measurement in measurements:
             ours, theirs = measurement.timings["pliant"], measurement.timings[engine]
-            verdict = f"{theirs.p50 / ours.p50:.2f}x", f"{measurement.errors[engine]:.0e}"
+            verdict = f"{theirs.p50 / ours.p50:.2f}x", f"{measurement.errors[engine]:.1g}"
             rows.append([measurement.label, figure(theirs.p50 * 1e3), *verdict])
         say()
         table([f"against {engine}", ">its p50 ms", ">our speed", ">error"], rows)

@@ -343,7 +343,9 @@ class Module:
         self.definitions[name] = function.render(linkage, attributes)
 
     def __str__(self) -> str:
-        external = [text for name, text in self.declarations.items() if name not in self.definitions]
+        external = [
+            text for name, text in self.declarations.items() if name not in self.definitions
+        ]
         # Without these, LLVM splits 512-bit vectors in two on the CPUs that have them.
         wide = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
         attributes = f"attributes #0 = {{ nounwind {wide} }}"

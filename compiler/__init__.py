@@ -1,0 +1,1 @@
+"""From a graph to bytecode and machine code. Private."""

@@ -1,0 +1,319 @@
+"""Builds graphs. It simplifies, folds constants and shares equal nodes as they are made."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pliant._dtypes import BOOL, I32, I64, INTEGERS, STRING, Array, DType, dtype_name
+from pliant._errors import ModelError, UnsupportedError
+from pliant.compiler.graph import (
+    Compute,
+    Concat,
+    External,
+    Node,
+    Origin,
+    ReadSizes,
+    Require,
+    Routine,
+    Value,
+)
+from pliant.kernels import sizes
+from pliant.kernels.evaluate import NotConstantError, evaluate
+from pliant.kernels.expr import Expr, guard, load, loads, to_size
+from pliant.kernels.loops import Buffer, Code
+from pliant.kernels.sizes import Shape, Size, Sym
+from pliant.kernels.terms import substitute, walk
+
+MAX_RANK = 32
+_MAX_ELEMENTS_TRACKED = 64
+_MAX_SIZES_READ = 4096
+# A small file must not fold into a huge constant, or take minutes to do so.
+_FOLD_FREELY = 1 << 16
+_FOLD_GROWTH = 4
+
+
+class RoutineCode(Code):
+    """What `Graph.routine` hands out: `outputs` to fill at `indices`."""
+
+    def __init__(self, outputs: tuple[Value, ...], indices: Shape) -> None:
+        super().__init__()
+        self.outputs = outputs
+        self.indices = indices
+        self.buffers: list[Buffer] = []
+
+    def scratch(self, dtype: DType, shape: Sequence[Size]) -> Buffer:
+        """Undefined working memory for one index. Its shape must be known before the kernel runs."""
+        self.buffers.append(Buffer(self.name("t"), dtype, shape, scope="scratch"))
+        return self.buffers[-1]
+
+
+class Graph:
+    """Nodes go into the innermost open `scope`, on behalf of the user's node `origin`."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.origin = Origin("", "")
+        self.strings: dict[str, int] = {"": 0}
+        self.producers: dict[Value, Node] = {}
+        self._made: ChainMap[Any, Any] = ChainMap()
+        self._numbers = itertools.count()
+
+    @contextmanager
+    def scope(self) -> Iterator[list[Node]]:
+        """Collect nodes for a block of their own."""
+        outer = self.nodes, self._made, self.origin
+        self.nodes, self._made = [], self._made.new_child()
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self._made, self.origin = outer
+
+    def add(self, node: Node) -> None:
+        node.origins = (self.origin,)
+        self.nodes.append(node)
+        self.producers.update(dict.fromkeys(node.outputs, node))
+
+    def credit(self, value: Value) -> None:
+        """Record that the current origin comes down to `value`, though it made no node."""
+        node = self.producers.get(value)
+        if node and self.origin not in node.origins:
+            node.origins += (self.origin,)
+
+    def error(self, message: str, hint: str = "") -> ModelError:
+        return ModelError(f"{self.origin}: {message}", hint)
+
+    def unsupported(self, message: str, hint: str = "") -> UnsupportedError:
+        return UnsupportedError(f"{self.origin}: {message}", hint)
+
+    def message(self, text: str) -> str:
+        """A message for `fail` or `Code.require`, which starts with the node's name."""
+        return f"{str(self.origin).replace('{', '{{').replace('}', '}}')}: {text}"
+
+    def symbol(self, stem: str = "n", signed: bool = False) -> Sym:
+        return sizes.symbol(f"%{stem}{next(self._numbers)}", signed)
+
+    def value(self, dtype: DType, shape: Sequence[Size]) -> Value:
+        """A value that the caller goes on to define."""
+        if len(shape) > MAX_RANK:
+            raise self.unsupported(f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
+        for dim in shape:
+            self.require(dim >= 0, "a result would have a dimension of {0}", dim)
+        return Value(f"%{next(self._numbers)}", dtype, shape)
+
+    def constant(self, content: Any, dtype: DType | None = None) -> Value:
+        data = np.asarray(content, dtype)
+        if data.dtype.kind not in "OUS":
+            return self._constant(data, data.dtype)
+        texts = (t.decode() if isinstance(t, bytes) else str(t) for t in data.flat)
+        numbers = [self.strings.setdefault(text, len(self.strings)) for text in texts]
+        return self._constant(np.array(numbers, I64).reshape(data.shape), STRING)
+
+    def _constant(self, data: Array, dtype: DType) -> Value:
+        small = data.size <= _MAX_ELEMENTS_TRACKED
+        key = (dtype, data.shape, data.tobytes()) if small else object()
+        if key not in self._made:
+            self._made[key] = self.value(dtype, data.shape)
+            self._made[key].data = data
+        value: Value = self._made[key]
+        return value
+
+    def from_sizes(
+        self, elements: Sequence[Size], shape: Sequence[int] | None = None, dtype: DType = I64
+    ) -> Value:
+        """An integer tensor, by default of rank 1, whose elements are sizes."""
+        dims = (len(elements),) if shape is None else tuple(shape)
+        if not any(isinstance(element, Sym) for element in elements):
+            return self.constant(np.array(elements, I64).astype(dtype).reshape(dims))
+        self._mark_origin()
+        key = (dtype, dims, tuple(elements))
+        if key not in self._made:
+            value = self._made[key] = self.value(dtype, dims)
+            value.elements = tuple(elements)
+            self.add(Compute(axes_of(dims), value[axes_of(dims)], outputs=(value,)))
+        known: Value = self._made[key]
+        return known
+
+    def _mark_origin(self) -> None:
+        if self._made.setdefault(self.origin, marker := Require(1)) is marker:
+            self.add(marker)
+
+    def integers(self, value: Value) -> list[Size]:
+        """The elements of a small integer tensor as sizes, read at run time if they must be."""
+        if value.dtype not in INTEGERS and value.dtype != BOOL:
+            raise self.error(f"an operand must hold integers, not {dtype_name(value.dtype)}")
+        if value.data is not None:
+            return [int(element) for element in value.data.flat]
+        if value.elements is not None:
+            return list(value.elements)
+        if not isinstance(value.size, int) or value.size > _MAX_SIZES_READ:
+            raise self.unsupported(
+                f"an operand of type {value.type_text} gives sizes or axes, so its own length "
+                f"must be fixed and at most {_MAX_SIZES_READ}",
+                "pin it with `shapes`",
+            )
+        if value not in self._made:
+            self._made[value] = [self.symbol(signed=value.dtype != BOOL) for _ in range(value.size)]
+            self.add(ReadSizes(value, symbols=tuple(self._made[value])))
+        return list(self._made[value])
+
+    def integer(self, value: Value) -> Size:
+        if value.size != 1:
+            self.require(
+                sizes.equal(value.size, 1), "an operand has {0} elements, not 1", value.size
+            )
+            source = value
+            value = self.compute((), lambda: source[(0,) * source.rank])
+        return self.integers(value)[0]
+
+    def require(self, condition: Size, text: str, *details: Size) -> None:
+        """Check now if that is possible, and otherwise in each run. `text` quotes `{0}`..."""
+        if not isinstance(condition, Sym):
+            if not condition:
+                raise self.error(text.format(*details))
+        elif ("holds", condition) not in self._made:
+            self._made["holds", condition] = True
+            self.add(Require(condition, self.message(text), details))
+
+    def dim(self, size: Size, text: str = "a size must not be negative, but is {0}") -> Size:
+        """Check that `size` is not negative, and spell it so that this can be proved."""
+        self.require(size >= 0, text, size)
+        return sizes.maximum(size, 0)
+
+    def same(self, a: Size, b: Size, text: str) -> Size:
+        """Require that two sizes, quoted as `{0}` and `{1}`, are equal. Gives the simpler."""
+        self.require(sizes.equal(a, b), text, a, b)
+        return min(a, b, key=lambda size: size.depth if isinstance(size, Sym) else 0)
+
+    def compute(
+        self, shape: Sequence[Size], element: Callable[..., Expr], is_reshape: bool = False
+    ) -> Value:
+        """The tensor whose element at `indices` is `element(*indices)`."""
+        dims = tuple(dim if isinstance(dim, Sym) else int(dim) for dim in shape)
+        axes = axes_of(dims)
+        body = element(*axes)
+        if body.op == "load" and body.tensor.shape == dims and body.indices == axes:
+            source: Value = body.tensor
+            self.credit(source)
+            return source
+        if (dims, body) not in self._made:
+            value = self._fold(dims, body)
+            if value is None:
+                value = self.value(body.dtype, dims)
+                self.add(Compute(axes, body, is_reshape, outputs=(value,)))
+            self._made[dims, body] = value
+        made: Value = self._made[dims, body]
+        if made.elements is None:
+            self.credit(made)
+        return made
+
+    def _fold(self, shape: Shape, body: Expr) -> Value | None:
+        dims = [dim for dim in shape if isinstance(dim, int) and dim >= 0]
+        if len(dims) < len(shape):
+            return None
+        count, axes = int(sizes.product(dims)), axes_of(shape)  # type: ignore[arg-type]
+        if count == 0:
+            return self._constant(
+                np.zeros(dims, I64 if body.dtype == STRING else body.dtype), body.dtype
+            )
+        sources = {element.tensor for element in loads(body)}
+        if any(source.data is None for source in sources):
+            return None
+        if not all(variable.is_axis for variable in body.variables):
+            if body.dtype not in (I64, I32, BOOL) or count > _MAX_ELEMENTS_TRACKED:
+                return None
+            elements = [
+                to_size(substitute(body, {a: i for a, i in zip(axes, index) if isinstance(a, Sym)}))
+                for index in np.ndindex(*dims)
+            ]
+            known = [element for element in elements if element is not None]
+            return self.from_sizes(known, dims, body.dtype) if len(known) == count else None
+        every_axis = {term for term in walk(body) if term.op == "var"}
+        work = sizes.product([*dims, *(axis.extent for axis in every_axis.difference(axes))])
+        limit = max(_FOLD_FREELY, _FOLD_GROWTH * sum(source.data.size for source in sources))
+        if not isinstance(work, int) or work > limit:
+            return None
+        try:
+            return self._constant(evaluate(body, axes, lambda source: source.data), body.dtype)
+        except NotConstantError:
+            return None
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        """`axis` must be in [0, rank)."""
+        first = parts[0]
+        shape = list(first.shape)
+        for part in parts[1:]:
+            if part.rank != first.rank or part.dtype != first.dtype:
+                raise self.error(f"cannot join {first.type_text} with {part.type_text}")
+            for dim, size in enumerate(part.shape):
+                text = f"operands have {{0}} and {{1}} on axis {dim}, where they must agree"
+                shape[dim] = shape[dim] + size if dim == axis else self.same(shape[dim], size, text)
+        kept = tuple(part for part in parts if part.shape[axis] != 0) or (first,)
+        if len(kept) == 1:
+            return self.compute(shape, lambda *index: kept[0][index])
+        arrays = [part.data for part in kept if part.data is not None]
+        distinct = sum(part.data.size for part in set(kept) if part.data is not None)
+        if len(arrays) == len(kept) and sum(a.size for a in arrays) <= _FOLD_FREELY + distinct:
+            return self._constant(np.concatenate(arrays, axis), first.dtype)
+        count = sizes.product(shape)
+        if isinstance(count, int) and count <= _MAX_ELEMENTS_TRACKED:
+            if all(part.data is not None or part.elements for part in kept):
+                pieces = [np.array(self.integers(p), object).reshape(p.shape) for p in kept]  # type: ignore[arg-type]
+                joined = np.concatenate(pieces, axis)
+                return self.from_sizes(list(joined.flat), joined.shape, first.dtype)
+        if (kept, axis) not in self._made:
+            self._made[kept, axis] = self.value(first.dtype, shape)
+            self.add(Concat(kept, axis, outputs=(self._made[kept, axis],)))
+        made: Value = self._made[kept, axis]
+        self.credit(made)
+        return made
+
+    @contextmanager
+    def routine(
+        self,
+        outputs: Sequence[tuple[DType, Sequence[Size]]],
+        over: Sequence[Size] = (),
+        updates: Value | None = None,
+    ) -> Iterator[RoutineCode]:
+        """Define an op by loops. The body runs, perhaps in parallel, for each index in `over`.
+
+        It may read its outputs back. With `updates`, the first output starts out equal to that.
+        """
+        values = tuple(self.value(dtype, shape) for dtype, shape in outputs)
+        code = RoutineCode(values, axes_of(over))
+        yield code
+        axes = tuple(axis for axis in code.indices if isinstance(axis, Sym))
+        self.add(Routine(axes, code.finish(), tuple(code.buffers), updates, outputs=values))
+
+    def external(
+        self,
+        name: str,
+        arguments: Sequence[Value],
+        outputs: Sequence[tuple[DType, Sequence[Size]]],
+        pure: bool = True,
+    ) -> tuple[Value, ...]:
+        values = tuple(self.value(dtype, shape) for dtype, shape in outputs)
+        self.add(External(name, tuple(arguments), pure, outputs=values))
+        return values
+
+
+def axes_of(shape: Sequence[Size]) -> Shape:
+    return tuple(0 if n == 1 else sizes.axis(f"i{dim}", n) for dim, n in enumerate(shape))
+
+
+def concat_element(node: Concat, indices: Shape) -> Expr:
+    """A Concat as an index expression."""
+    index, end = indices[node.axis], node.output.shape[node.axis]
+    result = None
+    for part in reversed(node.parts):
+        start = end - part.shape[node.axis]
+        element = load(part, (*indices[: node.axis], index - start, *indices[node.axis + 1 :]))
+        result = element if result is None else guard(index < end, element, result)
+        end = start
+    assert result is not None
+    return result

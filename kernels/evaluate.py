@@ -1,0 +1,150 @@
+"""Computes expressions over constants with numpy, at compile time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pliant._dtypes import BOOL, FLOATS, I64, INTEGERS, STRING, Array, DType, widened
+from pliant.kernels import sizes
+from pliant.kernels.expr import Expr, neutral
+from pliant.kernels.sizes import Size, Sym
+
+
+class NotConstantError(Exception):
+    """The expression fails, or is beyond numpy. It is left for the run."""
+
+
+def evaluate(expr: Expr, axes: Sequence[Size], data_of: Callable[[Any], Array]) -> Array:
+    """The array of `expr` over `axes`, where an int stands for a dim of 1.
+
+    Where the expression only picks elements at regular steps, the result is a view.
+    """
+    with np.errstate(all="ignore"):
+        evaluator = _Evaluator(axes, data_of)
+        return np.broadcast_to(evaluator.value(expr), evaluator.shape)
+
+
+class _Evaluator:
+    """Every array has one dim per axis, of length 1 where it does not vary."""
+
+    def __init__(self, axes: Sequence[Size], data_of: Callable[[Any], Array]) -> None:
+        self.axes = tuple(axes)
+        self.shape: tuple[Any, ...] = tuple(a.extent if isinstance(a, Sym) else 1 for a in axes)
+        self.data_of = data_of
+        self.known: dict[Any, Any] = {}
+
+    def value(self, term: Any) -> Any:
+        if not isinstance(term, Sym | Expr):
+            return np.int64(term)
+        if term not in self.known:
+            self.known[term] = self.size(term) if isinstance(term, Sym) else self.element(term)
+        return self.known[term]
+
+    def size(self, size: Sym) -> Any:
+        if size.op == "var":
+            dim = self.axes.index(size)
+            shape = [n if i == dim else 1 for i, n in enumerate(self.shape)]
+            return np.arange(self.shape[dim], dtype=I64).reshape(shape)
+        if size.op == "sum":
+            return sum(math.prod(map(self.value, m), start=np.int64(f)) for m, f in size.args)
+        return np.asarray(_ON_SIZES[size.op](*map(self.value, size.args)), I64)
+
+    def element(self, expr: Expr) -> Any:
+        op, operands = expr.op, expr.operands
+        if op == "const":
+            return expr.value
+        if op == "load":
+            return self.load(self.data_of(expr.tensor), expr.indices)
+        if op == "reduce":
+            return self.reduce(*operands)
+        if op == "guard" and (taken := self.value(operands[0])).all() == taken.any():
+            return self.value(operands[1 if taken.all() else 2])
+        if op == "fail":
+            raise NotConstantError
+        args = [np.asarray(self.value(operand)) for operand in operands]
+        stored = I64 if expr.dtype == STRING else expr.dtype
+        if op == "cast":
+            return _cast(args[0], stored)
+        if op == "bitcast":
+            return args[0].view(stored)
+        if op in ("div", "rem") and stored in INTEGERS:
+            remainder = np.fmod(*args)
+            return remainder if op == "rem" else (args[0] - remainder) // args[1]
+        function = _ON_ELEMENTS.get(op) or getattr(np, op, None)
+        if function is None:
+            raise NotConstantError
+        return np.asarray(function(*args)).astype(stored, copy=False)
+
+    def load(self, data: Array, indices: Sequence[Size]) -> Any:
+        if data.size == 0:  # Only a guard's untaken side gets here.
+            return np.zeros((), data.dtype)
+        if all(sizes.in_range(index, n) == 1 for index, n in zip(indices, data.shape)):
+            steps = sizes.terms_of(sizes.dot(indices, data.strides))
+            start = steps.pop((), 0)
+            if all(len(monomial) == 1 and monomial[0].is_axis for monomial in steps):
+                strides = [steps.get((a,), 0) if isinstance(a, Sym) else 0 for a in self.axes]
+                shape = [n if step else min(n, 1) for n, step in zip(self.shape, strides)]
+                return _strided(data, start, shape, strides)
+        return data[tuple(np.clip(self.value(i), 0, n - 1) for i, n in zip(indices, data.shape))]
+
+    def reduce(self, kind: str, axes: tuple[Sym, ...], element: Expr) -> Any:
+        elements = evaluate(element, self.axes + axes, self.data_of)
+        dims = tuple(range(len(self.axes), elements.ndim))
+        initial = neutral(kind, element.dtype).value
+        return _ON_ELEMENTS[kind].reduce(elements, dims, element.dtype, initial=initial)
+
+
+def _strided(data: Array, start: int, shape: list[int], strides: list[int]) -> Array:
+    # as_strided takes only numpy's own types.
+    as_strided = np.lib.stride_tricks.as_strided
+    bits = data.view(f"u{data.itemsize}")
+    first = as_strided(bits, (2,), (start,))[1:]
+    return as_strided(first, shape, strides, writeable=False).view(data.dtype)
+
+
+def _cast(array: Array, dtype: DType) -> Array:
+    wide = array.astype(widened(array.dtype), copy=False)
+    if wide.dtype in FLOATS and dtype in INTEGERS and dtype.itemsize < 4:
+        wide = wide.astype(np.int32)  # As generated code does, so that both wrap alike.
+    return wide.astype(dtype, copy=False)
+
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "floordiv": lambda a, b: a // np.maximum(b, 1),
+    "min": np.minimum,
+    "max": np.maximum,
+    "ge": lambda a: a >= 0,
+    "eq": lambda a: a == 0,
+    "select": np.where,
+    "data": lambda a: a,
+}
+# Operators that are not here go by their numpy name.
+_ON_ELEMENTS: dict[str, Any] = {
+    "index": lambda a: a,
+    "test": lambda a: a.astype(BOOL),
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "rem": np.fmod,
+    "neg": np.negative,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "select": np.where,
+    "guard": np.where,
+    "fma": lambda a, b, c: a.astype(np.float64) * b + c,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+}

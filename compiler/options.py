@@ -1,0 +1,32 @@
+"""What a compilation is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pliant.kernels.target import Target
+
+OPTIMISATIONS = (
+    "merge_products",
+    "hoist",
+    "winograd",
+    "fuse",
+    "fuse_rows",
+    "layouts",
+    "place_concat",
+    "in_place",
+    "share_storage",
+    "narrow_weights",
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    max_function_args: int | None = None
+    keep: frozenset[str] = frozenset()  # Names of tensors that must be stored, for hooks to see.
+    disable: frozenset[str] = frozenset()  # Any of OPTIMISATIONS.
+    dump_ir: Path | None = None
+    progress: Callable[[str, int, int], None] = lambda stage, done, total: None

@@ -154,8 +154,8 @@ def softmax(g: Graph, x: Value, axes: Sequence[int]) -> Value:
     return cast(g, elementwise(g, lambda a, b: a * b, powers, scale), x.dtype)
 
 
-def matmul(g: Graph, a: Value, b: Value) -> Value:
-    """numpy's matmul."""
+def matmul(g: Graph, a: Value, b: Value, dtype: DType | None = None) -> Value:
+    """numpy's matmul. With `dtype`, products and the result have that type."""
     if a.rank == 0 or b.rank == 0:
         raise g.error(f"cannot multiply {a.type_text} by {b.type_text}: neither may be a scalar")
     left, right = widen(g, a), widen(g, b)
@@ -168,6 +168,11 @@ def matmul(g: Graph, a: Value, b: Value) -> Value:
         outer = functools.partial(broadcast_indices, shape=batch, indices=i[: len(batch)])
         row, column = i[len(batch) :][: len(rows)], i[len(batch) + len(rows) :]
         a_at, b_at = outer(a.shape[:-2]), outer(b.shape[:-2])
-        return reduce("add", [depth], lambda k: left[*a_at, *row, k] * right[*b_at, k, *column])
+        wide = dtype or left.dtype
+        return reduce(
+            "add",
+            [depth],
+            lambda k: left[*a_at, *row, k].cast(wide) * right[*b_at, k, *column].cast(wide),
+        )
 
-    return cast(g, g.compute((*batch, *rows, *columns), element), a.dtype)
+    return cast(g, g.compute((*batch, *rows, *columns), element), dtype or a.dtype)

@@ -1,0 +1,50 @@
+"""Checks on the shapes of an op's operands, whose messages use the names that ONNX gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pliant.compiler import tensors
+from pliant.compiler.builder import Graph
+from pliant.compiler.graph import Value
+from pliant.kernels import sizes
+from pliant.kernels.sizes import Shape, Size
+
+
+def shape_of(g: Graph, name: str, x: Value, *ranks: int) -> Shape:
+    if x.rank not in ranks:
+        raise g.error(f"{name} is {x.type_text}, but must have rank {' or '.join(map(str, ranks))}")
+    return x.shape
+
+
+def shaped(g: Graph, name: str, x: Value, shape: Sequence[Size]) -> Value:
+    """Require that `x` has `shape`, and give it in just those terms."""
+    for axis, (size, wanted) in enumerate(zip(shape_of(g, name, x, len(shape)), shape)):
+        text = f"{name} has {{0}} on axis {axis}, where {{1}} is expected"
+        g.require(sizes.equal(size, wanted), text, size, wanted)
+    return g.compute(shape, lambda *i: x[i])
+
+
+def stretched(g: Graph, name: str, x: Value, shape: Sequence[Size]) -> Value:
+    """Broadcast `x` to `shape`, which does not grow to meet it."""
+    if x.rank > len(shape):
+        raise g.error(f"{name} is {x.type_text}, which cannot be broadcast to rank {len(shape)}")
+    for axis, (size, wanted) in enumerate(zip(x.shape, shape[len(shape) - x.rank :])):
+        text = f"{name} has {{0}} on axis {axis}, which cannot be broadcast to {{1}}"
+        g.require(sizes.equal(size, wanted) | sizes.equal(size, 1), text, size, wanted)
+    return g.compute(shape, lambda *i: tensors.broadcast_element(x, shape, i))
+
+
+def per_channel(g: Graph, name: str, x: Value, like: Value) -> Value:
+    """A vector with an element for each index on axis 1 of `like`, widened and set to broadcast."""
+    vector = tensors.widen(g, shaped(g, name, x, like.shape[1:2]))
+    return g.compute((like.shape[1], *[1] * (like.rank - 2)), lambda c, *_: vector[c])
+
+
+def share(g: Graph, total: Size, parts: Size, what: str, among: str) -> Size:
+    """`total // parts`, which must leave no remainder."""
+    text = f"{{0}} {what} cannot be divided among {{1}} {among}"
+    g.require(sizes.non_negative(parts - 1), text, total, parts)
+    each = sizes.floordiv(total, parts)
+    g.require(sizes.equal(each * parts, total), text, total, parts)
+    return each

@@ -1,0 +1,283 @@
+"""Convolutions: plain, quantised and transposed. Each is one contraction over taps and channels."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pliant._dtypes import I32, DType
+from pliant.compiler import tensors
+from pliant.compiler.builder import Graph
+from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import per_channel, shape_of, shaped, share
+from pliant.compiler.ops._operands import one_of, only_element
+from pliant.compiler.ops._windows import (
+    AUTO_PADS,
+    Ints,
+    Slide,
+    Window,
+    per_axis,
+    spatial_shape,
+    split_padding,
+    window_over,
+)
+from pliant.compiler.ops.products import integer_sums, is_zero, requantize
+from pliant.compiler.ops.registry import op
+from pliant.kernels import sizes
+from pliant.kernels.expr import Expr, const, guard, reduce, scalar
+from pliant.kernels.sizes import Shape, Size
+
+
+def convolve(g: Graph, x: Value, w: Value, window: Window, groups: int, dtype: DType) -> Value:
+    """Sum products in `dtype`. `w` is [filters, channels of a group, *taps]."""
+    batch, (filters, depth) = x.shape[0], w.shape[:2]
+    text = f"the input has {{0}} channels, but the weights take {{1}} in each of {groups} groups"
+    width = share(g, filters, groups, "filters", "groups")
+    g.require(sizes.equal(x.shape[1], depth * groups), text, x.shape[1], depth)
+
+    def element(n: Size, group: Size, filter_: Size, place: Sequence[Size]) -> Expr:
+        def term(*inner: Size) -> Expr:
+            *tap, c = inner
+            pixel = window.read(x, (n, group * depth + c), place, tap)
+            return pixel.cast(dtype) * w[filter_, c, *tap].cast(dtype)
+
+        return reduce("add", (*window.taps, depth), term)
+
+    shape = (batch, filters, *window.counts)
+    if groups == 1 or width == 1:
+        return g.compute(shape, lambda n, m, *at: element(n, 0 if groups == 1 else m, m, at))
+    grouped = g.compute(
+        (batch, groups, width, *window.counts),
+        lambda n, group, m, *at: element(n, group, group * width + m, at),
+    )
+    return tensors.reshape(g, grouped, shape)
+
+
+def kernel_of(g: Graph, x: Value, w: Value, kernel_shape: Ints) -> Shape:
+    shape_of(g, "W", w, len(spatial_shape(g, x)) + 2)
+    if kernel_shape:
+        return shaped(g, "W", w, (*w.shape[:2], *kernel_shape)).shape[2:]
+    return w.shape[2:]
+
+
+def with_bias(g: Graph, y: Value, bias: Value | None) -> Value:
+    if bias is None:
+        return y
+    return tensors.elementwise(g, operator.add, y, per_channel(g, "B", bias, y))
+
+
+@op("Conv")
+def conv(
+    g: Graph,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    kernel = kernel_of(g, x, w, kernel_shape)
+    window = window_over(g, x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    wide = tensors.widen(g, x)
+    y = convolve(g, wide, tensors.widen(g, w), window, group, wide.dtype)
+    return tensors.cast(g, with_bias(g, y, bias), x.dtype)
+
+
+def _padded(g: Graph, x: Value, window: Window, padding: Expr) -> tuple[Value, Window]:
+    """`x` with its padding written out, and the window that then needs none."""
+    slides = tuple(
+        replace(s, length=s.before + s.length + s.after, before=0, after=0) for s in window.slides
+    )
+
+    def element(n: Size, c: Size, *at: Size) -> Expr:
+        sources = [i - slide.before for i, slide in zip(at, window.slides)]
+        return guard(window.covers(sources), x[n, c, *sources], padding)
+
+    return g.compute((*x.shape[:2], *(s.length for s in slides)), element), Window(slides)
+
+
+def _per_filter(g: Graph, name: str, parameter: Value, y: Value) -> Value:
+    if parameter.size == 1:
+        return tensors.reshape(g, parameter, ())
+    return per_channel(g, name, parameter, y)
+
+
+@op("ConvInteger")
+def conv_integer(
+    g: Graph,
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    """The main product sees the raw 8 bits, and the zero points are taken out afterwards."""
+    kernel = kernel_of(g, x, w, kernel_shape)
+    window = window_over(g, x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    origin = None if x_zero is None or is_zero(x_zero) else only_element(g, x_zero, "x_zero_point")
+    if origin is not None:
+        x, window = _padded(g, x, window, origin)
+    raw = y = convolve(g, x, w, window, group, I32)
+    filters, depth = w.shape[0], sizes.product(w.shape[1:])
+    sums = integer_sums(g, tensors.reshape(g, w, (filters, depth)), 1)
+    sums = per_channel(g, "W", tensors.reshape(g, sums, (filters,)), y)
+    if w_zero is not None and not is_zero(w_zero):
+        zero = tensors.cast(g, _per_filter(g, "w_zero_point", w_zero, y), I32)
+        ones = tensors.full(g, (group, *w.shape[1:]), 1, w.dtype)
+        covered, width = convolve(g, x, ones, window, group, I32), sizes.floordiv(filters, group)
+        covered_by = g.compute(y.shape, lambda n, m, *at: covered[n, sizes.floordiv(m, width), *at])
+        y = tensors.elementwise(g, lambda total, c, z: total - c * z, raw, covered_by, zero)
+        sums = tensors.elementwise(g, lambda s, z: s - z * scalar(depth, I32), sums, zero)
+    if origin is None:
+        return y
+    return tensors.elementwise(g, lambda total, s: total - s * origin.cast(I32), y, sums)
+
+
+@op("QLinearConv")
+def qlinear_conv(
+    g: Graph,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    def alone(name: str, parameter: Value) -> Value:
+        return g.compute((), lambda: only_element(g, parameter, name))
+
+    total = conv_integer(
+        g,
+        x,
+        w,
+        x_zero,
+        w_zero,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return requantize(
+        g,
+        with_bias(g, total, bias),
+        alone("x_scale", x_scale),
+        _per_filter(g, "w_scale", w_scale, total),
+        alone("y_scale", y_scale),
+        alone("y_zero_point", y_zero),
+    )
+
+
+@op("ConvTranspose")
+def conv_transpose(
+    g: Graph,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    kernel = kernel_of(g, x, w, kernel_shape)
+    rank = len(kernel)
+    one_of(g, "auto_pad", auto_pad := auto_pad or "NOTSET", *AUTO_PADS)
+    strides = per_axis(g, "strides", strides, rank, 1)
+    dilations = per_axis(g, "dilations", dilations, rank, 1)
+    pads = per_axis(g, "pads", pads, 2 * rank, 0)
+    extra = per_axis(g, "output_padding", output_padding, rank, 0)
+    if output_shape and len(output_shape) == rank + 2:  # Some exporters give batch and channels.
+        output_shape = output_shape[2:]
+    wanted = per_axis(g, "output_shape", output_shape, rank, 0)
+    forward = []
+    for axis, (count, taps, stride) in enumerate(zip(x.shape[2:], kernel, strides)):
+        g.require(sizes.non_negative(taps - 1), "the kernel has a size of {0}", taps)
+        full = (count - 1) * stride + (taps - 1) * dilations[axis] + 1 + extra[axis]
+        before: Size = pads[axis]
+        after: Size = pads[rank + axis]
+        length = full - before - after
+        if output_shape or auto_pad.startswith("SAME"):
+            length = wanted[axis] if output_shape else count * stride
+            before, after = split_padding(sizes.maximum(full - length, 0), auto_pad)
+        length = g.dim(length, f"the result would have {{0}} on axis {axis + 2}")
+        forward.append(Slide(length, taps, stride, dilations[axis], before, after, count))
+    y = _convolve_backward(g, tensors.widen(g, x), tensors.widen(g, w), forward, group, bias)
+    return tensors.cast(g, y, x.dtype)
+
+
+def _convolve_backward(
+    g: Graph, x: Value, w: Value, forward: Sequence[Slide], groups: int, bias: Value | None
+) -> Value:
+    """Results that lie a stride apart, a phase, come from one plain convolution by every
+    stride-th tap. So all phases are computed side by side as channels, and then interleaved.
+    """
+    channels = g.same(
+        x.shape[1], w.shape[0], "the input has {0} channels, but the weights take {1}"
+    )
+    depth, width = share(g, channels, groups, "channels", "groups"), w.shape[1]
+    strides = [slide.stride for slide in forward]
+    window = Window(tuple(map(_phase_slide, forward)))
+    columns = (groups, *strides, width)
+    filters = groups * math.prod(strides) * width
+
+    def weight(column: Size, c: Size, *tap: Size) -> Expr:
+        group, *phases, m = sizes.unravel(column, columns)
+        exists: Size = 1
+        original = []
+        for slide, back, phase, t in zip(forward, window.slides, phases, tap):
+            offset = phase + (back.taps - 1 - t) * back.dilation * slide.stride
+            original.append(k := sizes.floordiv(offset, slide.dilation))
+            exists *= sizes.equal(k * slide.dilation, offset) * sizes.in_range(k, slide.taps)
+        return guard(exists, w[group * depth + c, m, *original], const(0, w.dtype))
+
+    rearranged = g.compute((filters, depth, *window.taps), weight)
+    phased = convolve(g, x, rearranged, window, groups, x.dtype)
+    if bias is not None:
+        vector = tensors.reshape(g, shaped(g, "B", bias, [groups * width]), (groups, width))
+        repeated = g.compute(columns, lambda *i: vector[i[0], i[-1]])
+        phased = with_bias(g, phased, tensors.reshape(g, repeated, [filters]))
+
+    def interleaved(n: Size, channel: Size, *at: Size) -> Expr:
+        group, m = sizes.unravel(channel, (groups, width))
+        uncropped = [i + slide.before % slide.stride for i, slide in zip(at, forward)]
+        column = sizes.ravel((group, *map(operator.mod, uncropped, strides), m), columns)
+        return phased[n, column, *map(sizes.floordiv, uncropped, strides)]
+
+    return g.compute((x.shape[0], groups * width, *(s.length for s in forward)), interleaved)
+
+
+def _phase_slide(forward: Slide) -> Slide:
+    """The window that computes each phase. With several phases, dilation goes into the weights."""
+    dilation = forward.dilation if forward.stride == 1 else 1
+    taps = sizes.ceildiv((forward.taps - 1) * forward.dilation + 1, forward.stride * dilation)
+    before = (taps - 1) * dilation - sizes.floordiv(forward.before, forward.stride)
+    count = sizes.ceildiv(forward.length + forward.before % forward.stride, forward.stride)
+    return Slide(forward.count, taps, 1, dilation, before, 0, count, overhangs=True)

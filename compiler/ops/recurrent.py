@@ -1,0 +1,313 @@
+"""RNN, GRU and LSTM: one product over all the inputs, and then a loop over the steps."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pliant.compiler import control, tensors
+from pliant.compiler.builder import Graph
+from pliant.compiler.graph import Value
+from pliant.compiler.ops import registry
+from pliant.compiler.ops._checks import shape_of, shaped
+from pliant.compiler.ops._operands import one_of
+from pliant.compiler.ops.products import swap_last_axes
+from pliant.compiler.ops.registry import op
+from pliant.compiler.tensors import elementwise
+from pliant.kernels import sizes
+from pliant.kernels.expr import Expr, fail, guard, maximum, minimum, scalar, select
+from pliant.kernels.sizes import Size
+
+Activation: TypeAlias = Callable[[Value], Value]
+Floats: TypeAlias = Sequence[float]
+
+# The attributes that each activation takes from the node's lists, with their defaults.
+_ACTIVATIONS: dict[str, dict[str, float]] = {
+    "Relu": {},
+    "Tanh": {},
+    "Sigmoid": {},
+    "Softsign": {},
+    "Softplus": {},
+    "Elu": {"alpha": 1.0},
+    "LeakyRelu": {"alpha": 0.01},
+    "ThresholdedRelu": {"alpha": 1.0},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "Affine": {"alpha": 1.0, "beta": 0.0},
+    "ScaledTanh": {"alpha": 1.0, "beta": 1.0},
+}
+
+
+def _activate(g: Graph, name: str, attributes: dict[str, float], x: Value) -> Value:
+    if name == "Affine":
+        return elementwise(g, lambda v: v * attributes["alpha"] + attributes["beta"], x)
+    if name == "ScaledTanh":
+        return elementwise(
+            g, lambda v: (v * attributes["beta"]).apply("tanh") * attributes["alpha"], x
+        )
+    y: Value = registry.OPERATORS["", name][-1].define(g, x, **attributes)
+    return y
+
+
+def _activations(g: Graph, names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
+    supply = {"alpha": iter(alphas), "beta": iter(betas)}
+    spellings = {name.lower(): name for name in _ACTIVATIONS}
+    functions: list[Activation] = []
+    for given in names:
+        one_of(g, "an activation", name := spellings.get(given.lower(), given), *_ACTIVATIONS)
+        attributes = {key: next(supply[key], usual) for key, usual in _ACTIVATIONS[name].items()}
+        functions.append(functools.partial(_activate, g, name, attributes))
+    return functions
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """What one direction computes with. Its gates lie side by side, each `hidden` wide."""
+
+    g: Graph
+    direction: int
+    hidden: Size
+    weights: Value
+    bias: Value
+    functions: Sequence[Activation]
+    clip: float | None
+
+    def gates(self, x: Value, first: int, count: int = 1) -> Value:
+        return tensors.narrow(self.g, x, x.rank - 1, first * self.hidden, count * self.hidden)
+
+    def recur(self, h: Value, first: int, count: int) -> Value:
+        return tensors.matmul(self.g, h, self.gates(self.weights, first, count))
+
+    def activate(self, which: int, *terms: Value) -> Value:
+        def total(*elements: Expr) -> Expr:
+            x = functools.reduce(operator.add, elements)
+            return x if self.clip is None else minimum(maximum(x, -self.clip), self.clip)
+
+        return self.functions[which](elementwise(self.g, total, *terms))
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """`step(cell, projected input, state)` gives the next state, whose first tensor is the output.
+
+    The recurrent bias is added ahead of the loop, unless the step takes it: a `late_bias`.
+    """
+
+    gates: int
+    activations: Sequence[str]
+    step: Callable[[_Cell, Value, Sequence[Value]], list[Value]]
+    late_bias: bool = False
+
+
+def _checked_lengths(g: Graph, lengths: Value, steps: Size, batch: Size) -> Value:
+    given = shaped(g, "sequence_lens", lengths, [batch])
+    text = g.message("sequence_lens holds {0}, but the input has {1} steps")
+
+    def element(n: Size) -> Expr:
+        length = given[n].as_index()
+        return guard(
+            sizes.in_range(length, steps + 1), given[n], fail(given.dtype, text, length, steps)
+        )
+
+    return g.compute([batch], element)
+
+
+def _sweep(
+    cell: _Cell,
+    kind: _Kind,
+    projected: Value,
+    initial: Sequence[Value],
+    lengths: Value | None,
+    backward: bool,
+    keeps_steps: bool,
+) -> list[Value]:
+    """One direction's output at every step, which is empty unless `keeps_steps`, and final state."""
+    g, steps = cell.g, projected.shape[0]
+
+    def if_running(t: Size, then: Value, otherwise: Value | None = None) -> Value:
+        if lengths is None:
+            return then
+
+        def element(n: Size, j: Size) -> Expr:
+            running = scalar(t, lengths.dtype) < lengths[n]
+            return select(running, then[n, j], 0 if otherwise is None else otherwise[n, j])
+
+        return g.compute(then.shape, element)
+
+    def body(count: Size, state: list[Value]) -> control.Step:
+        t = steps - 1 - count if backward else count
+        new = kind.step(cell, tensors.pick(g, projected, 0, t), state)
+        carried = [if_running(t, after, before) for after, before in zip(new, state)]
+        return control.Step(carried, [if_running(t, new[0])] if keeps_steps else [])
+
+    final, stacks = control.loop(g, steps, initial, body)
+    y = stacks[0] if keeps_steps else tensors.full(g, (0, *final[0].shape), 0, projected.dtype)
+    if backward:
+        y = tensors.narrow(g, y, 0, y.shape[0] - 1, y.shape[0], -1)
+    return [y, *(if_running(0, state) for state in final)]
+
+
+def _run(
+    g: Graph,
+    kind: _Kind,
+    operands: tuple[Value, Value, Value, Value | None, Value | None],
+    initial: dict[str, Value | None],
+    keeps_steps: bool,
+    *,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> list[Value]:
+    x, w, r, bias, lengths = operands
+    one_of(g, "direction", direction, "forward", "reverse", "bidirectional")
+    one_of(g, "layout", layout, 0, 1)
+    ways, each = 1 + (direction == "bidirectional"), len(kind.activations)
+    if activations and len(activations) not in (ways * each, 2 * each):
+        raise g.error(f"there are {len(activations)} activations, where {ways * each} are needed")
+    names = activations or [*kind.activations] * ways
+    functions = _activations(g, names, activation_alpha, activation_beta)
+
+    def time_major(value: Value) -> Value:
+        return tensors.transpose(g, value, (1, 0, 2)) if layout else value
+
+    def operand(name: str, value: Value | None, *shape: Size) -> Value:
+        given = tensors.full(g, shape, 0, x.dtype) if value is None else value
+        return tensors.widen(g, shaped(g, name, given, shape))
+
+    shape_of(g, "X", x, 3)
+    inputs = tensors.widen(g, time_major(x))
+    steps, batch, features = inputs.shape
+    hidden = shape_of(g, "R", r, 3)[2] if hidden_size is None else hidden_size
+    width = kind.gates * hidden
+    w = swap_last_axes(g, operand("W", w, ways, width, shape_of(g, "W", w, 3)[2]))
+    g.same(features, w.shape[1], "X has {0} features, but W takes {1}")
+    r = swap_last_axes(g, operand("R", r, ways, width, hidden))
+    bias = operand("B", bias, ways, 2 * width)
+    state_shape = (batch, ways, hidden) if layout else (ways, batch, hidden)
+    states = [time_major(operand(name, value, *state_shape)) for name, value in initial.items()]
+    if lengths is not None:
+        lengths = _checked_lengths(g, lengths, steps, batch)
+
+    sweeps = []
+    for way in range(ways):
+        own_w, own_r, own_bias, *own_states = (
+            tensors.pick(g, v, 0, way) for v in (w, r, bias, *states)
+        )
+        early, late = (tensors.narrow(g, own_bias, 0, start, width) for start in (0, width))
+        if not kind.late_bias:
+            early = elementwise(g, operator.add, early, late)
+        projected = elementwise(g, operator.add, tensors.matmul(g, inputs, own_w), early)
+        cell = _Cell(g, way, hidden, own_r, late, functions[way * each :], clip)
+        backward = direction == "reverse" or way == 1
+        sweeps.append(_sweep(cell, kind, projected, own_states, lengths, backward, keeps_steps))
+
+    def joined(parts: Sequence[Value], axis: int) -> Value:
+        rows = [tensors.reshape(g, p, (*p.shape[:axis], 1, *p.shape[axis:])) for p in parts]
+        return tensors.cast(g, g.concat(rows, axis), x.dtype)
+
+    ys, *finals = zip(*sweeps)
+    y = tensors.transpose(g, joined(ys, 1), (2, 0, 1, 3)) if layout else joined(ys, 1)
+    return [y, *(joined(parts, layout) for parts in finals)]
+
+
+@op("RNN", since=7)
+def rnn(
+    g: Graph,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    *,
+    outputs: Sequence[bool],
+    **attributes: Any,
+) -> list[Value]:
+    def step(cell: _Cell, projected: Value, state: Sequence[Value]) -> list[Value]:
+        return [cell.activate(0, cell.recur(state[0], 0, 1), projected)]
+
+    kind, initial = _Kind(1, ["Tanh"], step), {"initial_h": initial_h}
+    return _run(g, kind, (x, w, r, bias, lengths), initial, any(outputs[:1]), **attributes)
+
+
+@op("GRU", since=7)
+def gru(
+    g: Graph,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    *,
+    linear_before_reset: int = 0,
+    outputs: Sequence[bool],
+    **attributes: Any,
+) -> list[Value]:
+    def step(cell: _Cell, projected: Value, state: Sequence[Value]) -> list[Value]:
+        (h,) = state
+        if linear_before_reset:
+            recurrent = elementwise(g, operator.add, cell.recur(h, 0, 3), cell.bias)
+        else:
+            recurrent = cell.recur(h, 0, 2)
+        update, reset = (
+            cell.activate(0, cell.gates(recurrent, gate), cell.gates(projected, gate))
+            for gate in (0, 1)
+        )
+        if linear_before_reset:
+            recalled = elementwise(g, operator.mul, reset, cell.gates(recurrent, 2))
+        else:
+            recalled = cell.recur(elementwise(g, operator.mul, reset, h), 2, 1)
+        candidate = cell.activate(1, recalled, cell.gates(projected, 2))
+        return [elementwise(g, lambda z, new, old: (1 - z) * new + z * old, update, candidate, h)]
+
+    kind = _Kind(3, ["Sigmoid", "Tanh"], step, late_bias=bool(linear_before_reset))
+    initial = {"initial_h": initial_h}
+    return _run(g, kind, (x, w, r, bias, lengths), initial, any(outputs[:1]), **attributes)
+
+
+@op("LSTM", since=7)
+def lstm(
+    g: Graph,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    input_forget: int = 0,
+    outputs: Sequence[bool],
+    **attributes: Any,
+) -> list[Value]:
+    def step(cell: _Cell, projected: Value, state: Sequence[Value]) -> list[Value]:
+        h, c = state
+        totals = elementwise(g, operator.add, cell.recur(h, 0, 4), projected)
+
+        def gate(index: int, seen: Value) -> Value:
+            terms = [cell.gates(totals, index)]
+            if peepholes is not None:
+                weights = shaped(g, "P", peepholes, (w.shape[0], 3 * cell.hidden))
+                own = cell.gates(
+                    tensors.pick(g, tensors.widen(g, weights), 0, cell.direction), index
+                )
+                terms.append(elementwise(g, operator.mul, own, seen))
+            return cell.activate(0, *terms)
+
+        admit = gate(0, c)
+        keep = elementwise(g, lambda i: 1 - i, admit) if input_forget else gate(2, c)
+        candidate = cell.activate(1, cell.gates(totals, 3))
+        c = elementwise(g, lambda f, old, i, new: f * old + i * new, keep, c, admit, candidate)
+        return [elementwise(g, operator.mul, gate(1, c), cell.functions[2](c)), c]
+
+    kind = _Kind(4, ["Sigmoid", "Tanh", "Tanh"], step)
+    initial = {"initial_h": initial_h, "initial_c": initial_c}
+    return _run(g, kind, (x, w, r, bias, lengths), initial, any(outputs[:1]), **attributes)

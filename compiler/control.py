@@ -49,7 +49,7 @@ def branch(
 
 def join_arms(g: Graph, condition: Size, then: Arm, otherwise: Arm) -> list[Value]:
     """Results must agree in type and rank. Dims that differ become symbols."""
-    local = _symbols_defined([*then.nodes, *otherwise.nodes])
+    local = symbols_defined([*then.nodes, *otherwise.nodes])
     varying: dict[tuple[Size, Size], Sym] = {}
     outputs = []
     for a, b in zip(then.results, otherwise.results, strict=True):
@@ -142,7 +142,7 @@ class _LoopState:
     def stack(self, item: Value, trips: Size | None) -> Shape:
         """Carry a flat buffer that collects `item`. Gives the stack's shape, in carried symbols."""
         g, counter = self.g, self.counter
-        local = _symbols_defined(self.nodes) | set(self.sizes)
+        local = symbols_defined(self.nodes) | set(self.sizes)
         length = trips if free_variables(item.shape).isdisjoint(local) else None
         capacity: Size = g.symbol() if length is None else length * item.size
         first = undefined(g, item.dtype, [0 if length is None else capacity])
@@ -194,5 +194,5 @@ def _unflatten(g: Graph, flat: Value, shape: Shape) -> Value:
     return tensors.reshape(g, tensors.narrow(g, flat, 0, 0, sizes.product(shape)), shape)
 
 
-def _symbols_defined(nodes: Sequence[Node]) -> set[Sym]:
+def symbols_defined(nodes: Sequence[Node]) -> set[Sym]:
     return {symbol for node in nodes for symbol in node.symbols}

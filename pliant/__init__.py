@@ -51,10 +51,11 @@ __all__ = [
 ]
 
 # Imported on first use, so that loading and running never wait for onnx or the compiler.
-_LAZY = {"compile": "_compile", "External": "_compile"}
+_LAZY = {"compile": "_compile", "External": "_external"}
 
 if TYPE_CHECKING:
-    from pliant._compile import External, compile
+    from pliant._compile import compile
+    from pliant._external import External
 else:
 
     def __getattr__(name: str) -> object:

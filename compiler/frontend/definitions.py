@@ -1,0 +1,78 @@
+"""Calls an op's definition with a node's inputs and attributes, as `registry.op` promises."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pliant._dtypes import F32
+from pliant.compiler.builder import Graph
+from pliant.compiler.containers import Item, describe
+from pliant.compiler.graph import Value
+
+_Parameter = inspect.Parameter
+# What a definition raises when it takes apart a shape or an attribute that is not as ONNX says.
+_MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@functools.cache
+def _parameters(define: Callable[..., Any]) -> tuple[list[_Parameter], bool, dict[str, _Parameter]]:
+    """The positional ones after the graph, whether more may follow, and the keyword-only ones."""
+    found = list(inspect.signature(define).parameters.values())[1:]
+    return (
+        [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)],
+        any(p.kind == p.VAR_POSITIONAL for p in found),
+        {p.name: p for p in found if p.kind == p.KEYWORD_ONLY},
+    )
+
+
+def apply(
+    g: Graph,
+    define: Callable[..., Any],
+    inputs: Sequence[Item | None],
+    attributes: Mapping[str, Any],
+    context: Mapping[str, Any],
+) -> list[Item]:
+    """`context` has values for the keyword-only parameters that want them and are not given."""
+    positional, is_variadic, keywords = _parameters(define)
+    if len(inputs) > len(positional) and not is_variadic:
+        raise g.unsupported(f"it has {len(inputs)} inputs, and {len(positional)} are supported")
+    arguments: list[Any] = list(inputs)
+    for parameter in positional[len(inputs) :]:
+        if parameter.name in attributes:
+            arguments.append(_as_input(g, attributes[parameter.name]))
+        elif parameter.default is not parameter.empty:
+            arguments.append(parameter.default)
+        elif parameter.name in context:
+            arguments.append(_as_input(g, context[parameter.name]))
+        else:
+            raise g.error(f"its input {parameter.name!r} is missing")
+    moved = {parameter.name for parameter in positional[len(inputs) :]}
+    for name in attributes:
+        if name not in moved and (name not in keywords or name in ("opset", "outputs")):
+            raise g.unsupported(f"the attribute {name!r} is not supported")
+    options = {}
+    for name, parameter in keywords.items():
+        if name in attributes:
+            options[name] = attributes[name]
+        elif name in ("opset", "outputs") or parameter.default is parameter.empty:
+            if name not in context:
+                raise g.error(f"the attribute {name!r} is missing")
+            options[name] = context[name]
+    try:
+        result = define(g, *arguments, **options)
+    except _MISFITS as error:
+        given = ", ".join("nothing" if item is None else describe(item) for item in inputs)
+        raise g.error(f"its attributes and its inputs ({given}) do not fit: {error!r}") from error
+    return list(result) if isinstance(result, Sequence) else [result]
+
+
+def _as_input(g: Graph, attribute: Any) -> Value:
+    if isinstance(attribute, np.ndarray):
+        return g.constant(attribute)
+    data = np.asarray(attribute, int if attribute == [] else None)
+    return g.constant(data, F32 if data.dtype.kind == "f" else None)

@@ -1,0 +1,246 @@
+"""Walks a model's nodes, and has each one add itself to the graph."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pliant._errors import ModelError, UnsupportedError
+from pliant.compiler import flow
+from pliant.compiler.builder import Graph
+from pliant.compiler.containers import Item, Unranked, describe
+from pliant.compiler.frontend import definitions, externals, schemas
+from pliant.compiler.frontend.source import MAX_NESTING, Body, Function, Node, Reference, too_deep
+from pliant.compiler.graph import Origin, Value
+from pliant.compiler.ops import registry
+
+# Loops build their bodies more than once, and ranks and functions multiply nodes. This bounds how
+# far a small file can make the work grow.
+_SPARE_NODES = 1_000_000
+_NODES_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where a node stands. Within a function, `caller` is the user's node that it works for."""
+
+    opsets: Mapping[str, int]
+    items: ChainMap[str, Item | None] = field(default_factory=ChainMap)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    caller: Origin | None = None
+    is_standard: bool = False  # Within one of ONNX's own function bodies.
+    depth: int = 0
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute, as an op's definition receives it. Each call builds it anew."""
+
+    importer: Importer
+    body: Body
+    scope: Scope
+
+    def __call__(self, *inputs: Item) -> list[Item]:
+        if len(inputs) != len(self.body.inputs):
+            wanted = len(self.body.inputs)
+            raise self.importer.g.error(
+                f"its subgraph takes {wanted} inputs, but gets {len(inputs)}"
+            )
+        return self.importer.run(self.body, inputs, self.scope)
+
+
+class Importer:
+    def __init__(
+        self,
+        g: Graph,
+        functions: Mapping[tuple[str, str], Function],
+        user_code: externals.Externals,
+    ) -> None:
+        self.g = g
+        self.names: dict[str, Value] = {}
+        self.lookups: list[tuple[Value, int]] = []  # Gather's indices, with their tables' lengths.
+        self._functions = functions
+        self._externals = user_code
+        self._constants: dict[Body, dict[str, Value]] = {}
+        self._budget = _SPARE_NODES
+
+    def refuse_unknown_ops(self, main: Body, opsets: Mapping[str, int]) -> None:
+        unknown: dict[str, list[str]] = {}
+        bodies, seen = [(main, opsets)], set()
+        for body, versions in bodies:
+            for node in body.all_nodes():
+                self._budget += 10
+                key, opset = (node.domain, node.op_type), versions.get(node.domain, 1)
+                if self._externals.taking(node) or key in seen:
+                    continue
+                if key in self._functions:
+                    seen.add(key)
+                    bodies.append(
+                        (self._functions[key].body, {**opsets, **self._functions[key].opsets})
+                    )
+                elif not registry.find(*key, opset):
+                    schema = schemas.find(*key, opset)
+                    if not (schema and schema.has_function):
+                        name = ".".join(filter(None, key))
+                        note = f" at opset {opset}" * (key in registry.OPERATORS)
+                        unknown.setdefault(name + note, []).append(node.name)
+        if unknown:
+            listed = "; ".join(f"{op} ({_some(nodes)})" for op, nodes in unknown.items())
+            raise UnsupportedError(
+                f"the model uses operators that are not supported: {listed}",
+                "pliant.External hands an operator to code of your own",
+            )
+
+    def run(self, body: Body, inputs: Sequence[Item | None], outer: Scope) -> list[Item]:
+        if outer.depth > MAX_NESTING:
+            raise too_deep()
+        if body not in self._constants:
+            self._constants[body] = {n: self.g.constant(a) for n, a in body.constants.items()}
+        scope = replace(outer, items=outer.items.new_child(), depth=outer.depth + 1)
+        omitted = [None] * (len(body.inputs) - len(inputs))
+        for name, item in (*self._constants[body].items(), *zip(body.inputs, [*inputs, *omitted])):
+            self._bind(scope, name, item)
+        origin = self.g.origin
+        results = self._run_from(0, body, scope)
+        self.g.origin = origin
+        return results
+
+    def _run_from(self, start: int, body: Body, scope: Scope) -> list[Item]:
+        for position in range(start, len(body.nodes)):
+            node = body.nodes[position]
+            self.g.origin = scope.caller or node.origin
+            inputs = [self._item(scope, name) if name else None for name in node.inputs]
+            for name, item in zip(node.inputs, inputs):
+                if isinstance(item, Unranked) and node.op_type != "Identity":
+                    return self._run_by_rank(name, item, position, body, scope)
+            for name, result in zip(node.outputs, self.apply(node, inputs, scope)):
+                self._bind(scope, name, result)
+        outputs = [scope.items.get(name) for name in body.outputs]
+        if None in outputs:
+            raise ModelError(f"nothing defines the output {body.outputs[outputs.index(None)]!r}")
+        return [item for item in outputs if item is not None]
+
+    def _run_by_rank(
+        self, name: str, item: Unranked, start: int, body: Body, scope: Scope
+    ) -> list[Item]:
+        """Ranks are static, so the rest of the body is built once for each that `item` may have."""
+
+        def rest(tensor: Value) -> list[Item]:
+            return self._run_from(
+                start, body, replace(scope, items=scope.items.new_child({name: tensor}))
+            )
+
+        return flow.by_rank(self.g, item, rest)
+
+    def _item(self, scope: Scope, name: str) -> Item | None:
+        try:
+            return scope.items[name]
+        except KeyError:
+            raise self.g.error(f"nothing defines its input {name!r}") from None
+
+    def _bind(self, scope: Scope, name: str, item: Item | None) -> None:
+        scope.items[name] = item
+        if name and isinstance(item, Value) and scope.caller is None:
+            self.names[name] = item
+
+    def apply(self, node: Node, inputs: Sequence[Item | None], scope: Scope) -> Sequence[Item]:
+        """Gives at least as many results as the node names."""
+        self._budget -= 1
+        if self._budget < 0:
+            raise self.g.unsupported("functions, loops or varying ranks expand into too many nodes")
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        node = _resolved(node, scope.attributes)
+        external = None if scope.is_standard else self._externals.taking(node)
+        results: Sequence[Item] = ()
+        if external is None or external.shape_rule is None:
+            results = self._expand(node, inputs, scope)
+        if external is not None:
+            named = results[: len(node.outputs)]
+            results = externals.call(self.g, external, inputs, node.attributes, named)
+        if any(node.outputs[len(results) :]):
+            raise self.g.error(f"it names {len(node.outputs)} outputs, but gives {len(results)}")
+        if node.op_type == "Gather" and external is None:
+            self._note_lookup(node, *inputs)
+        return results
+
+    def _expand(self, node: Node, inputs: Sequence[Item | None], scope: Scope) -> list[Item]:
+        g, key, opset = self.g, (node.domain, node.op_type), scope.opsets.get(node.domain, 1)
+        if key in self._functions and not scope.is_standard:
+            return self._call(self._functions[key], node, inputs, scope, is_standard=False)
+        if schema := schemas.find(*key, opset):
+            schema.check(g, node, inputs, types=not scope.is_standard)
+        elif others := [item for item in inputs if not isinstance(item, Value | None)]:
+            raise g.error(f"it takes tensors, not {describe(others[0])}")
+        if operator := registry.find(*key, opset):
+            attributes = {
+                name: Subgraph(self, value, scope) if isinstance(value, Body) else value
+                for name, value in node.attributes.items()
+            }
+            context = {"opset": opset, "outputs": tuple(map(bool, node.outputs))}
+            defaults = schema.defaults if schema else {}
+            return definitions.apply(g, operator.define, inputs, attributes, defaults | context)
+        if not (schema and schema.has_function):
+            if scope.is_standard:
+                raise g.unsupported(
+                    f"it is defined by way of {node.op_type}, which is not supported"
+                )
+            raise g.unsupported(
+                "its outputs' types are not known", "give the External a shape rule"
+            )
+        for name in node.attributes.keys() - schema.attribute_types.keys():
+            raise g.error(f"the op has no attribute {name!r}")
+        try:
+            function = schema.function(node, inputs, opset)
+        except (RuntimeError, ValueError) as error:
+            raise g.error(str(error)) from error
+        if function is None:
+            raise g.unsupported("ONNX defines no function body for these inputs and attributes")
+        return self._call(function, node, inputs, scope, is_standard=True)
+
+    def _call(
+        self,
+        function: Function,
+        node: Node,
+        inputs: Sequence[Item | None],
+        scope: Scope,
+        is_standard: bool,
+    ) -> list[Item]:
+        body = function.body
+        if len(inputs) > len(body.inputs):
+            raise self.g.error(f"it has {len(inputs)} inputs, but takes {len(body.inputs)}")
+        opsets, attributes = (
+            {**scope.opsets, **function.opsets},
+            function.defaults | node.attributes,
+        )
+        inner = Scope(opsets, ChainMap(), attributes, self.g.origin, is_standard, scope.depth)
+        if is_standard:  # These bodies leave out what is not asked for.
+            made = {name for step in body.nodes for name in step.outputs}
+            named = [name if name in made else body.outputs[0] for name in body.outputs]
+            body = replace(body, outputs=tuple(named))
+        return self.run(body, inputs, inner)
+
+    def _note_lookup(self, node: Node, *inputs: Item | None) -> None:
+        if len(inputs) == 2 and isinstance(inputs[0], Value) and isinstance(inputs[1], Value):
+            length = inputs[0].shape[node.attributes.get("axis", 0)]
+            if isinstance(length, int):
+                self.lookups.append((inputs[1], length))
+
+
+def _resolved(node: Node, given: Mapping[str, Any]) -> Node:
+    """With a function's attributes in place of references. One that is not given is left out."""
+    if not any(isinstance(value, Reference) for value in node.attributes.values()):
+        return node
+    attributes = {
+        name: given[value.name] if isinstance(value, Reference) else value
+        for name, value in node.attributes.items()
+        if not isinstance(value, Reference) or value.name in given
+    }
+    return replace(node, attributes=attributes)
+
+
+def _some(nodes: Sequence[str]) -> str:
+    more = f" and {len(nodes) - _NODES_LISTED} more" * (len(nodes) > _NODES_LISTED)
+    return f"node{'s' * (len(nodes) > 1)} {', '.join(map(repr, nodes[:_NODES_LISTED]))}{more}"

@@ -1,0 +1,153 @@
+"""What ONNX says of each op: the inputs and attributes that it takes, and its function body."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, helper
+from onnx.defs import OpSchema
+
+from pliant._dtypes import DType
+from pliant.compiler.builder import Graph
+from pliant.compiler.containers import Item, describe, kind_of
+from pliant.compiler.frontend.files import Weights
+from pliant.compiler.frontend.source import Body, Declared, Function, Node, Reader
+from pliant.compiler.graph import Value
+
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
+_ATTRIBUTE_TYPES: dict[str, Any] = {
+    "INT": int,
+    "FLOAT": float,
+    "STRING": str,
+    "TENSOR": np.ndarray,
+    "SPARSE_TENSOR": np.ndarray,
+    "GRAPH": Body,
+    "TYPE_PROTO": Declared,
+}
+
+
+class Schema:
+    """An `OpSchema`, whose properties copy themselves at each use, read once."""
+
+    def __init__(self, schema: OpSchema) -> None:
+        self._schema = schema
+        self._inputs = [(p.name, p.type_str, p.option, p.is_homogeneous) for p in schema.inputs]
+        self._input_counts = range(schema.min_input, schema.max_input + 1)
+        self._output_counts = range(schema.min_output, schema.max_output + 1)
+        self._allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
+        attributes = schema.attributes.items()
+        self.attribute_types: dict[str, str] = {name: a.type.name for name, a in attributes}
+        self._required = [name for name, a in attributes if a.required]
+        reader = Reader(Weights(None))
+        self.defaults = {
+            name: reader.attribute(a.default_value)
+            for name, a in attributes
+            if a.default_value.type
+        }
+        self.has_function: bool = schema.has_function or schema.has_context_dependent_function
+
+    def check(self, g: Graph, node: Node, inputs: Sequence[Item | None], types: bool) -> None:
+        """`types` is false within ONNX's own function bodies, which outgrow their ops' lists."""
+        for noun, count, counts in (
+            ("input", len(inputs), self._input_counts),
+            ("output", len(node.outputs), self._output_counts),
+        ):
+            if count not in counts:
+                bound = f"at least {counts[0]}" if count < counts[0] else f"at most {counts[-1]}"
+                raise g.error(f"it has {count} {noun}{'s' * (count != 1)}, but takes {bound}")
+        for name in self._required:
+            if name not in node.attributes:
+                raise g.error(f"the attribute {name!r} is missing")
+        for name, value in node.attributes.items():
+            if name in self.attribute_types and not _is_of(value, self.attribute_types[name]):
+                wanted = self.attribute_types[name].lower()
+                raise g.error(f"the attribute {name!r} must be of type {wanted}")
+        self._check_inputs(g, inputs, types)
+
+    def _check_inputs(self, g: Graph, inputs: Sequence[Item | None], types: bool) -> None:
+        bound: dict[str, tuple[str, Item]] = {}
+        for position, item in enumerate(inputs):
+            name, parameter, option, is_uniform = self._inputs[min(position, len(self._inputs) - 1)]
+            if item is None:
+                if option != OpSchema.FormalParameterOption.Optional:
+                    raise g.error(f"its input {name!r} is missing")
+                continue
+            found = _type_string(item)
+            if types and found not in self._allowed.get(parameter, [parameter]):
+                raise g.error(
+                    f"its input {name!r} is {describe(item)}, which ONNX does not allow "
+                    f"in version {self._schema.since_version} of the op"
+                )
+            first, other = bound.setdefault(parameter, (found, item))
+            if is_uniform and found != first:
+                raise g.error(f"{describe(other)} and {describe(item)} must be of one type")
+
+    def function(self, node: Node, inputs: Sequence[Item | None], opset: int) -> Function | None:
+        """The body that ONNX defines the op by, if it has one for these inputs."""
+        schema: Any = self._schema
+        if schema.has_function:
+            version = _nearest(schema.function_opset_versions, opset)
+            data = schema.get_function_with_opset_version(version)
+        else:
+            version = _nearest(schema.context_dependent_function_opset_versions, opset)
+            types = [_type_proto(item).SerializeToString() for item in inputs]
+            call = self._proto(node, inputs).SerializeToString()
+            data = schema.get_context_dependent_function_with_opset_version(version, call, types)
+        if not data:
+            return None
+        function = Reader(Weights(None)).function(onnx.FunctionProto.FromString(data))
+        return Function(function.body, {"": version} | function.opsets, self.defaults)
+
+    def _proto(self, node: Node, inputs: Sequence[Item | None]) -> onnx.NodeProto:
+        names = ["" if item is None else f"input{i}" for i, item in enumerate(inputs)]
+        proto = helper.make_node(node.op_type, names, node.outputs, domain=node.domain)
+        for name, value in (self.defaults | node.attributes).items():
+            if isinstance(value, np.ndarray):
+                value = onnx.numpy_helper.from_array(value)
+            if name in self.attribute_types and not isinstance(value, Body | Declared):
+                kind = getattr(AttributeProto, self.attribute_types[name])
+                proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+        return proto
+
+
+@functools.cache
+def find(domain: str, op_type: str, opset: int) -> Schema | None:
+    try:
+        return Schema(onnx.defs.get_schema(op_type, opset, domain))
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def _nearest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _is_of(value: object, kind: str) -> bool:
+    if kind in _ATTRIBUTE_TYPES:
+        return isinstance(value, _ATTRIBUTE_TYPES[kind])
+    return isinstance(value, list) and all(_is_of(item, kind[:-1]) for item in value)
+
+
+@functools.cache
+def _tensor_string(dtype: DType) -> str:
+    code = helper.np_dtype_to_tensor_dtype(dtype)
+    return f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+
+
+def _type_string(item: Item) -> str:
+    if isinstance(item, Value):
+        return _tensor_string(item.dtype)
+    kind = kind_of(item)
+    found = f"seq({_tensor_string(kind.dtype)})" if kind.is_sequence else _tensor_string(kind.dtype)
+    return f"optional({found})" if kind.is_optional else found
+
+
+def _type_proto(item: Item | None) -> onnx.TypeProto:
+    if not isinstance(item, Value):
+        return onnx.TypeProto()
+    dims = [dim if isinstance(dim, int) else None for dim in item.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), dims)

@@ -1,0 +1,77 @@
+"""The way into the compiler."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pliant._errors import Error, UnsupportedError
+from pliant._executable import Executable
+from pliant._external import External
+from pliant.compiler.frontend import import_model
+from pliant.compiler.options import OPTIMISATIONS, Options
+from pliant.kernels.target import parse_target
+
+T = TypeVar("T")
+
+
+def compile(
+    model: object,
+    *,
+    target: str = "cpu",
+    shapes: Mapping[str, Any] | None = None,
+    database: object = None,
+    max_function_args: int | None = None,
+    externals: Iterable[External] = (),
+    keep: Iterable[str] = (),
+    disable: Iterable[str] = (),
+    dump_ir: str | os.PathLike[str] | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Executable:
+    """Compile a path, bytes, an `onnx.ModelProto` or a `pliant.ir.Builder`, for any input shape.
+
+    `shapes` maps a dim's name to a size or to another name, or an input's name to its whole shape.
+    `keep` names tensors that must not be fused away, and `disable` optimisations to leave out.
+    `dump_ir` is a folder for the module after each pass. `progress(stage, done, total)` is told of
+    each step.
+    """
+    from pliant.compiler.pipeline import compile_module
+
+    if database is not None:
+        raise UnsupportedError("tuning databases are not supported")
+    if max_function_args is not None and (
+        not isinstance(max_function_args, int) or max_function_args < 1
+    ):
+        raise Error(f"`max_function_args` must be an int from 1 up, not {max_function_args!r}")
+    options = Options(
+        parse_target(target),
+        max_function_args,
+        frozenset(_listed("keep", keep, str)),
+        frozenset(_listed("disable", disable, str)),
+        None if dump_ir is None else Path(dump_ir),
+    )
+    for name in sorted(options.disable.difference(OPTIMISATIONS)):
+        raise Error(f"there is no optimisation {name!r}", f"choose from {', '.join(OPTIMISATIONS)}")
+    if progress is not None:
+        options = replace(options, progress=progress)
+    user_code = _listed("externals", externals, External)
+    try:
+        options.progress("reading the model", 0, 1)
+        # No name holds the module, so that the back end can let go of weights that it has packed.
+        return Executable(compile_module(import_model(model, shapes, user_code), options))
+    except RecursionError:
+        raise UnsupportedError("the model is nested too deeply to compile") from None
+    except MemoryError:
+        raise Error("there is not enough memory to compile the model") from None
+
+
+def _listed(option: str, given: object, kind: type[T]) -> list[T]:
+    """One item may stand for a list of itself."""
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    checked = [item for item in items if isinstance(item, kind)]
+    if len(checked) < len(items) or isinstance(given, Mapping):
+        raise Error(f"`{option}` must be a list of {kind.__name__}, not {given!r}")
+    return checked

@@ -1,12 +1,44 @@
-"""Functions that have no instruction, written as expressions so that they vectorise."""
+"""Functions that have no instruction, written as expressions so that they vectorise.
+
+They are for float32, and within 6 ulp everywhere (exp and log within 3), with or without a fused
+multiply-add. NaN, infinities, signed zeros and denormals are treated as the C library treats them.
+Coefficients start at the constant term, and are minimax fits of the relative error.
+"""
 
 from __future__ import annotations
 
-from pliant.kernels.expr import Expr
+import math
+from collections.abc import Callable, Sequence
+
+from pliant._dtypes import F32, I32, U32
+from pliant.kernels.conversions import convert
+from pliant.kernels.expr import Expr, const, fma, maximum, minimum, select
 
 # For float32 and float64. Whichever `expand` leaves alone is a call of the C library.
 FUNCTIONS = frozenset(
     "exp expm1 log log1p pow erf tanh sinh cosh asinh acosh atanh sin cos tan asin acos atan".split()
+)
+
+_LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with any exponent is exact.
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # Adding this rounds to an integer, which lands in the lowest bits.
+
+# exp(x) for |x| <= log(2) / 2.
+_EXP = (1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283)
+# expm1(x) / x for |x| <= 1.
+_EXPM1 = (1.0, 0.5, 0.16666667, 0.041666783, 0.008333283, 0.001388447, 1.9847693e-4, 2.5412162e-5,
+          2.7570527e-6)  # fmt: skip
+# (log1p(x) - x) / x**2 for sqrt(1/2) <= 1 + x <= sqrt(2).
+_LOG = (-0.4999999, 0.3333395, -0.25001755, 0.19962072, -0.16570508, 0.14917974, -0.14307521,
+        0.08734841)  # fmt: skip
+# erf(x) / x for |x| <= 3.9 and tanh(x) / x for |x| <= 9, as quotients of polynomials in x**2.
+_ERF = (
+    (1.1283791, 0.18966746, 0.05266817, 0.0037383742, 0.00028506303, 2.0664709e-6),
+    (1.0, 0.5014212, 0.11381923, 0.014914334, 0.0011573833, 3.827004e-5),
+)
+_TANH = (
+    (1.0, 0.1338398, 0.0034989966, 2.0661271e-5, 1.3419833e-8),
+    (1.0, 0.467173, 0.025890209, 0.00032910393, 7.8047344e-7),
 )
 
 
@@ -16,4 +48,76 @@ def expand(expr: Expr) -> Expr | None:
     Code generators ask this of every operator in FUNCTIONS, and of every cast to or from a narrow
     type, other than between float16 and float32 on machines that have an instruction for that.
     """
+    if expr.op == "cast":
+        return convert(expr.operands[0], expr.dtype)
+    if expr.dtype == F32 and expr.op in _EXPANSIONS:
+        return _EXPANSIONS[expr.op](*expr.operands)
     return None
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    result = const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _clamp(x: Expr, low: float, high: float) -> Expr:
+    return minimum(maximum(x, low), high)
+
+
+def _exp(x: Expr) -> Expr:
+    """2**n * exp(r), with the power in two halves so that it overflows and underflows gradually.
+
+    At the lower limit both halves are 0, so a masked logit takes no slow path for denormals.
+    """
+    x = _clamp(x, -176, 89)
+    offset = _ROUNDER + 2 * 127
+    shifted = fma(x, 1 / math.log(2), offset)
+    n = shifted - offset
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    exponents = shifted.bitcast(U32)
+    half = exponents >> 1
+    return (
+        _polynomial(r, _EXP) * (half << 23).bitcast(F32) * ((exponents - half) << 23).bitcast(F32)
+    )
+
+
+def _expm1(x: Expr) -> Expr:
+    return select(abs(x) < 1, x * _polynomial(x, _EXPM1), _exp(x) - 1)
+
+
+def _log(x: Expr) -> Expr:
+    """n * log(2) + log1p(f), where x is 2**n * (1 + f)."""
+    denormal = x < 2.0**-126
+    bits = select(denormal, x * 2.0**23, x).bitcast(I32)
+    exponent = (bits - int(const(math.sqrt(0.5), F32).value.view(I32))) >> 23
+    f = (bits - (exponent << 23)).bitcast(F32) - 1
+    n = select(denormal, exponent - 23, exponent).cast(F32)
+    result = fma(n, _LN2_HIGH, fma(f * f, _polynomial(f, _LOG), n * _LN2_LOW) + f)
+    beyond = select(x.eq(0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, beyond)
+
+
+def _log1p(x: Expr) -> Expr:
+    """What rounding 1 + x lost is added back, to first order."""
+    u = x + 1
+    lost = select(u > 0, (x - (u - 1)) / u, 0)
+    return select(u.eq(1) | u.eq(math.inf), x, _log(u) + lost)
+
+
+def _saturating(x: Expr, limit: float, fit: tuple[Sequence[float], Sequence[float]]) -> Expr:
+    """An odd function that tends to 1. Its fit is above 1 at `limit`, so that it gets there exactly."""
+    x = _clamp(x, -limit, limit)
+    numerator, denominator = (_polynomial(x * x, coefficients) for coefficients in fit)
+    return _clamp(x * numerator / denominator, -1, 1)
+
+
+_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "log": _log,
+    "log1p": _log1p,
+    "erf": lambda x: _saturating(x, 4.25, _ERF),
+    "tanh": lambda x: _saturating(x, 10, _TANH),
+}

@@ -178,12 +178,29 @@ class Graph:
                 raise self.error(text.format(*details))
         elif ("holds", condition) not in self._made:
             self._made["holds", condition] = True
-            self.add(Require(condition, self.message(text), details))
+            if self.settled(condition) != 1:
+                self.add(Require(condition, self.message(text), details))
+                self._learn(condition)
+
+    def _learn(self, condition: Sym) -> None:
+        """Keep the least value that a condition such as `2 * n - 1 >= 0` leaves to its symbol."""
+        if condition.op == "ge" and len(condition.variables) == 1:
+            (symbol,) = condition.variables
+            slope, rest = sizes.split_linear(condition.args[0], symbol) or (0, 0)
+            if isinstance(slope, int) and isinstance(rest, int) and slope > 0 and symbol.low == 0:
+                self._made["least", symbol] = -(rest // slope)
+
+    def settled(self, size: Size) -> Size:
+        """`size`, without the choices that the checks made so far have decided."""
+        symbols = size.variables if isinstance(size, Sym) else ()
+        least = {s: self._made["least", s] for s in symbols if ("least", s) in self._made}
+        above = substitute(size, {symbol: symbol + low for symbol, low in least.items()})
+        return substitute(above, {symbol: symbol - low for symbol, low in least.items()})
 
     def dim(self, size: Size, text: str = "a size must not be negative, but is {0}") -> Size:
         """Check that `size` is not negative, and spell it so that this can be proved."""
         self.require(size >= 0, text, size)
-        return sizes.maximum(size, 0)
+        return sizes.maximum(self.settled(size), 0)
 
     def same(self, a: Size, b: Size, text: str) -> Size:
         """Require that two sizes, quoted as `{0}` and `{1}`, are equal. Gives the simpler."""
@@ -199,7 +216,6 @@ class Graph:
         body = element(*axes)
         if body.op == "load" and body.tensor.shape == dims and body.indices == axes:
             source: Value = body.tensor
-            self.credit(source)
             return source
         if (dims, body) not in self._made:
             value = self._fold(dims, body)
@@ -208,8 +224,6 @@ class Graph:
                 self.add(Compute(axes, body, is_reshape, outputs=(value,)))
             self._made[dims, body] = value
         made: Value = self._made[dims, body]
-        if made.elements is None:
-            self.credit(made)
         return made
 
     def _fold(self, shape: Shape, body: Expr) -> Value | None:
@@ -270,7 +284,6 @@ class Graph:
             self._made[kept, axis] = self.value(first.dtype, shape)
             self.add(Concat(kept, axis, outputs=(self._made[kept, axis],)))
         made: Value = self._made[kept, axis]
-        self.credit(made)
         return made
 
     @contextmanager

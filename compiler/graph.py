@@ -176,7 +176,10 @@ class ReadSizes(Node):
 
 @dataclass(eq=False)
 class Branch(Node):
-    """Its outputs and symbols are the results of the block that is taken."""
+    """Its outputs and symbols are the results of the block that is taken.
+
+    The params of both blocks are outer values whose storage the branch takes over.
+    """
 
     condition: Size
     then: Block
@@ -188,6 +191,9 @@ class Branch(Node):
 
     def with_blocks(self, blocks: Sequence[Block]) -> Node:
         return replace(self, then=blocks[0], otherwise=blocks[1])
+
+    def operands(self) -> tuple[Value, ...]:
+        return self.then.params
 
     def terms(self) -> tuple[Any, ...]:
         return (self.condition,)

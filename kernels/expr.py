@@ -67,7 +67,7 @@ class Expr(Term):
             self.variables -= set(self.operands[1])
 
     def rebuilt(self, args: tuple[Any, ...]) -> Expr:
-        if self.op in _SIMPLIFIERS:
+        if self.op in _SIMPLIFIERS and args[-1] != "flat":
             return _SIMPLIFIERS[self.op](*args[1:])
         return args[1].cast(args[0]) if self.op == "cast" else Expr.make(self.op, *args)
 

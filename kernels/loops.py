@@ -43,7 +43,14 @@ class Buffer(Tensor):
 
 def address(element: Expr) -> Size:
     """Where a load from a buffer reads, in elements from the buffer's start."""
+    if len(element.operands) > 2:
+        return element.indices[0]
     return sizes.dot(element.indices, element.tensor.strides)
+
+
+def element_at(buffer: Buffer, offset: Size) -> Expr:
+    """A load by address, whatever the buffer's shape."""
+    return Expr.make("load", buffer.dtype, buffer, (offset,), "flat")
 
 
 @dataclass(frozen=True)
@@ -92,8 +99,9 @@ class Tile:
 
     `result`, `left`, `right` and `starts` are loads that name the first element of a dense array,
     except that the rows of `result` and `right` lie `result_step` and `right_step` apart. A start of
-    PADDING stands for zeros. `rows` is at most `max_rows`, which is the width of `starts`.
-    `ahead` is memory that the next tiles will read: one cache line is fetched every other k.
+    PADDING stands for zeros. `rows` is at most `max_rows`, and `depth` at most MAX_TILE_DEPTH.
+    `ahead` is memory that later tiles will read, fetched at `ahead_bytes` for each k. Where `right`
+    has 8-bit elements, each k stands for 4 that lie side by side, in `left` too.
     """
 
     result: Expr
@@ -105,6 +113,7 @@ class Tile:
     right: Expr
     right_step: Size
     ahead: Expr
+    ahead_bytes: Size
     rows: Size
     max_rows: int
     columns: int
@@ -113,6 +122,7 @@ class Tile:
 
 
 PADDING = -(1 << 62)
+MAX_TILE_DEPTH = 4096
 Statement: TypeAlias = Store | For | If | While | Tile
 Body: TypeAlias = tuple[Statement, ...]
 
@@ -121,7 +131,7 @@ def map_terms(body: Body, change: Callable[[Any], Any]) -> Body:
     """Apply `change` to every field of every statement, other than nested bodies."""
 
     def mapped(statement: Statement) -> Statement:
-        new = {
+        new: dict[str, Any] = {
             name: map_terms(old, change) if name in ("body", "otherwise") else change(old)
             for name, old in _fields(statement)
         }

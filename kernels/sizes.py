@@ -28,6 +28,7 @@ class Sym(Term):
     low: float
     high: float
     proofs: dict[int, bool]
+    guess: int | None = None
 
     def finish(self) -> None:
         if self.op == "var":
@@ -112,14 +113,14 @@ class Sym(Term):
         return _format(self, 6)
 
 
-def symbol(name: str, signed: bool = False) -> Sym:
+def symbol(name: str, signed: bool = False, high: float = math.inf) -> Sym:
     """A size that is known when the model runs. Symbols of one name are one symbol."""
-    return Sym.make("var", name, None, signed)
+    return Sym.make("var", name, None, signed, None if math.isinf(high) else int(high))
 
 
 def axis(name: str, extent: Size) -> Sym:
     """A loop variable, in [0, extent)."""
-    return Sym.make("var", name, extent if isinstance(extent, Sym) else int(extent), False)
+    return Sym.make("var", name, extent if isinstance(extent, Sym) else int(extent), False, None)
 
 
 def terms_of(size: Size) -> Terms:
@@ -350,8 +351,10 @@ def estimate(size: Size) -> int:
     """The size at typical values of its symbols. For heuristics only."""
     if not isinstance(size, Sym):
         return size
-    guess = substitute(size, dict.fromkeys(size.variables, _TYPICAL_SIZE))
-    return guess if isinstance(guess, int) else _TYPICAL_SIZE
+    if size.guess is None:
+        guess = substitute(size, {v: int(min(v.high, _TYPICAL_SIZE)) for v in size.variables})
+        size.guess = guess if isinstance(guess, int) else _TYPICAL_SIZE
+    return size.guess
 
 
 def _is_size(other: object) -> bool:
@@ -369,9 +372,10 @@ def _monomial(atoms: Monomial) -> Monomial:
 
 def _interval(size: Sym) -> tuple[float, float]:
     if size.op == "var":
-        _, extent, signed = size.args
-        limit = math.inf if extent is None else max(bounds(extent)[1] - 1, 0)
-        return -math.inf if signed else 0, limit
+        _, extent, signed, limit = size.args
+        if extent is not None:
+            return 0, max(bounds(extent)[1] - 1, 0)
+        return -math.inf if signed else 0, math.inf if limit is None else limit
     if size.op == "sum":
         low: float = 0
         high: float = 0
@@ -407,7 +411,7 @@ def _format(size: Any, depth: int, inside: bool = False) -> str:
         parts = [
             "*".join(
                 [str(abs(factor))] * (abs(factor) != 1 or not monomial)
-                + sorted(_format(atom, depth - 1, len(monomial) * factor != 1) for atom in monomial)
+                + sorted(_format(atom, depth - 1, True) for atom in monomial)
             )
             for monomial, factor in size.args
         ]
@@ -424,7 +428,7 @@ def _format(size: Any, depth: int, inside: bool = False) -> str:
 
 
 CONSTRUCTORS: dict[str, Callable[..., Size]] = {
-    "var": lambda name, extent, _: axis(name, extent),
+    "var": lambda name, extent, *_: axis(name, extent),
     "floordiv": floordiv,
     "min": minimum,
     "max": maximum,

@@ -1,0 +1,47 @@
+"""The program's constants. Equal bytes are stored once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from pliant._dtypes import Array, bits_type
+from pliant.compiler.graph import Value
+from pliant.kernels.evaluate import evaluate
+from pliant.kernels.expr import loads
+from pliant.kernels.kernel import Pack
+from pliant.kernels.loops import Buffer
+from pliant.vm.dtypes import is_narrow
+from pliant.vm.program import Constant
+
+
+class ConstantPool:
+    def __init__(self) -> None:
+        self.constants: list[Constant] = []
+        self._by_source: dict[Any, int] = {}
+        self._by_content: dict[tuple[bytes, int], int] = {}
+
+    def of_value(self, value: Value, name: str, device: int) -> int:
+        if (value, device) not in self._by_source:
+            assert value.data is not None
+            self._by_source[value, device] = self._add(name, value.data, device)
+        return self._by_source[value, device]
+
+    def of_pack(self, pack: Pack, values: dict[Buffer, Value], name: str, device: int) -> int:
+        key = (pack, tuple(values[element.tensor] for element in loads(pack.element)), device)
+        if key not in self._by_source:
+            data = evaluate(pack.element, pack.axes, lambda b: np.asarray(values[b].data))
+            self._by_source[key] = self._add(name, data, device)
+        return self._by_source[key]
+
+    def _add(self, name: str, data: Array, device: int) -> int:
+        # As plain bits, so that loading need not import the library of narrow types.
+        bits = data.view(bits_type(data.dtype)) if is_narrow(data.dtype) else data
+        dense = np.require(bits, requirements=["C", "A"])
+        digest = xxhash.xxh3_128_digest(dense.reshape(-1).view(np.uint8).data)
+        index = self._by_content.setdefault((digest, device), len(self.constants))
+        if index == len(self.constants):
+            self.constants.append(Constant(name, dense, device))
+        return index

@@ -1,0 +1,62 @@
+"""Generates the shape function of a region: its checks, and every size that its code asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pliant.compiler.backend.table import Table
+from pliant.compiler.graph import ReadSizes, Require
+from pliant.kernels import sizes
+from pliant.kernels.kernel import Check, ShapeFunction
+from pliant.kernels.loops import Buffer
+from pliant.kernels.sizes import Size, Sym
+from pliant.kernels.terms import free_variables
+
+_MAX_BYTES = 1 << 48  # No address space is larger, and sums of such sizes cannot overflow.
+
+
+@dataclass
+class ShapeRequest:
+    reads: Sequence[ReadSizes] = ()
+    requirements: list[Require] = field(default_factory=list)
+    limits: dict[Size, str] = field(default_factory=dict)
+    results: list[Sym] = field(default_factory=list)
+    sized: list[int] = field(default_factory=list)
+
+    def limit(self, size: Size, note: str) -> None:
+        if not isinstance(size, int) or size > _MAX_BYTES:
+            self.limits.setdefault(size, note.replace("{", "{{").replace("}", "}}"))
+
+    def build(self, table: Table) -> tuple[int, ShapeFunction] | None:
+        """Its row in the table, unless there is nothing to compute."""
+        required = [node for node in self.requirements if node.condition != 1]
+        if not (required or self.limits or self.results):
+            return None
+        checks = [Check(node.condition, node.details) for node in required]
+        messages = [node.message for node in required]
+        for size, note in self.limits.items():
+            checks.append(
+                Check(
+                    Sym.make("ge", _MAX_BYTES - size) if isinstance(size, Sym) else 0, is_limit=True
+                )
+            )
+            messages.append(f"{note}: at these input sizes its result is too large for any memory")
+        checks.append(Check(1, is_limit=True))
+        messages.append("a size that follows from the inputs does not fit in 64 bits")
+        buffers = [
+            Buffer(f"in{i}", r.source.dtype, (len(r.symbols),)) for i, r in enumerate(self.reads)
+        ]
+        reads = [(s, b[i]) for r, b in zip(self.reads, buffers) for i, s in enumerate(r.symbols)]
+        used = free_variables(
+            (*self.results, *((check.condition, check.details) for check in checks))
+        )
+        params = sorted(used - {sizes.THREADS, *dict(reads)}, key=lambda symbol: symbol.name)
+        function = ShapeFunction(*map(tuple, (buffers, params, reads, checks, self.results)))  # type: ignore[arg-type]
+        origins = dict.fromkeys(
+            o for node in (*self.reads, *self.requirements) for o in node.origins
+        )
+        sources = [read.source for read in self.reads]
+        return table.add_shape_function(
+            function, sources, messages, list(origins), self.sized
+        ), function

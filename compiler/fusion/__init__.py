@@ -1,0 +1,1 @@
+"""Fusion: which computes share a kernel, which are stored, and in what layout."""

@@ -1,0 +1,336 @@
+"""Goes once through a block, and turns its computes into kernels.
+
+A compute joins the kernel of what it reads, or waits as a formula to be inlined into its reader, or
+starts a kernel. A reader that would compute a formula's elements over and over has it stored.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from pliant.compiler.builder import axes_of, concat_element
+from pliant.compiler.fusion.formula import Formula, count_arguments, direct_route
+from pliant.compiler.fusion.group import Draft, Group, Member
+from pliant.compiler.fusion.ordering import loop_order, natural_order, reduces_along_memory
+from pliant.compiler.fusion.products import is_constant, oriented
+from pliant.compiler.graph import Block, Compute, Concat, Module, Node, Require, Routine, Value
+from pliant.compiler.lowered import Alias, Layouts
+from pliant.compiler.options import Options
+from pliant.kernels import access, sizes
+from pliant.kernels.expr import Expr, load, loads, reduction, replace_loads
+from pliant.kernels.kernel import extent_of, reductions
+from pliant.kernels.loops import map_terms
+from pliant.kernels.product import Product
+from pliant.kernels.sizes import Size, Sym
+
+MAX_DEPTH = 64  # Of a chain of ops in one stage. It bounds recursion, and LLVM's time.
+_MAX_INLINED_PARTS = 4
+_MAX_PACKED_COST = 2  # An operand that is packed at run time may do this much on the way.
+
+
+def fuse(module: Module, layouts: Layouts, options: Options, argument_limit: int) -> Module:
+    kept = {module.names[name] for name in options.keep if name in module.names}
+    return module.transformed(lambda b: _Fuser(b, layouts, options, argument_limit, kept).run())
+
+
+class _Fuser:
+    def __init__(
+        self, block: Block, layouts: Layouts, options: Options, limit: int, kept: set[Value]
+    ) -> None:
+        self.block, self.layouts, self.limit, self.disabled = block, layouts, limit, options.disable
+        self.readers: dict[Value, list[Node]] = {}
+        self.pinned = set(block.results)  # They must be in memory, row-major and on their own.
+        for node in block.nodes:
+            for value in node.inputs:
+                self.readers.setdefault(value, []).append(node)
+            if not isinstance(node, Compute | Concat):
+                self.pinned.update(node.operands() if isinstance(node, Routine) else node.inputs)
+        self.stored = self.pinned | kept
+        self.waiting: dict[Value, Formula] = {}
+        self.group_of: dict[Value, Group] = {}
+        self.concat_epochs: dict[Value, int] = {}
+        self.placed: list[tuple[int, Node]] = []
+        self.clock = itertools.count()
+        self.epoch = 0  # Counts the points at which further sizes become known.
+
+    def run(self) -> Block:
+        for node in self.block.nodes:
+            if isinstance(node, Compute):
+                self.compute(node)
+            elif isinstance(node, Concat):
+                self.concat(node)
+            else:
+                self.other(node)
+        rank = {node: position for position, node in enumerate(self.block.nodes)}
+        for group in dict.fromkeys(self.group_of.values()):
+            if not self.stored.isdisjoint(group.members):
+                fused = group.finish(self.stored, self.layouts)
+                nodes = sorted(group.nodes, key=rank.__getitem__)
+                fused.origins = tuple(dict.fromkeys(o for node in nodes for o in node.origins))
+                self.placed.append((group.time, fused))
+        ordered = sorted(self.placed, key=lambda entry: entry[0])
+        return replace(self.block, nodes=tuple(node for _, node in ordered))
+
+    def emit(self, node: Node) -> None:
+        self.read_from_memory(node.inputs)
+        self.placed.append((next(self.clock), node))
+
+    def read_from_memory(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.store(value)
+            self.stored.add(value)
+            if value in self.group_of:
+                self.group_of[value].is_open = False
+
+    def store(self, value: Value) -> None:
+        if value in self.waiting:
+            self.place(self.waiting.pop(value))
+
+    def other(self, node: Node) -> None:
+        if isinstance(node, Routine):
+            views = {v: f for v in node.inputs if (f := self.waiting.get(v)) and f.cost == 0}
+            body = map_terms(node.body, lambda term: _inlined(term, views))
+            origins = [o for f in views.values() for inner in f.nodes for o in inner.origins]
+            node = replace(node, body=body, origins=tuple(dict.fromkeys((*origins, *node.origins))))
+        self.emit(node)
+        self.epoch += bool(node.symbols or node.blocks) and not isinstance(node, Require)
+
+    def compute(self, node: Compute) -> None:
+        formula = self.formula(node, node.axes, node.body, node.is_reshape)
+        value = node.output
+        shared = len(self.readers.get(value, ())) > 1 and formula.cost > 0 and formula.reads
+        if formula.reduces or value in self.stored or shared or "fuse" in self.disabled:
+            self.place(formula)
+        elif self.is_only_summed(value) or not self.join(formula, eagerly=True):
+            self.waiting[value] = formula
+
+    def is_only_summed(self, value: Value) -> bool:
+        """Then it is best computed inside that sum, and never stored."""
+        (reader, *others) = self.readers[value]
+        if others or not isinstance(reader, Compute) or reader.body.op != "reduce":
+            return False
+        return Product.of(reader.body) is None
+
+    def formula(self, node: Node, axes: sizes.Shape, body: Expr, is_reshape: bool) -> Formula:
+        """`body`, with the formulas that it reads either inlined or stored."""
+        value, direct = node.output, loads(body)
+        variables = tuple(axis for axis in axes if isinstance(axis, Sym))
+        product = oriented(body, variables)
+        if product is None:
+            self.store_repeated(direct, extent_of(variables), body)
+        else:
+            body = product[0]
+            self.store_operands(body)
+        operands = list(dict.fromkeys(element.tensor for element in direct))
+        while inlined := {v: self.waiting[v] for v in operands if v in self.waiting}:
+            reads = [r for v in operands for r in (inlined[v].reads if v in inlined else (v,))]
+            largest = max(inlined.values(), key=lambda f: (f.depth >= MAX_DEPTH, len(f.reads)))
+            if largest.depth < MAX_DEPTH and count_arguments([value, *reads]) <= self.limit:
+                break
+            self.store(largest.value)
+        nodes = tuple(dict.fromkeys([*(n for f in inlined.values() for n in f.nodes), node]))
+        depth = 1 + max((f.depth for f in inlined.values()), default=0)
+        formula = Formula(value, axes, _inlined(body, inlined), nodes, depth)
+        for element in direct:
+            route = direct_route(element, axes, value.shape, is_reshape and body.op == "load")
+            if route is not None:
+                source = inlined.get(element.tensor)
+                before = source.routes if source else {element.tensor: ()}
+                formula.routes.update({v: (*first, *route) for v, first in before.items()})
+        if product is not None and (product := oriented(formula.body, variables)) is not None:
+            return replace(formula, body=product[0], column=product[1])
+        return formula
+
+    def store_repeated(self, direct: list[Expr], elements: Size, body: Expr) -> None:
+        counts = Counter(element.tensor for element in direct)
+        costly = [v for v in counts if v in self.waiting and self.waiting[v].cost > 0]
+        if costly:
+            visits = sizes.product(
+                [elements, *(extent_of(r.operands[1]) for r in reductions(body))]
+            )
+            for value in costly:
+                if sizes.estimate(visits) * counts[value] > sizes.estimate(value.size):
+                    self.store(value)
+
+    def store_operands(self, body: Expr) -> None:
+        """Tiles read the left operand of weights in place, so it must be a view with even steps."""
+        _, summed, element = body.operands
+        left, right = element.operands
+        has_weights = is_constant(_inlined(right, self.waiting))
+        for operand in loads(body):
+            formula = self.waiting.get(operand.tensor)
+            if formula and (formula.cost > _MAX_PACKED_COST or (has_weights and formula.cost > 0)):
+                if operand in loads(left) or not has_weights:
+                    self.store(operand.tensor)
+        if has_weights:
+            inlined = _inlined(left, self.waiting).apply("mul", right)
+            product = Product.of(reduction("add", summed, inlined))
+            padded = None if product is None else product.padded_load()
+            if padded is None or access.step(self.address(padded[1]), summed[-1]) is None:
+                for operand in loads(left):
+                    self.store(operand.tensor)
+
+    def address(self, element: Expr) -> Size:
+        return sizes.dot(element.indices, self.layouts.placement(element.tensor).strides)
+
+    def place(self, formula: Formula, may_alias: bool = True) -> None:
+        """Give a formula a kernel, or find that it needs none."""
+        if self.join(formula, eagerly=False) or (may_alias and self.alias(formula)):
+            return
+        loops = loop_order(formula, self.layouts)
+        if formula.value in self.pinned and not formula.reduces:
+            loops = formula.variables
+        group = Group(0, self.epoch)
+        if formula.body.op == "load":
+            group.notes.append(formula.note or self.reason_for_copy(formula.value))
+        stage = Draft(
+            loops, self.by_rows(formula), None if formula.column is None else formula.body
+        )
+        self.admit(group, formula, Member(stage, formula.axes, formula.body))
+
+    def reason_for_copy(self, value: Value) -> str:
+        if value in self.block.results:
+            return "copies, since a result needs storage of its own"
+        if value in self.pinned:
+            return "copies, since its reader needs a dense row-major tensor"
+        return "copies, since its reader cannot step evenly through the view"
+
+    def by_rows(self, formula: Formula) -> bool:
+        if "fuse_rows" in self.disabled:
+            return False
+        if formula.column is not None:
+            return not is_constant(formula.body.operands[2].operands[1])
+        return not formula.reduces or reduces_along_memory(formula, self.layouts)
+
+    def join(self, formula: Formula, eagerly: bool) -> bool:
+        """Joining `eagerly` is for a value that could wait. It must not cause a further store."""
+        if "fuse" in self.disabled:
+            return False
+        groups = dict.fromkeys(self.group_of[v] for v in formula.reads if v in self.group_of)
+        for group in sorted(groups, key=lambda group: -group.time):
+            # A view needs no new operand, so even a kernel that has its place can store it.
+            is_view = formula.body.op == "load" and len(formula.loads) == 1
+            if not (group.is_open or (is_view and not eagerly and group.epoch == self.epoch)):
+                continue
+            lasting = [
+                v for v in group.members if v in self.stored or len(self.readers.get(v, ())) > 1
+            ]
+            operands = [v for v in formula.reads if v not in group.members]
+            if count_arguments([*group.reads, *operands, *lasting, formula.value]) > self.limit:
+                continue
+            if eagerly and not all(
+                self.feeds_epilogues(v) for v in formula.reads if v in group.members
+            ):
+                continue
+            member = None
+            if group.stages[-1].depth + formula.depth <= MAX_DEPTH:
+                member = group.as_epilogue(formula)
+            if member is None and group.is_open and not eagerly and len(group.stages) < MAX_DEPTH:
+                found = group.as_stage(
+                    formula, loop_order(formula, self.layouts), self.by_rows(formula)
+                )
+                if found is not None:
+                    member, group.rows = found
+            if member is not None:
+                self.admit(group, formula, member)
+                return True
+        return False
+
+    def feeds_epilogues(self, value: Value) -> bool:
+        def is_epilogue(node: Node) -> bool:
+            return isinstance(node, Compute) and all(
+                direct_route(element, node.axes, node.output.shape, node.is_reshape) is not None
+                for element in loads(node.body)
+                if element.tensor is value
+            )
+
+        return value not in self.stored and all(map(is_epilogue, self.readers.get(value, ())))
+
+    def admit(self, group: Group, formula: Formula, member: Member) -> None:
+        self.read_from_memory(v for v in formula.reads if v not in group.members)
+        group.add(formula, member)
+        self.group_of[formula.value] = group
+        if group.is_open:
+            group.time, group.epoch = next(self.clock), self.epoch
+        if formula.value not in self.pinned and "layouts" not in self.disabled:
+            self.layouts.orders[formula.value] = natural_order(member.position, member.stage.axes)
+
+    def alias(self, formula: Formula) -> bool:
+        """A view of a dense run of its source is just an address."""
+        value, body = formula.value, formula.body
+        if body.op != "load" or len(formula.loads) > 1 or body.tensor.data is not None:
+            return False
+        offset = self.address(body) - sizes.ravel(formula.axes, value.shape)
+        if isinstance(offset, Sym) and any(variable.is_axis for variable in offset.variables):
+            return False
+        self.pinned.update((value, body.tensor, self.layouts.root(body.tensor)))
+        self.layouts.aliases[value] = (body.tensor, offset)
+        origins = tuple(origin for node in formula.nodes for origin in node.origins)
+        self.emit(Alias(body.tensor, outputs=(value,), origins=origins))
+        return True
+
+    def concat(self, node: Concat) -> None:
+        value, readers = node.output, self.readers.get(node.output, ())
+        axes = axes_of(value.shape)
+        few = (
+            len(node.parts) <= _MAX_INLINED_PARTS
+            and count_arguments([value, *node.parts]) <= self.limit
+        )
+        one_reader = len(readers) == 1 and isinstance(readers[0], Compute)
+        if few and one_reader and value not in self.stored and "fuse" not in self.disabled:
+            if not reductions(readers[0].terms()):
+                self.waiting[value] = self.formula(node, axes, concat_element(node, axes), False)
+                return
+        pieces: list[Value] = []
+        start: Size = 0
+        for part in node.parts:
+            piece = self.piece(node, part)
+            if not pieces or (piece is part and value not in self.layouts.orders):
+                if value not in self.pinned and self.layouts.order(piece) != self.layouts.order(
+                    value
+                ):
+                    self.layouts.orders[value] = self.layouts.order(piece)
+            self.layouts.slices[piece] = (value, node.axis, start)
+            pieces.append(piece)
+            start = start + part.shape[node.axis]
+        self.concat_epochs[value] = self.epoch
+        self.emit(replace(node, parts=tuple(pieces)))
+
+    def piece(self, node: Concat, part: Value) -> Value:
+        """A value equal to `part` that can lie in its slice of the result: itself, where possible."""
+        if part in self.waiting:
+            formula = self.waiting.pop(part)
+            formula.note = "copies into a Concat, since no kernel nearby computes this operand"
+            self.place(formula, may_alias=False)
+        group = self.group_of.get(part)
+        epoch = group.epoch if group else self.concat_epochs.get(part)
+        if epoch is None:
+            reason = (
+                "its operand is an input, a constant or the result of an op with loops of its own"
+            )
+        elif part in self.pinned or part in self.layouts.slices:
+            reason = "its operand has to lie elsewhere too"
+        elif epoch != self.epoch:
+            reason = "its operand is computed before the result's size is known"
+        elif "place_concat" in self.disabled:
+            reason = "place_concat is disabled"
+        else:
+            if group:
+                group.nodes[node] = None
+            return part
+        copy, axes = Value(f"{part.name}.copy", part.dtype, part.shape), axes_of(part.shape)
+        element = load(part, axes) if part.elements is None else part[axes]
+        formula = Formula(copy, axes, element, (node,), routes={part: ()})
+        formula.note = f"copies into a Concat, since {reason}"
+        self.place(formula, may_alias=False)
+        return copy
+
+
+def _inlined(root: Any, formulas: dict[Value, Formula]) -> Any:
+    return replace_loads(
+        root, lambda e: formulas[e.tensor].at(e.indices) if e.tensor in formulas else e
+    )

@@ -1,0 +1,30 @@
+"""Recognises contractions by their form, whichever op they came from."""
+
+from __future__ import annotations
+
+from pliant.kernels import sizes
+from pliant.kernels.expr import Expr, loads, reduction
+from pliant.kernels.product import Product
+from pliant.kernels.sizes import Sym
+
+_FEWEST_COLUMNS = 3  # Below this, dot products waste less than a padded tile.
+
+
+def is_constant(operand: Expr) -> bool:
+    return all(element.tensor.data is not None for element in loads(operand))
+
+
+def oriented(body: Expr, axes: tuple[Sym, ...]) -> tuple[Expr, Sym] | None:
+    """The sum with its right operand second, and its column. Weights go on the right."""
+    if Product.of(body) is None:
+        return None
+    _, summed, element = body.operands
+    choices = []
+    for left, right in element.operands, element.operands[::-1]:
+        own = [axis for axis in axes if axis in right.variables and axis not in left.variables]
+        own = [axis for axis in own if sizes.bounds(axis.extent)[1] >= _FEWEST_COLUMNS]
+        if own:
+            column = own[-1]
+            swapped = reduction("add", summed, left.apply("mul", right))
+            choices.append(((is_constant(right), axes.index(column)), swapped, column))
+    return max(choices, key=lambda choice: choice[0])[1:] if choices else None

@@ -1,0 +1,113 @@
+"""What fusion and lowering add to the graph IR: calls of loop functions, and places in memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pliant.compiler.graph import Node, Value
+from pliant.kernels import sizes
+from pliant.kernels.kernel import Kernel, Stage
+from pliant.kernels.sizes import Shape, Size, Sym
+from pliant.vm.bytecode import HOST
+
+Order = tuple[int, ...]  # A tensor's dims, from the outermost in memory to the innermost.
+
+
+@dataclass(eq=False)
+class Fused(Node):
+    """A `Kernel` that is still written on the graph's own values. It computes `hidden` too."""
+
+    axes: tuple[Sym, ...]
+    stages: tuple[Stage, ...]
+    hidden: tuple[Value, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def terms(self) -> tuple[Any, ...]:
+        return (self.axes, tuple(stage.terms() for stage in self.stages))
+
+
+@dataclass(eq=False)
+class Alias(Node):
+    """Its output is a dense run of `source`, and takes no memory and no time."""
+
+    source: Value
+
+    def operands(self) -> tuple[Value, ...]:
+        return (self.source,)
+
+
+@dataclass(eq=False)
+class Launch(Node):
+    """Calls a loop function. `arguments` and `argument_sizes` match its inputs and its sizes.
+
+    The first output takes over the storage of `updates`. Each pair in `reusable` is an output and
+    an input that it may overwrite. `messages` are those of the kernel's numbered failures.
+    """
+
+    kernel: Kernel
+    arguments: tuple[Value, ...]
+    argument_sizes: Shape
+    name: str
+    messages: tuple[str, ...] = ()
+    updates: Value | None = None
+    reusable: tuple[tuple[Value, Value], ...] = ()
+    hidden: tuple[Value, ...] = ()
+    notes: tuple[str, ...] = ()
+    device: int = HOST
+
+    def operands(self) -> tuple[Value, ...]:
+        return self.arguments if self.updates is None else (self.updates, *self.arguments)
+
+    def terms(self) -> tuple[Any, ...]:
+        return (self.argument_sizes,)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A value's elements lie in the storage of `root`. Both other fields count elements."""
+
+    root: Value
+    offset: Size
+    strides: Shape
+
+
+@dataclass
+class Layouts:
+    """Where values lie. One that is in none of these tables is row-major, in storage of its own.
+
+    `slices` gives a Concat's result, the axis and the start. `aliases` gives a source and an offset.
+    """
+
+    orders: dict[Value, Order] = field(default_factory=dict)
+    slices: dict[Value, tuple[Value, int, Size]] = field(default_factory=dict)
+    aliases: dict[Value, tuple[Value, Size]] = field(default_factory=dict)
+
+    def order(self, value: Value) -> Order:
+        while value in self.slices:
+            value = self.slices[value][0]
+        return self.orders.get(value, tuple(range(value.rank)))
+
+    def placement(self, value: Value) -> Placement:
+        offset: Size = 0
+        strides = sizes.row_major(value.shape) if value in self.aliases else None
+        while value in self.aliases:
+            value, start = self.aliases[value]
+            offset = offset + start
+        starts = []
+        while value in self.slices:
+            value, axis, start = self.slices[value]
+            starts.append((axis, start))
+        own = strides_in_order(value.shape, self.order(value))
+        offset = sizes.total([offset, *(start * own[axis] for axis, start in starts)])
+        return Placement(value, offset, own if strides is None else strides)
+
+    def root(self, value: Value) -> Value:
+        while (entry := self.aliases.get(value) or self.slices.get(value)) is not None:
+            value = entry[0]
+        return value
+
+
+def strides_in_order(shape: Shape, order: Order) -> Shape:
+    strides = dict(zip(order, sizes.row_major([shape[dim] for dim in order])))
+    return tuple(strides[dim] for dim in range(len(shape)))

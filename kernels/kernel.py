@@ -1,0 +1,156 @@
+"""Loop functions: what a kernel computes (`Kernel`), and its loops once scheduled (`Procedure`)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pliant._dtypes import DType
+from pliant.kernels import abi, sizes
+from pliant.kernels.expr import Expr
+from pliant.kernels.loops import Body, Buffer, For, Store, format_body, statements, terms_of
+from pliant.kernels.sizes import Shape, Size, Sym
+from pliant.kernels.terms import walk
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`store`, at every index of `axes`, which are listed outermost first.
+
+    `product` is a term of its values: a sum of left * right, where only `right` depends on the last
+    of the axes, the column. The rest of the values is that product's epilogue.
+    """
+
+    axes: tuple[Sym, ...]
+    store: Store
+    product: Expr | None = None
+
+    def terms(self) -> tuple[Any, ...]:
+        return (self.axes, self.store.targets, self.store.values, self.product)
+
+    @staticmethod
+    def of(terms: tuple[Any, ...]) -> Stage:
+        axes, targets, values, product = terms
+        return Stage(axes, Store(targets, values), product)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """For each index of `axes`, in any order: each of `stages` in turn, or else `body`.
+
+    A kernel with one stage has all its axes there. Later stages read what earlier ones wrote at the
+    same index of `axes`. Names are by position, so that equal kernels compare equal. `weights` are
+    the inputs that are constants, each with the narrowest type that holds its values exactly.
+    """
+
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    sizes: tuple[Sym, ...]
+    axes: tuple[Sym, ...] = ()
+    stages: tuple[Stage, ...] = ()
+    body: Body = ()
+    weights: tuple[tuple[Buffer, DType], ...] = ()
+
+    def terms(self) -> tuple[Any, ...]:
+        return (self.axes, tuple(stage.terms() for stage in self.stages), terms_of(self.body))
+
+    @cached_property
+    def flops(self) -> Size:
+        """Two for each multiply-add of a reduction, and otherwise one for each element."""
+        lengths = [(extent_of(stage.axes), reduction_length(stage)) for stage in self.stages]
+        per_row = sizes.total(count * (1 if n == 0 else 2 * n) for count, n in lengths)
+        return extent_of(self.axes) * per_row
+
+    @property
+    def only_copies(self) -> bool:
+        values = [value for stage in self.stages for value in stage.store.values]
+        if not values or len(self.stages) > 1:
+            return False
+        return all(v.op == "load" and not any(c.reads_memory for c in v.children) for v in values)
+
+    def lines(self) -> Iterator[str]:
+        def nest(axes: tuple[Sym, ...], body: Body) -> Body:
+            return (For(axes[0], axes[0].extent, nest(axes[1:], body)),) if axes else body
+
+        stages = tuple(s for stage in self.stages for s in nest(stage.axes, (stage.store,)))
+        return format_body(nest(self.axes, stages + self.body))
+
+
+@dataclass(frozen=True)
+class Pack:
+    """A constant that a schedule wants in its own layout: `element` of weights, over `axes`."""
+
+    axes: Shape
+    element: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Procedure:
+    """Takes `buffers`, then one scratch argument if it needs any, then `sizes`."""
+
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Sym, ...]
+    body: Body
+    packs: dict[Buffer, Pack] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def scratch(self) -> dict[Buffer, Size]:
+        """Where each scratch buffer ends within a thread's share, in bytes."""
+        ends: dict[Buffer, Size] = {}
+        end: Size = 0
+        for buffer in buffers_in(self.body, "scratch"):
+            ends[buffer] = end = end + aligned(buffer.size * buffer.dtype.itemsize)
+        return ends
+
+    @property
+    def scratch_per_thread(self) -> Size:
+        return next(reversed(self.scratch.values()), 0)
+
+    @property
+    def scratch_bytes(self) -> Size:
+        threaded = any(isinstance(s, For) and s.kind == "parallel" for s in statements(self.body))
+        return self.scratch_per_thread * (sizes.THREADS if threaded else 1)
+
+
+@dataclass(frozen=True)
+class Check:
+    """With `is_limit`, it also fails if any arithmetic before it overflowed."""
+
+    condition: Size
+    details: Shape = ()
+    is_limit: bool = False
+
+
+@dataclass(frozen=True)
+class ShapeFunction:
+    """Takes `buffers` and `sizes`, sets the symbols in `reads`, checks, and returns `results`."""
+
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Sym, ...]
+    reads: tuple[tuple[Sym, Expr], ...]
+    checks: tuple[Check, ...]
+    results: tuple[Sym, ...]
+
+
+def aligned(count: Size) -> Size:
+    return sizes.ceildiv(count, abi.ALIGNMENT) * abi.ALIGNMENT
+
+
+def extent_of(axes: tuple[Sym, ...]) -> Size:
+    return sizes.product(axis.extent for axis in axes)
+
+
+def reductions(root: Any) -> list[Expr]:
+    return [term for term in walk(root, lambda t: isinstance(t, Expr)) if term.op == "reduce"]
+
+
+def reduction_length(stage: Stage) -> Size:
+    return sizes.total(extent_of(term.operands[1]) for term in reductions(stage.store.values))
+
+
+def buffers_in(body: Body, scope: str) -> list[Buffer]:
+    found = (term.tensor for term in walk(terms_of(body)) if term.op == "load")
+    return [buffer for buffer in dict.fromkeys(found) if buffer.scope == scope]

@@ -1,0 +1,51 @@
+"""A contraction, taken apart into what the register tile needs to know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pliant._dtypes import F32, I8, I32, U8
+from pliant.kernels.expr import Expr
+from pliant.kernels.sizes import Size, Sym
+
+BYTES_PER_WORD = 4
+
+
+@dataclass(frozen=True)
+class Product:
+    """The sum of `left * right` over `taps` and `depth`. Bytes are summed as int32."""
+
+    left: Expr
+    right: Expr
+    taps: tuple[Sym, ...]
+    depth: Sym
+
+    @staticmethod
+    def of(term: Expr) -> Product | None:
+        if term.op != "reduce" or term.operands[0] != "add" or term.operands[2].op != "mul":
+            return None
+        _, axes, element = term.operands
+        factors = element.operands
+        if term.dtype == I32 and all(factor.op == "cast" for factor in factors):
+            factors = tuple(factor.operands[0] for factor in factors)
+            if any(factor.dtype not in (I8, U8) for factor in factors):
+                return None
+        elif term.dtype != F32:
+            return None
+        return Product(factors[0], factors[1], axes[:-1], axes[-1])
+
+    @property
+    def group(self) -> int:
+        """How many steps of `depth` the tile takes at once."""
+        return 1 if self.left.dtype == F32 else BYTES_PER_WORD
+
+    def padded_load(self) -> tuple[Size, Expr] | None:
+        """`left` as a condition and a load, if it is that load where the condition holds, else 0."""
+        condition: Size = 1
+        left = self.left
+        while left.op == "guard" and left.operands[0].op == "test":
+            test, left, otherwise = left.operands
+            if otherwise.op != "const" or otherwise.value != 0 or self.depth in test.variables:
+                return None
+            condition = condition * test.operands[0]
+        return (condition, left) if left.op == "load" else None

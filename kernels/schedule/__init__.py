@@ -1,0 +1,1 @@
+"""Schedules: how a kernel's work is arranged in loops."""

@@ -1,0 +1,191 @@
+"""The shapes that a kernel takes on a CPU: independent outer axes, and a body for each index.
+
+A schedule rearranges the outer axes, and sets the tile sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pliant.kernels import sizes
+from pliant.kernels.expr import Expr, replace_loads
+from pliant.kernels.kernel import Kernel, Pack, Stage, extent_of, reduction_length
+from pliant.kernels.loops import Buffer, Code, map_terms
+from pliant.kernels.product import Product
+from pliant.kernels.schedule.stages import emit_stage, emit_store, stage_cost
+from pliant.kernels.schedule.tiling import Index, Multiplier, Rows, TileSizes
+from pliant.kernels.sizes import Size, Sym, ceildiv, maximum, minimum
+from pliant.kernels.target import Cpu
+from pliant.kernels.terms import substitute
+
+_ROUTINE_COST = 1024
+_FEW_ROWS = 2  # Up to here, packing an operand at run time costs more than tiles save.
+_TASKS_PER_THREAD = 6
+_FEWEST_ROWS_PER_TASK = 24
+_CHAIN_ROWS = 24  # A multiple of every usual tile height, whose scores still fit in the cache.
+
+
+class Form:
+    """`cost` is about how many operations the body takes."""
+
+    axes: tuple[Sym, ...]
+    cost: Size
+    notes: tuple[str, ...] = ()
+
+    def emit(self, code: Code, index: Index) -> None:
+        raise NotImplementedError
+
+    def packs(self) -> dict[Buffer, Pack]:
+        return {}
+
+
+class Elements(Form):
+    """One stage: each index is one element of each result."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.axes, self.cost = stage, stage.axes, stage_cost(stage)
+
+    def emit(self, code: Code, index: Index) -> None:
+        emit_store(code, self.stage.store, index)
+
+
+class RowChain(Form):
+    """Stages that follow each other within a row, or an op's own loops."""
+
+    def __init__(self, kernel: Kernel, cpu: Cpu) -> None:
+        self.kernel, self.cpu, self.axes = kernel, cpu, kernel.axes
+        self.cost = _row_cost(kernel.stages) if kernel.stages else _ROUTINE_COST
+
+    def emit(self, code: Code, index: Index) -> None:
+        for stage in self.kernel.stages:
+            emit_stage(code, stage, index, self.cpu)
+        code.emit(*map_terms(self.kernel.body, lambda term: substitute(term, index)))
+
+
+class Contraction(Form):
+    """One product with its epilogue: each index is a block of rows by a block of columns."""
+
+    def __init__(self, kernel: Kernel, tile: TileSizes, cpu: Cpu) -> None:
+        (self.stage,) = kernel.stages
+        self.tile, self.cpu = tile, cpu
+        weights = dict(kernel.weights)
+        self.multiplier = m = Multiplier("t", self.stage, tile, cpu, weights, tile.block_panels)
+        right = m.product.right.variables
+        self.batch = tuple(axis for axis in self.stage.axes[:-1] if axis in right)
+        self.row_axes = tuple(axis for axis in self.stage.axes[:-1] if axis not in right)
+        self.rows = extent_of(self.row_axes)
+        self.column_block = sizes.axis("columns", ceildiv(m.panels, tile.block_panels))
+        others = extent_of(self.batch) * self.column_block.extent
+        blocks = maximum(ceildiv(self.rows, tile.block_rows), _shares(self.rows, others))
+        whole_tiles = ceildiv(self.rows, blocks * tile.rows) * tile.rows
+        self.height = minimum(whole_tiles, tile.block_rows)
+        self.row_block = sizes.axis("rows", ceildiv(self.rows, self.height))
+        self.axes = (*self.batch, self.row_block, self.column_block)
+        # A tile with few rows waits for its weights as long as a taller one computes.
+        area = maximum(self.height, tile.rows) * tile.block_panels * m.width
+        self.cost = area * reduction_length(self.stage)
+        if not m.reads_left_in_place():
+            self.notes = ("its left operand is not evenly spaced in memory, so it is repacked",)
+
+    def packs(self) -> dict[Buffer, Pack]:
+        return self.multiplier.packs()
+
+    def emit(self, code: Code, index: Index) -> None:
+        m, span = self.multiplier, self.tile.block_panels
+        first_row, first_panel = (
+            index[self.row_block] * self.height,
+            index[self.column_block] * span,
+        )
+        extents = [axis.extent for axis in self.row_axes]
+        rows = Rows(
+            minimum(self.height, self.rows - first_row),
+            self.tile.block_rows,
+            lambda row: dict(zip(self.row_axes, sizes.unravel(first_row + row, extents))),
+        )
+        panels = span if m.panels % span == 0 else minimum(span, m.panels - first_panel)
+        batch = {axis: index[axis] for axis in self.batch}
+        if m.is_packed:
+            m.multiply(code, batch, rows, first_panel, panels)
+            return
+        with code.when(self.rows <= _FEW_ROWS):
+            start = first_panel * m.width
+            column = sizes.axis("column", minimum(span * m.width, m.column.extent - start))
+            with code.loop(rows.count) as row:
+                at = {**batch, **rows.index(row), m.column: start + column}
+                _, *terms = substitute(self.stage.terms(), at)
+                emit_stage(code, Stage.of(((column,), *terms)), {}, self.cpu)
+        with code.otherwise():
+            m.pack_right(code, batch, first_panel, panels)
+            m.multiply(code, batch, rows, first_panel, panels)
+
+
+class ProductChain(Form):
+    """A row chain that holds products, such as attention. It takes a few rows at a time through
+    every stage, so that the scores never leave the cache.
+    """
+
+    def __init__(self, kernel: Kernel, row: Sym, tiles: Sequence[TileSizes], cpu: Cpu) -> None:
+        self.row, self.cpu, self.plain = row, cpu, RowChain(kernel, cpu)
+        self.local = sizes.axis("local", _CHAIN_ROWS)
+        self.stages = [Stage.of(replace_loads(s.terms(), self._per_row)) for s in kernel.stages]
+        products = [stage for stage in self.stages if stage.product is not None]
+        self.multipliers = {
+            stage: Multiplier(f"t{number}", stage, tile, cpu, {})
+            for number, (stage, tile) in enumerate(zip(products, tiles, strict=True))
+        }
+        batch = tuple(axis for axis in kernel.axes if axis is not row)
+        shares = maximum(_shares(row.extent, extent_of(batch)), 1)
+        self.height = ceildiv(row.extent, shares * _CHAIN_ROWS) * _CHAIN_ROWS
+        self.share = sizes.axis("rows", ceildiv(row.extent, self.height))
+        self.axes = (*batch, self.share)
+        self.cost = minimum(self.height, row.extent) * self.plain.cost
+
+    def _per_row(self, element: Expr) -> Expr:
+        old = element.tensor
+        if old.scope == "global":
+            return element
+        rows = Buffer(f"{old.name}_rows", old.dtype, (_CHAIN_ROWS, *old.shape), scope="scratch")
+        return rows[self.local, *element.indices]
+
+    def emit(self, code: Code, index: Index) -> None:
+        batch = {axis: index[axis] for axis in self.axes[:-1]}
+        start = index[self.share] * self.height
+        count = minimum(self.height, self.row.extent - start)
+        with code.when(self.row.extent <= _FEW_ROWS), code.loop(count) as row:
+            self.plain.emit(code, {**batch, self.row: start + row})
+        with code.otherwise():
+            for m in self.multipliers.values():
+                m.pack_right(code, batch, 0, m.panels)
+            with code.loop(ceildiv(count, _CHAIN_ROWS)) as block:
+                first = block * _CHAIN_ROWS
+                rows = Rows(
+                    minimum(_CHAIN_ROWS, count - first),
+                    _CHAIN_ROWS,
+                    lambda row: {self.row: start + first + row, self.local: row},
+                )
+                for stage in self.stages:
+                    if stage in self.multipliers:
+                        m = self.multipliers[stage]
+                        m.multiply(code, batch, rows, 0, m.panels)
+                    else:
+                        with code.loop(rows.count) as row:
+                            emit_stage(code, stage, {**batch, **rows.index(row)}, self.cpu)
+
+
+def form_of(kernel: Kernel, tiles: Sequence[TileSizes], cpu: Cpu) -> Form:
+    """`tiles` has an entry for each product. Without any, products are summed by plain loops."""
+    if len(kernel.stages) == 1:
+        return Contraction(kernel, tiles[0], cpu) if tiles else Elements(kernel.stages[0])
+    products = [Product.of(s.product) for s in kernel.stages if s.product is not None]
+    rows = [a for a in kernel.axes if not any(p and a in p.right.variables for p in products)]
+    return ProductChain(kernel, rows[-1], tiles, cpu) if tiles and rows else RowChain(kernel, cpu)
+
+
+def _row_cost(stages: Sequence[Stage]) -> Size:
+    return sizes.total(extent_of(stage.axes) * stage_cost(stage) for stage in stages)
+
+
+def _shares(rows: Size, other_tasks: Size) -> Size:
+    """Into how many parts to cut `rows`, so that there are tasks enough to balance the threads."""
+    wanted = ceildiv(_TASKS_PER_THREAD * (sizes.THREADS - 1), other_tasks)
+    return minimum(wanted, rows // _FEWEST_ROWS_PER_TASK)

@@ -7,13 +7,16 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pliant._dtypes import I32, DType
+from pliant._dtypes import BOOL, I32, DType
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops._checks import per_channel, shape_of, shaped, share
-from pliant.compiler.ops._operands import one_of, only_element
-from pliant.compiler.ops._windows import (
+from pliant.compiler.ops.activations import swish
+from pliant.compiler.ops.checks import per_channel, shape_of, shaped, share
+from pliant.compiler.ops.operands import one_of, only_element
+from pliant.compiler.ops.products import integer_sums, is_zero, requantize
+from pliant.compiler.ops.registry import op
+from pliant.compiler.ops.windows import (
     AUTO_PADS,
     Ints,
     Slide,
@@ -23,19 +26,17 @@ from pliant.compiler.ops._windows import (
     split_padding,
     window_over,
 )
-from pliant.compiler.ops.products import integer_sums, is_zero, requantize
-from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, const, guard, reduce, scalar
 from pliant.kernels.sizes import Shape, Size
 
 
-def convolve(g: Graph, x: Value, w: Value, window: Window, groups: int, dtype: DType) -> Value:
+def convolve(g: Graph, x: Value, w: Value, window: Window, groups: Size, dtype: DType) -> Value:
     """Sum products in `dtype`. `w` is [filters, channels of a group, *taps]."""
     batch, (filters, depth) = x.shape[0], w.shape[:2]
-    text = f"the input has {{0}} channels, but the weights take {{1}} in each of {groups} groups"
-    width = share(g, filters, groups, "filters", "groups")
-    g.require(sizes.equal(x.shape[1], depth * groups), text, x.shape[1], depth)
+    text = "the input has {0} channels, but the weights take {1} in each of {2} groups"
+    width = 1 if filters == groups else share(g, filters, groups, "filters", "groups")
+    g.require(sizes.equal(x.shape[1], depth * groups), text, x.shape[1], depth, groups)
 
     def element(n: Size, group: Size, filter_: Size, place: Sequence[Size]) -> Expr:
         def term(*inner: Size) -> Expr:
@@ -87,6 +88,31 @@ def conv(
     wide = tensors.widen(g, x)
     y = convolve(g, wide, tensors.widen(g, w), window, group, wide.dtype)
     return tensors.cast(g, with_bias(g, y, bias), x.dtype)
+
+
+@op("CausalConvWithState")
+def causal_conv_with_state(
+    g: Graph,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> list[Value]:
+    one_of(g, "activation", activation, "none", "silu", "swish")
+    batch, channels, length = shape_of(g, "input", x, 3)
+    taps = shape_of(g, "weight", w, 3)[2]
+    shape = (batch, channels, g.dim((taps - 1) * dilation, "the kernel spans {0} past samples"))
+    past = tensors.full(g, shape, 0, x.dtype) if past is None else past
+    history = g.concat([shaped(g, "past_state", past, shape), x], 2)
+    window = window_over(g, history.shape[2:], [taps], dilations=[dilation])
+    w = tensors.widen(g, shaped(g, "weight", w, (channels, 1, taps)))
+    y = with_bias(g, convolve(g, tensors.widen(g, history), w, window, channels, w.dtype), bias)
+    if activation != "none":
+        y = tensors.elementwise(g, swish, y)
+    return [tensors.cast(g, y, x.dtype), tensors.narrow(g, history, 2, length, shape[2])]
 
 
 def _padded(g: Graph, x: Value, window: Window, padding: Expr) -> tuple[Value, Window]:
@@ -281,3 +307,36 @@ def _phase_slide(forward: Slide) -> Slide:
     before = (taps - 1) * dilation - sizes.floordiv(forward.before, forward.stride)
     count = sizes.ceildiv(forward.length + forward.before % forward.stride, forward.stride)
     return Slide(forward.count, taps, 1, dilation, before, 0, count, overhangs=True)
+
+
+@op("Col2Im")
+def col2im(
+    g: Graph,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    """Each pixel gathers from the blocks that cover it."""
+    batch, rows, blocks = shape_of(g, "input", x, 3)
+    image, block = ([*map(g.dim, g.integers(shape))] for shape in (image_shape, block_shape))
+    window = window_over(g, image, block, strides, dilations, pads)
+    channels = share(g, rows, sizes.product(block), "rows", "elements of a block")
+    text = "the input has {0} blocks, but the image takes {1}"
+    g.same(blocks, sizes.product(window.counts), text)
+    wide = tensors.widen(g, x)
+
+    def element(n: Size, c: Size, *at: Size) -> Expr:
+        def term(*tap: Size) -> Expr:
+            place = [(i - s.source(0, t)) // s.stride for i, t, s in zip(at, tap, window.slides)]
+            lands = sizes.product(map(sizes.equal, window.sources(place, tap), at))
+            exists = sizes.product(map(sizes.in_range, place, window.counts))
+            row = sizes.ravel((c, *tap), (channels, *block))
+            return guard(lands * exists, wide[n, row, sizes.ravel(place, window.counts)], 0)
+
+        return reduce("max" if x.dtype == BOOL else "add", block, term)
+
+    return tensors.cast(g, g.compute((batch, channels, *image), element), x.dtype)

@@ -10,11 +10,11 @@ from pliant._dtypes import FLOATS, I64, DType
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops._checks import shaped
-from pliant.compiler.ops._operands import one_of
-from pliant.compiler.ops._windows import Ints, Slide, Window, per_axis, spatial_shape, window_over
+from pliant.compiler.ops.checks import shaped
 from pliant.compiler.ops.normalization import mean_over
+from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op
+from pliant.compiler.ops.windows import Ints, Slide, Window, per_axis, spatial_shape, window_over
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, guard, neutral, reduce, scalar, select
 from pliant.kernels.sizes import Size

@@ -11,7 +11,7 @@ from pliant._dtypes import F32, F64, FLOATS, I32, INTEGERS, widened
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops._checks import shape_of, stretched
+from pliant.compiler.ops.checks import shape_of, shaped, stretched, within
 from pliant.compiler.ops.registry import op
 from pliant.kernels.expr import Expr, const, maximum, minimum, reduce, scalar, select
 from pliant.kernels.loops import Store
@@ -56,6 +56,34 @@ def gemm(
         return (scaled if addend is None else scaled + addend[i].cast(wide) * beta).cast(a.dtype)
 
     return g.compute(product.shape, element)
+
+
+@op("GroupedMatMul")
+def grouped_matmul(
+    g: Graph,
+    x: Value,
+    weights: Value,
+    choices: Value,
+    bias: Value | None = None,
+    *,
+    transB: int = 0,
+) -> Value:
+    right = tensors.widen(g, swap_last_axes(g, weights) if transB else weights)
+    groups, depth, columns = shape_of(g, "weights", right, 3)
+    rows, _ = shape_of(g, "group_indices", choices, 2)
+    left = tensors.widen(g, shaped(g, "input", x, (rows, depth)))
+    chosen = within(g, "group_indices", choices, groups)
+
+    def element(m: Size, s: Size, n: Size) -> Expr:
+        return reduce("add", [depth], lambda k: left[m, k] * right[chosen[m, s].as_index(), k, n])
+
+    y = products = g.compute((*chosen.shape, columns), element)
+    if bias is not None:
+        table = tensors.widen(g, shaped(g, "bias", bias, (groups, columns)))
+        y = g.compute(
+            y.shape, lambda m, s, n: products[m, s, n] + table[chosen[m, s].as_index(), n]
+        )
+    return tensors.cast(g, y, x.dtype)
 
 
 def is_zero(x: Value) -> bool:
@@ -135,7 +163,7 @@ def requantize(
     scales = [tensors.widen(g, scale) for scale in (a_scale, b_scale, y_scale)]
     factor = tensors.elementwise(g, lambda a, b, y: a * b / y, *scales)
     is_float = y_zero.dtype in FLOATS
-    limits = ml_dtypes.finfo(y_zero.dtype) if is_float else np.iinfo(y_zero.dtype)
+    limits = ml_dtypes.finfo(y_zero.dtype) if is_float else np.iinfo(y_zero.dtype)  # type: ignore[no-untyped-call]
 
     def element(sum_: Expr, multiplier: Expr, zero: Expr) -> Expr:
         scaled = sum_.cast(F32) * multiplier
@@ -185,7 +213,7 @@ def determinant(g: Graph, x: Value) -> Value:
     """Gaussian elimination with partial pivoting."""
     if x.rank < 2:
         raise g.error(f"X is {x.type_text}, but must have rank 2 or more")
-    n = g.same(*x.shape[-2:], "the matrices must be square, but are {0} by {1}")
+    n = g.same(x.shape[-2], x.shape[-1], "the matrices must be square, but are {0} by {1}")
     batch = x.shape[:-2]
     with g.routine([(F64, batch)], batch) as code:
         matrix = code.scratch(F64, (n, n))

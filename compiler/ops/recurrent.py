@@ -6,19 +6,18 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from pliant.compiler import control, tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
 from pliant.compiler.ops import registry
-from pliant.compiler.ops._checks import shape_of, shaped
-from pliant.compiler.ops._operands import one_of
+from pliant.compiler.ops.checks import shape_of, shaped, within
+from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.products import swap_last_axes
 from pliant.compiler.ops.registry import op
 from pliant.compiler.tensors import elementwise
-from pliant.kernels import sizes
-from pliant.kernels.expr import Expr, fail, guard, maximum, minimum, scalar, select
+from pliant.kernels.expr import Expr, maximum, minimum, scalar, select
 from pliant.kernels.sizes import Size
 
 Activation: TypeAlias = Callable[[Value], Value]
@@ -64,15 +63,19 @@ def _activations(g: Graph, names: Sequence[str], alphas: Floats, betas: Floats) 
 
 @dataclass(frozen=True)
 class _Cell:
-    """What one direction computes with. Its gates lie side by side, each `hidden` wide."""
+    """What one direction computes with. Its gates lie side by side, each `hidden` wide.
+
+    The recurrent bias is added ahead of the loop, unless it is a `late_bias` that a gate scales.
+    """
 
     g: Graph
-    direction: int
     hidden: Size
     weights: Value
-    bias: Value
+    late_bias: Value | None
+    peepholes: Value | None
     functions: Sequence[Activation]
     clip: float | None
+    couples_gates: bool
 
     def gates(self, x: Value, first: int, count: int = 1) -> Value:
         return tensors.narrow(self.g, x, x.rank - 1, first * self.hidden, count * self.hidden)
@@ -88,30 +91,53 @@ class _Cell:
         return self.functions[which](elementwise(self.g, total, *terms))
 
 
+def _rnn_step(cell: _Cell, projected: Value, h: Value) -> list[Value]:
+    return [cell.activate(0, cell.recur(h, 0, 1), projected)]
+
+
+def _gru_step(cell: _Cell, projected: Value, h: Value) -> list[Value]:
+    g = cell.g
+    if cell.late_bias is None:
+        recurrent = cell.recur(h, 0, 2)
+    else:
+        recurrent = elementwise(g, operator.add, cell.recur(h, 0, 3), cell.late_bias)
+    update, reset = (
+        cell.activate(0, cell.gates(recurrent, gate), cell.gates(projected, gate))
+        for gate in (0, 1)
+    )
+    if cell.late_bias is None:
+        recalled = cell.recur(elementwise(g, operator.mul, reset, h), 2, 1)
+    else:
+        recalled = elementwise(g, operator.mul, reset, cell.gates(recurrent, 2))
+    candidate = cell.activate(1, recalled, cell.gates(projected, 2))
+    return [elementwise(g, lambda z, new, old: (1 - z) * new + z * old, update, candidate, h)]
+
+
+def _lstm_step(cell: _Cell, projected: Value, h: Value, c: Value) -> list[Value]:
+    g = cell.g
+    totals = elementwise(g, operator.add, cell.recur(h, 0, 4), projected)
+
+    def gate(index: int, seen: Value) -> Value:
+        terms = [cell.gates(totals, index)]
+        if cell.peepholes is not None:
+            terms.append(elementwise(g, operator.mul, cell.gates(cell.peepholes, index), seen))
+        return cell.activate(0, *terms)
+
+    admit = gate(0, c)
+    keep = elementwise(g, lambda i: 1 - i, admit) if cell.couples_gates else gate(2, c)
+    candidate = cell.activate(1, cell.gates(totals, 3))
+    c = elementwise(g, lambda f, old, i, new: f * old + i * new, keep, c, admit, candidate)
+    return [elementwise(g, operator.mul, gate(1, c), cell.functions[2](c)), c]
+
+
 @dataclass(frozen=True)
 class _Kind:
-    """`step(cell, projected input, state)` gives the next state, whose first tensor is the output.
-
-    The recurrent bias is added ahead of the loop, unless the step takes it: a `late_bias`.
-    """
+    """`step(cell, projected input, *states)` gives the next states. The first is the output."""
 
     gates: int
     activations: Sequence[str]
-    step: Callable[[_Cell, Value, Sequence[Value]], list[Value]]
-    late_bias: bool = False
-
-
-def _checked_lengths(g: Graph, lengths: Value, steps: Size, batch: Size) -> Value:
-    given = shaped(g, "sequence_lens", lengths, [batch])
-    text = g.message("sequence_lens holds {0}, but the input has {1} steps")
-
-    def element(n: Size) -> Expr:
-        length = given[n].as_index()
-        return guard(
-            sizes.in_range(length, steps + 1), given[n], fail(given.dtype, text, length, steps)
-        )
-
-    return g.compute([batch], element)
+    step: Callable[..., list[Value]]
+    states: int = 1
 
 
 def _sweep(
@@ -123,7 +149,7 @@ def _sweep(
     backward: bool,
     keeps_steps: bool,
 ) -> list[Value]:
-    """One direction's output at every step, which is empty unless `keeps_steps`, and final state."""
+    """One direction's outputs, which are left empty unless `keeps_steps`, and its final states."""
     g, steps = cell.g, projected.shape[0]
 
     def if_running(t: Size, then: Value, otherwise: Value | None = None) -> Value:
@@ -131,14 +157,14 @@ def _sweep(
             return then
 
         def element(n: Size, j: Size) -> Expr:
-            running = scalar(t, lengths.dtype) < lengths[n]
+            running = scalar(t) < lengths[n]
             return select(running, then[n, j], 0 if otherwise is None else otherwise[n, j])
 
         return g.compute(then.shape, element)
 
     def body(count: Size, state: list[Value]) -> control.Step:
         t = steps - 1 - count if backward else count
-        new = kind.step(cell, tensors.pick(g, projected, 0, t), state)
+        new = kind.step(cell, tensors.pick(g, projected, 0, t), *state)
         carried = [if_running(t, after, before) for after, before in zip(new, state)]
         return control.Step(carried, [if_running(t, new[0])] if keeps_steps else [])
 
@@ -149,12 +175,17 @@ def _sweep(
     return [y, *(if_running(0, state) for state in final)]
 
 
-def _run(
-    g: Graph,
+def _recurrent(
     kind: _Kind,
-    operands: tuple[Value, Value, Value, Value | None, Value | None],
-    initial: dict[str, Value | None],
-    keeps_steps: bool,
+    g: Graph,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
     *,
     activation_alpha: Floats = (),
     activation_beta: Floats = (),
@@ -162,9 +193,11 @@ def _run(
     clip: float | None = None,
     direction: str = "forward",
     hidden_size: int | None = None,
+    input_forget: int = 0,
     layout: int = 0,
+    linear_before_reset: int = 0,
+    outputs: Sequence[bool],
 ) -> list[Value]:
-    x, w, r, bias, lengths = operands
     one_of(g, "direction", direction, "forward", "reverse", "bidirectional")
     one_of(g, "layout", layout, 0, 1)
     ways, each = 1 + (direction == "bidirectional"), len(kind.activations)
@@ -190,9 +223,14 @@ def _run(
     r = swap_last_axes(g, operand("R", r, ways, width, hidden))
     bias = operand("B", bias, ways, 2 * width)
     state_shape = (batch, ways, hidden) if layout else (ways, batch, hidden)
-    states = [time_major(operand(name, value, *state_shape)) for name, value in initial.items()]
+    initial = [("initial_h", initial_h), ("initial_c", initial_c)][: kind.states]
+    states = [time_major(operand(name, value, *state_shape)) for name, value in initial]
+    if peepholes is not None:
+        peepholes = operand("P", peepholes, ways, 3 * hidden)
     if lengths is not None:
-        lengths = _checked_lengths(g, lengths, steps, batch)
+        lengths = within(
+            g, "sequence_lens", shaped(g, "sequence_lens", lengths, [batch]), steps + 1
+        )
 
     sweeps = []
     for way in range(ways):
@@ -200,12 +238,23 @@ def _run(
             tensors.pick(g, v, 0, way) for v in (w, r, bias, *states)
         )
         early, late = (tensors.narrow(g, own_bias, 0, start, width) for start in (0, width))
-        if not kind.late_bias:
+        if not linear_before_reset:
             early = elementwise(g, operator.add, early, late)
         projected = elementwise(g, operator.add, tensors.matmul(g, inputs, own_w), early)
-        cell = _Cell(g, way, hidden, own_r, late, functions[way * each :], clip)
+        cell = _Cell(
+            g,
+            hidden,
+            own_r,
+            late_bias=late if linear_before_reset else None,
+            peepholes=None if peepholes is None else tensors.pick(g, peepholes, 0, way),
+            functions=functions[way * each :],
+            clip=clip,
+            couples_gates=bool(input_forget),
+        )
         backward = direction == "reverse" or way == 1
-        sweeps.append(_sweep(cell, kind, projected, own_states, lengths, backward, keeps_steps))
+        sweeps.append(
+            _sweep(cell, kind, projected, own_states, lengths, backward, any(outputs[:1]))
+        )
 
     def joined(parts: Sequence[Value], axis: int) -> Value:
         rows = [tensors.reshape(g, p, (*p.shape[:axis], 1, *p.shape[axis:])) for p in parts]
@@ -216,98 +265,8 @@ def _run(
     return [y, *(joined(parts, layout) for parts in finals)]
 
 
-@op("RNN", since=7)
-def rnn(
-    g: Graph,
-    x: Value,
-    w: Value,
-    r: Value,
-    bias: Value | None = None,
-    lengths: Value | None = None,
-    initial_h: Value | None = None,
-    *,
-    outputs: Sequence[bool],
-    **attributes: Any,
-) -> list[Value]:
-    def step(cell: _Cell, projected: Value, state: Sequence[Value]) -> list[Value]:
-        return [cell.activate(0, cell.recur(state[0], 0, 1), projected)]
-
-    kind, initial = _Kind(1, ["Tanh"], step), {"initial_h": initial_h}
-    return _run(g, kind, (x, w, r, bias, lengths), initial, any(outputs[:1]), **attributes)
-
-
-@op("GRU", since=7)
-def gru(
-    g: Graph,
-    x: Value,
-    w: Value,
-    r: Value,
-    bias: Value | None = None,
-    lengths: Value | None = None,
-    initial_h: Value | None = None,
-    *,
-    linear_before_reset: int = 0,
-    outputs: Sequence[bool],
-    **attributes: Any,
-) -> list[Value]:
-    def step(cell: _Cell, projected: Value, state: Sequence[Value]) -> list[Value]:
-        (h,) = state
-        if linear_before_reset:
-            recurrent = elementwise(g, operator.add, cell.recur(h, 0, 3), cell.bias)
-        else:
-            recurrent = cell.recur(h, 0, 2)
-        update, reset = (
-            cell.activate(0, cell.gates(recurrent, gate), cell.gates(projected, gate))
-            for gate in (0, 1)
-        )
-        if linear_before_reset:
-            recalled = elementwise(g, operator.mul, reset, cell.gates(recurrent, 2))
-        else:
-            recalled = cell.recur(elementwise(g, operator.mul, reset, h), 2, 1)
-        candidate = cell.activate(1, recalled, cell.gates(projected, 2))
-        return [elementwise(g, lambda z, new, old: (1 - z) * new + z * old, update, candidate, h)]
-
-    kind = _Kind(3, ["Sigmoid", "Tanh"], step, late_bias=bool(linear_before_reset))
-    initial = {"initial_h": initial_h}
-    return _run(g, kind, (x, w, r, bias, lengths), initial, any(outputs[:1]), **attributes)
-
-
-@op("LSTM", since=7)
-def lstm(
-    g: Graph,
-    x: Value,
-    w: Value,
-    r: Value,
-    bias: Value | None = None,
-    lengths: Value | None = None,
-    initial_h: Value | None = None,
-    initial_c: Value | None = None,
-    peepholes: Value | None = None,
-    *,
-    input_forget: int = 0,
-    outputs: Sequence[bool],
-    **attributes: Any,
-) -> list[Value]:
-    def step(cell: _Cell, projected: Value, state: Sequence[Value]) -> list[Value]:
-        h, c = state
-        totals = elementwise(g, operator.add, cell.recur(h, 0, 4), projected)
-
-        def gate(index: int, seen: Value) -> Value:
-            terms = [cell.gates(totals, index)]
-            if peepholes is not None:
-                weights = shaped(g, "P", peepholes, (w.shape[0], 3 * cell.hidden))
-                own = cell.gates(
-                    tensors.pick(g, tensors.widen(g, weights), 0, cell.direction), index
-                )
-                terms.append(elementwise(g, operator.mul, own, seen))
-            return cell.activate(0, *terms)
-
-        admit = gate(0, c)
-        keep = elementwise(g, lambda i: 1 - i, admit) if input_forget else gate(2, c)
-        candidate = cell.activate(1, cell.gates(totals, 3))
-        c = elementwise(g, lambda f, old, i, new: f * old + i * new, keep, c, admit, candidate)
-        return [elementwise(g, operator.mul, gate(1, c), cell.functions[2](c)), c]
-
-    kind = _Kind(4, ["Sigmoid", "Tanh", "Tanh"], step)
-    initial = {"initial_h": initial_h, "initial_c": initial_c}
-    return _run(g, kind, (x, w, r, bias, lengths), initial, any(outputs[:1]), **attributes)
+op("RNN", since=7)(functools.partial(_recurrent, _Kind(1, ["Tanh"], _rnn_step)))
+op("GRU", since=7)(functools.partial(_recurrent, _Kind(3, ["Sigmoid", "Tanh"], _gru_step)))
+op("LSTM", since=7)(
+    functools.partial(_recurrent, _Kind(4, ["Sigmoid", "Tanh", "Tanh"], _lstm_step, states=2))
+)

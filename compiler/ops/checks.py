@@ -1,13 +1,15 @@
-"""Checks on the shapes of an op's operands, whose messages use the names that ONNX gives them."""
+"""Checks on an op's operands, whose messages use the names that ONNX gives them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pliant._dtypes import I64
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
 from pliant.kernels import sizes
+from pliant.kernels.expr import Expr, fail, guard, scalar
 from pliant.kernels.sizes import Shape, Size
 
 
@@ -48,3 +50,16 @@ def share(g: Graph, total: Size, parts: Size, what: str, among: str) -> Size:
     each = sizes.floordiv(total, parts)
     g.require(sizes.equal(each * parts, total), text, total, parts)
     return each
+
+
+def within(g: Graph, name: str, x: Value, end: Size) -> Value:
+    """`x` as int64, safe to index with: the run fails if an element is outside [0, end)."""
+    text = f"{name} holds {{0}}, but must lie between 0 and {{1}}"
+    g.require(sizes.is_zero(x.size) | sizes.non_negative(end - 1), f"{name} has nothing to index")
+
+    def element(*i: Size) -> Expr:
+        index = x[i].cast(I64)
+        error = fail(I64, g.message(text), index.as_index(), end - 1)
+        return guard((index >= 0) & (index < scalar(end)), index, error)
+
+    return g.compute(x.shape, element)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops._operands import one_of
+from pliant.compiler.ops.operands import one_of
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, Operand, guard
 from pliant.kernels.sizes import Shape, Size

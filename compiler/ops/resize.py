@@ -1,0 +1,272 @@
+"""Resize and Upsample, one axis at a time."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pliant._dtypes import F32, STRING, DType
+from pliant.compiler import tensors
+from pliant.compiler.builder import Graph
+from pliant.compiler.graph import Value
+from pliant.compiler.ops.checks import shaped
+from pliant.compiler.ops.interpolation import (
+    Taps,
+    clamped,
+    cubic,
+    is_inside,
+    neighbour,
+    require_pixels,
+    rounded_to,
+    tent,
+    working_type,
+)
+from pliant.compiler.ops.operands import one_of
+from pliant.compiler.ops.registry import op
+from pliant.kernels import sizes
+from pliant.kernels.expr import Expr, const, fail, guard, maximum, minimum, reduce, scalar, select
+from pliant.kernels.sizes import Size
+
+_HALF_PIXEL = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
+_MAPPINGS = (
+    *_HALF_PIXEL,
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
+_ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
+    "round_prefer_floor": lambda x: (x - 0.5).apply("ceil"),
+    "round_prefer_ceil": lambda x: (x + 0.5).apply("floor"),
+    "floor": lambda x: x.apply("floor"),
+    "ceil": lambda x: x.apply("ceil"),
+}
+_LONGEST = 1 << 40
+_TAPS_UNROLLED = 4
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """An axis that goes from `length` to `count`. `ratio` is its scale, if known to be whole."""
+
+    dim: int
+    length: Size
+    count: Size
+    scale: Expr
+    ratio: int | None
+    mapping: str
+    region: Sequence[Expr]
+
+    def position(self, index: Size, dtype: DType = F32) -> Expr:
+        """Where a result lies in the input."""
+        i, length, count = (scalar(size, dtype) for size in (index, self.length, self.count))
+        scale, is_alone = self.scale.cast(dtype), sizes.equal(self.count, 1)
+        centred = (i + 0.5) / scale - 0.5
+        match self.mapping:
+            case "half_pixel":
+                return centred
+            case "half_pixel_symmetric":
+                return length / 2 * (1 - count / (scale * length)) + centred
+            case "pytorch_half_pixel":
+                return select(is_alone, 0, centred)
+            case "tf_half_pixel_for_nn":
+                return (i + 0.5) / scale
+            case "asymmetric":
+                return i / scale
+            case "align_corners":
+                return select(is_alone, 0, i * (length - 1) / (count - 1))
+        start, end = (bound.cast(dtype) for bound in self.region)
+        spread = start * (length - 1) + i * (end - start) * (length - 1) / (count - 1)
+        return select(is_alone, (start + end) * 0.5 * (length - 1), spread)
+
+
+def _whole(g: Graph, number: Expr) -> Size:
+    return g.dim(g.integer(g.compute((), lambda: clamped(number, _LONGEST))))
+
+
+def _scaled(g: Graph, length: Size, scale: Expr) -> tuple[Size, int | None]:
+    """The new length, and the scale if that is whole."""
+    if scale.op == "const":
+        if not 0 < scale.value < _LONGEST:
+            raise g.error(f"a scale is {scale.value}, but must be positive and finite")
+        top, bottom = float(scale.value).as_integer_ratio()
+        if bottom <= 256:  # Otherwise the product may round up to an integer in float32.
+            return sizes.floordiv(length * top, bottom), top if bottom == 1 else None
+        return _whole(g, scalar(length, F32) * scale), None
+    error = fail(F32, g.message("a scale must be positive and finite"))
+    return _whole(
+        g, guard((scale > 0) & (scale < _LONGEST), scalar(length, F32) * scale, error)
+    ), None
+
+
+def _sized(
+    g: Graph, lengths: Sequence[Size], counts: Sequence[Size], policy: str
+) -> list[tuple[Expr, Size, int | None]]:
+    """For each axis its scale, its new length, and the scale if that is whole."""
+    scales = [scalar(count, F32) / scalar(length, F32) for length, count in zip(lengths, counts)]
+    if policy != "stretch":
+        scale = functools.reduce(minimum if policy == "not_larger" else maximum, scales)
+        return [(scale, _whole(g, scale * scalar(n, F32) + 0.5), None) for n in lengths]
+
+    def ratio(length: Size, count: Size) -> int | None:
+        times, rest = sizes.divide(count, length) if length != 0 else (1, count)
+        return times if isinstance(times, int) and times > 0 and rest == 0 else None
+
+    return [*zip(scales, counts, map(ratio, lengths, counts))]
+
+
+def _nearest(g: Graph, x: Value, axis: _Axis, rounding: str) -> Value:
+    shape, dim = tensors.replaced(x.shape, axis.dim, axis.count), axis.dim
+    floors = rounding in ("floor", "by_scale") and axis.mapping in (
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+    )
+    rounds = rounding.startswith("round") and axis.mapping in _HALF_PIXEL
+    if (ratio := axis.ratio) and (floors or rounds):
+        return g.compute(shape, lambda *i: x[tensors.replaced(i, dim, i[dim] // ratio)])
+    require_pixels(g, axis.length, axis.count)
+
+    def source(i: Size) -> Expr:
+        position = axis.position(i)
+        if rounding == "by_scale":
+            return select(axis.scale < 1, position.apply("ceil"), position.apply("floor"))
+        return _ROUNDINGS[rounding](position)
+
+    sources = g.compute([axis.count], lambda i: clamped(source(i), axis.length - 1))
+    return g.compute(shape, lambda *i: x[tensors.replaced(i, dim, sources[i[dim]].as_index())])
+
+
+def _filter_taps(
+    g: Graph,
+    axis: _Axis,
+    weigh: Callable[[Expr], Expr],
+    reach: int,
+    dtype: DType,
+    antialias: int,
+    exclude_outside: int,
+) -> Taps:
+    """Antialiasing widens a filter of radius `reach` to the distance between two results."""
+    narrowing: Expr = const(1, dtype)
+    radius: Size = reach
+    if antialias and not axis.ratio:
+        narrowing = select((axis.scale > 0) & (axis.scale < 1), axis.scale, 1).cast(dtype)
+        radius = _whole(g, (reach / narrowing).apply("ceil"))
+
+    def tap(i: Size, t: Size) -> tuple[Expr, Expr]:
+        position = axis.position(i, dtype)
+        pixel = neighbour(position, t, radius)
+        weight = weigh((pixel - position) * narrowing)
+        return pixel, select(
+            is_inside(pixel, axis.length), weight, 0
+        ) if exclude_outside else weight
+
+    taps = Taps.tabulate(g, (axis.count, 2 * radius), axis.length, tap)
+    if not antialias and not exclude_outside:
+        return taps
+    totals = tensors.reduce_over(g, "add", taps.weights, [1])
+    return Taps(taps.indices, tensors.elementwise(g, operator.truediv, taps.weights, totals))
+
+
+def _filtered(g: Graph, x: Value, dim: int, taps: Taps) -> Value:
+    count, width = taps.weights.shape
+
+    def element(*i: Size) -> Expr:
+        def term(t: Size) -> Expr:
+            source = taps.indices[i[dim], t].as_index()
+            return x[tensors.replaced(i, dim, source)] * taps.weights[i[dim], t]
+
+        if isinstance(width, int) and width <= _TAPS_UNROLLED:
+            return functools.reduce(operator.add, map(term, range(width)))
+        return reduce("add", [width], term)
+
+    return g.compute(tensors.replaced(x.shape, dim, count), element)
+
+
+def _extrapolated(g: Graph, y: Value, axes: Sequence[_Axis], filler: float) -> Value:
+    def element(*i: Size) -> Expr:
+        inside = (is_inside(axis.position(i[axis.dim]), axis.length) for axis in axes)
+        return select(functools.reduce(operator.and_, inside), y[i], filler)
+
+    return g.compute(y.shape, element)
+
+
+@op("Resize", since=11)
+def resize(
+    g: Graph,
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    new_sizes: Value | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Value:
+    mapping, policy = coordinate_transformation_mode, keep_aspect_ratio_policy
+    one_of(g, "coordinate_transformation_mode", mapping, *_MAPPINGS)
+    one_of(g, "keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
+    one_of(g, "mode", mode, "nearest", *(() if x.dtype == STRING else ("linear", "cubic")))
+    one_of(g, "nearest_mode", nearest_mode, *_ROUNDINGS)
+    dims = [tensors.normal_axis(g, axis, x.rank) for axis in axes or range(x.rank)]
+    if len(set(dims)) < len(dims):
+        raise g.error(f"axes is {list(axes)}, which names an axis twice")
+    lengths = [x.shape[dim] for dim in dims]
+    if new_sizes is not None and new_sizes.size != 0:
+        if scales is not None:
+            g.require(sizes.is_zero(scales.size), "only one of scales and sizes may be given")
+        counts = g.integers(shaped(g, "sizes", new_sizes, [len(dims)]))
+        plans = _sized(g, lengths, [*map(g.dim, counts)], policy)
+    elif scales is not None:
+        given = shaped(g, "scales", scales, [len(dims)])
+        plans = [(given[i], *_scaled(g, length, given[i])) for i, length in enumerate(lengths)]
+    else:
+        raise g.error("either scales or sizes must be given")
+    crops, bounds = mapping == "tf_crop_and_resize", []
+    if crops:
+        if roi is None:
+            raise g.error("tf_crop_and_resize needs roi")
+        bounds = [shaped(g, "roi", roi, [2 * len(dims)])[i] for i in range(2 * len(dims))]
+    changed = [
+        _Axis(dim, x.shape[dim], count, scale, ratio, mapping, bounds[i :: len(dims)])
+        for i, (dim, (scale, count, ratio)) in enumerate(zip(dims, plans))
+        if ratio != 1 or crops
+    ]
+    if not changed:
+        return x
+
+    y = x if mode == "nearest" else tensors.cast(g, x, working_type(x.dtype))
+    weigh = tent if mode == "linear" else functools.partial(cubic, a=cubic_coeff_a)
+    reach = 1 if mode == "linear" else 2
+    for axis in reversed(changed):
+        if mode == "nearest":
+            y = _nearest(g, y, axis, nearest_mode)
+        else:
+            taps = _filter_taps(g, axis, weigh, reach, y.dtype, antialias, exclude_outside)
+            y = _filtered(g, y, axis.dim, taps)
+    if crops:
+        y = _extrapolated(g, y, changed, extrapolation_value)
+    return y if mode == "nearest" else rounded_to(g, y, x.dtype)
+
+
+@op("Resize", since=10)
+@op("Upsample", since=7)
+def upsample(g: Graph, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
+    """The early form, whose nearest pixel rounds up on an axis that shrinks and down elsewhere."""
+    one_of(g, "mode", mode, "nearest", "linear")
+    if mode == "linear":
+        return resize(g, x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric")
+    scales = shaped(g, "scales", scales, [x.rank])
+    for dim, length in enumerate(x.shape):
+        count, ratio = _scaled(g, length, scales[dim])
+        x = _nearest(
+            g, x, _Axis(dim, length, count, scales[dim], ratio, "asymmetric", ()), "by_scale"
+        )
+    return x

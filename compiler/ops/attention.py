@@ -13,7 +13,7 @@ from pliant._dtypes import BOOL
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.checks import shape_of, shaped, share, stretched, within
+from pliant.compiler.ops._checks import shape_of, shaped, share, stretched, within
 from pliant.compiler.ops.normalization import at_precision
 from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op

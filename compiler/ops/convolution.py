@@ -11,8 +11,8 @@ from pliant._dtypes import BOOL, I32, DType
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import per_channel, shape_of, shaped, share
 from pliant.compiler.ops.activations import swish
-from pliant.compiler.ops.checks import per_channel, shape_of, shaped, share
 from pliant.compiler.ops.operands import one_of, only_element
 from pliant.compiler.ops.products import integer_sums, is_zero, requantize
 from pliant.compiler.ops.registry import op

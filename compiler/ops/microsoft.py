@@ -10,9 +10,9 @@ from pliant._dtypes import I32, U8
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import shape_of, shaped, stretched, within
 from pliant.compiler.ops.activations import exact_gelu, swish, tanh_gelu
 from pliant.compiler.ops.attention import rows_at
-from pliant.compiler.ops.checks import shape_of, shaped, stretched, within
 from pliant.compiler.ops.normalization import layer_norm, rms_norm
 from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.products import swap_last_axes

@@ -9,6 +9,7 @@ from pliant._dtypes import I64
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import shape_of, shaped, share, stretched, within
 from pliant.compiler.ops.attention import (
     Mask,
     adding,
@@ -21,7 +22,6 @@ from pliant.compiler.ops.attention import (
     split_heads,
     with_past,
 )
-from pliant.compiler.ops.checks import shape_of, shaped, share, stretched, within
 from pliant.compiler.ops.microsoft import microsoft_op, total
 from pliant.compiler.ops.normalization import rms_norm
 from pliant.compiler.ops.operands import one_of, only_element

@@ -11,7 +11,7 @@ from pliant._dtypes import BF16, F16, F32, F64, DType
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.checks import per_channel, shaped, share, stretched
+from pliant.compiler.ops._checks import per_channel, shaped, share, stretched
 from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op
 from pliant.compiler.tensors import elementwise

@@ -10,7 +10,7 @@ from pliant._dtypes import FLOATS, I64, DType
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.checks import shaped
+from pliant.compiler.ops._checks import shaped
 from pliant.compiler.ops.normalization import mean_over
 from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op

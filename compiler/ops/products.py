@@ -11,7 +11,7 @@ from pliant._dtypes import F32, F64, FLOATS, I32, INTEGERS, widened
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.checks import shape_of, shaped, stretched, within
+from pliant.compiler.ops._checks import shape_of, shaped, stretched, within
 from pliant.compiler.ops.registry import op
 from pliant.kernels.expr import Expr, const, maximum, minimum, reduce, scalar, select
 from pliant.kernels.loops import Store

@@ -12,7 +12,7 @@ from pliant.compiler import control, tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
 from pliant.compiler.ops import registry
-from pliant.compiler.ops.checks import shape_of, shaped, within
+from pliant.compiler.ops._checks import shape_of, shaped, within
 from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.products import swap_last_axes
 from pliant.compiler.ops.registry import op

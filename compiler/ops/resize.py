@@ -11,7 +11,7 @@ from pliant._dtypes import F32, STRING, DType
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.checks import shaped
+from pliant.compiler.ops._checks import shaped
 from pliant.compiler.ops.interpolation import (
     Taps,
     clamped,

@@ -10,7 +10,7 @@ from pliant._dtypes import I64
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph, RoutineCode
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.checks import shape_of, shaped, share, within
+from pliant.compiler.ops._checks import shape_of, shaped, share, within
 from pliant.compiler.ops.convolution import convolve, kernel_of, with_bias
 from pliant.compiler.ops.interpolation import (
     Taps,

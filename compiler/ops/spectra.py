@@ -11,7 +11,7 @@ from pliant._dtypes import F64, DType, widened
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph, RoutineCode
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.checks import shape_of, shaped
+from pliant.compiler.ops._checks import shape_of, shaped
 from pliant.compiler.ops.operands import checked_axis, entry, only_element
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes

@@ -30,6 +30,10 @@ class Listed:
     dtype: DType
     items: tuple[Value, ...]
 
+    @property
+    def length(self) -> int:
+        return len(self.items)
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -38,6 +42,10 @@ class Packed:
     elements: Value
     table: Value
     patterns: tuple[Pattern, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.elements.dtype
 
     @property
     def length(self) -> Size:
@@ -102,9 +110,9 @@ def kind_of(item: Item) -> Kind:
         case Listed():
             return Kind(item.dtype, merged(x.shape for x in item.items), is_sequence=True)
         case Packed():
-            return Kind(item.elements.dtype, item.patterns, is_sequence=True)
+            return Kind(item.dtype, item.patterns, is_sequence=True)
         case Unranked():
-            return Kind(item.packed.elements.dtype, item.packed.patterns)
+            return Kind(item.packed.dtype, item.packed.patterns)
     patterns = () if item.content is None else kind_of(item.content).patterns
     return Kind(item.dtype, patterns, item.is_sequence, is_optional=True)
 
@@ -144,7 +152,7 @@ def flatten(g: Graph, item: Item, kind: Kind) -> list[Value]:
 
 def rebuild(g: Graph, kind: Kind, carriers: Iterator[Value]) -> Item:
     """The reverse of `flatten`. It takes as many of `carriers` as it needs."""
-    present = g.integer(next(carriers)) if kind.is_optional else 1
+    present = sizes.non_negative(g.integer(next(carriers)) - 1) if kind.is_optional else 1
     content: Value | Packed | Unranked = next(carriers)
     if kind.is_packed:
         assert isinstance(content, Value)

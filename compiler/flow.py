@@ -14,6 +14,7 @@ from pliant.kernels.sizes import Size, Sym
 from pliant.kernels.terms import free_variables
 
 Build = Callable[[], Sequence[Item]]
+Step = tuple[Sequence[Item], Sequence[Value], Size]  # As in `control.Step`.
 
 
 def branch(
@@ -51,11 +52,11 @@ def branch(
     flat = []
     for nodes, results in arms:
         with g.scope() as more:
-            flat.append((flatten_all(g, results, kinds), nodes, more))
+            flat.append((_flatten_all(g, results, kinds), nodes, more))
     carriers = control.join_arms(
         g, condition, *(control.Arm([*nodes, *more], values) for values, nodes, more in flat)
     )
-    return rebuild_all(g, kinds, carriers)
+    return _rebuild_all(g, kinds, carriers)
 
 
 def by_rank(
@@ -82,43 +83,43 @@ def loop(
     g: Graph,
     limit: Size | None,
     initial: Sequence[Item],
-    body: Callable[[Size, list[Item]], tuple[Sequence[Item], Sequence[Value], Size]],
+    body: Callable[[Size, list[Item]], Step],
     proceed: Size = 1,
 ) -> tuple[list[Item], list[Value]]:
-    """`control.loop`, where `body` gives the carried items, the stacked values, and `proceed`."""
+    """`control.loop`, with any item carried."""
     kinds = [kind_of(item) for item in initial]
 
     def step(counter: Size, params: list[Value]) -> control.Step:
-        carried, stacked, again = body(counter, rebuild_all(g, kinds, params))
+        carried, stacked, again = body(counter, _rebuild_all(g, kinds, params))
         local = control.symbols_defined(g.nodes)
-        local |= sizes_of(params) - outer | free_variables(counter)
+        local |= _sizes_of(params) - outer | free_variables(counter)
         text = "a carried value starts as {} and becomes {}"
         grown = [_joined(g, k, item, text).without(local) for k, item in zip(kinds, carried)]
         is_stale = any(map(_differ, kinds, grown))
         kinds[:] = grown
         if is_stale:
             raise _KindsGrew
-        return control.Step(flatten_all(g, carried, kinds), stacked, again)
+        return control.Step(_flatten_all(g, carried, kinds), stacked, again)
 
     while True:
-        first = flatten_all(g, initial, kinds)
-        outer = sizes_of(first)
+        first = _flatten_all(g, initial, kinds)
+        outer = _sizes_of(first)
         try:
             final, stacks = control.loop(g, limit, first, step, proceed)
         except _KindsGrew:
             continue
-        return rebuild_all(g, kinds, final), stacks
+        return _rebuild_all(g, kinds, final), stacks
 
 
-def sizes_of(values: Sequence[Value]) -> set[Sym]:
+def _sizes_of(values: Sequence[Value]) -> set[Sym]:
     return set(free_variables(tuple(value.shape for value in values)))
 
 
-def flatten_all(g: Graph, items: Sequence[Item], kinds: Sequence[Kind]) -> list[Value]:
+def _flatten_all(g: Graph, items: Sequence[Item], kinds: Sequence[Kind]) -> list[Value]:
     return [x for item, kind in zip(items, kinds) for x in containers.flatten(g, item, kind)]
 
 
-def rebuild_all(g: Graph, kinds: Sequence[Kind], carriers: Sequence[Value]) -> list[Item]:
+def _rebuild_all(g: Graph, kinds: Sequence[Kind], carriers: Sequence[Value]) -> list[Item]:
     remaining = iter(carriers)
     return [containers.rebuild(g, kind, remaining) for kind in kinds]
 

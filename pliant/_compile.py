@@ -13,6 +13,7 @@ from pliant._executable import Executable
 from pliant._external import External
 from pliant.compiler.frontend import import_model
 from pliant.compiler.options import OPTIMISATIONS, Options
+from pliant.ir import Builder
 from pliant.kernels.target import parse_target
 
 T = TypeVar("T")
@@ -58,6 +59,8 @@ def compile(
     if progress is not None:
         options = replace(options, progress=progress)
     user_code = _listed("externals", externals, External)
+    if isinstance(model, Builder):
+        model = model._finish()
     try:
         options.progress("reading the model", 0, 1)
         # No name holds the module, so that the back end can let go of weights that it has packed.

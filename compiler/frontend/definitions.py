@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,27 @@ from pliant.compiler.containers import Item, describe
 from pliant.compiler.graph import Value
 
 _Parameter = inspect.Parameter
+_NOT_ATTRIBUTES = ("opset", "outputs")
 # What a definition raises when it takes apart a shape or an attribute that is not as ONNX says.
 _MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
+@dataclass(frozen=True)
+class _Signature:
+    positional: list[_Parameter]  # After the graph.
+    keywords: dict[str, _Parameter]
+    takes_more_inputs: bool
+    takes_more_attributes: bool
+
+
 @functools.cache
-def _parameters(define: Callable[..., Any]) -> tuple[list[_Parameter], bool, dict[str, _Parameter]]:
-    """The positional ones after the graph, whether more may follow, and the keyword-only ones."""
+def _signature(define: Callable[..., Any]) -> _Signature:
     found = list(inspect.signature(define).parameters.values())[1:]
-    return (
+    return _Signature(
         [p for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)],
-        any(p.kind == p.VAR_POSITIONAL for p in found),
         {p.name: p for p in found if p.kind == p.KEYWORD_ONLY},
+        any(p.kind == p.VAR_POSITIONAL for p in found),
+        any(p.kind == p.VAR_KEYWORD for p in found),
     )
 
 
@@ -38,8 +48,9 @@ def apply(
     context: Mapping[str, Any],
 ) -> list[Item]:
     """`context` has values for the keyword-only parameters that want them and are not given."""
-    positional, is_variadic, keywords = _parameters(define)
-    if len(inputs) > len(positional) and not is_variadic:
+    signature = _signature(define)
+    positional, keywords = signature.positional, signature.keywords
+    if len(inputs) > len(positional) and not signature.takes_more_inputs:
         raise g.unsupported(f"it has {len(inputs)} inputs, and {len(positional)} are supported")
     arguments: list[Any] = list(inputs)
     for parameter in positional[len(inputs) :]:
@@ -52,14 +63,14 @@ def apply(
         else:
             raise g.error(f"its input {parameter.name!r} is missing")
     moved = {parameter.name for parameter in positional[len(inputs) :]}
-    for name in attributes:
-        if name not in moved and (name not in keywords or name in ("opset", "outputs")):
+    options = {name: value for name, value in attributes.items() if name not in moved}
+    for name in options:
+        if name in _NOT_ATTRIBUTES or not (name in keywords or signature.takes_more_attributes):
             raise g.unsupported(f"the attribute {name!r} is not supported")
-    options = {}
     for name, parameter in keywords.items():
-        if name in attributes:
-            options[name] = attributes[name]
-        elif name in ("opset", "outputs") or parameter.default is parameter.empty:
+        if name not in options and (
+            name in _NOT_ATTRIBUTES or parameter.default is parameter.empty
+        ):
             if name not in context:
                 raise g.error(f"the attribute {name!r} is missing")
             options[name] = context[name]

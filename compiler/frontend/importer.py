@@ -11,7 +11,7 @@ from pliant._errors import ModelError, UnsupportedError
 from pliant.compiler import flow
 from pliant.compiler.builder import Graph
 from pliant.compiler.containers import Item, Unranked, describe
-from pliant.compiler.frontend import definitions, externals, schemas
+from pliant.compiler.frontend import calls, definitions, externals, schemas
 from pliant.compiler.frontend.source import MAX_NESTING, Body, Function, Node, Reference, too_deep
 from pliant.compiler.graph import Origin, Value
 from pliant.compiler.ops import registry
@@ -49,6 +49,11 @@ class Subgraph:
                 f"its subgraph takes {wanted} inputs, but gets {len(inputs)}"
             )
         return self.importer.run(self.body, inputs, self.scope)
+
+    def declared_rank(self, position: int) -> int:
+        """Of an input, or 0 if the file does not say."""
+        declared = self.body.declared.get(self.body.inputs[position])
+        return len(declared.shape or ()) if declared else 0
 
 
 class Importer:
@@ -93,14 +98,17 @@ class Importer:
                 "pliant.External hands an operator to code of your own",
             )
 
+    def constants(self, body: Body) -> dict[str, Value]:
+        if body not in self._constants:
+            self._constants[body] = {n: self.g.constant(a) for n, a in body.constants.items()}
+        return self._constants[body]
+
     def run(self, body: Body, inputs: Sequence[Item | None], outer: Scope) -> list[Item]:
         if outer.depth > MAX_NESTING:
             raise too_deep()
-        if body not in self._constants:
-            self._constants[body] = {n: self.g.constant(a) for n, a in body.constants.items()}
         scope = replace(outer, items=outer.items.new_child(), depth=outer.depth + 1)
         omitted = [None] * (len(body.inputs) - len(inputs))
-        for name, item in (*self._constants[body].items(), *zip(body.inputs, [*inputs, *omitted])):
+        for name, item in (*self.constants(body).items(), *zip(body.inputs, [*inputs, *omitted])):
             self._bind(scope, name, item)
         origin = self.g.origin
         results = self._run_from(0, body, scope)
@@ -117,7 +125,8 @@ class Importer:
                     return self._run_by_rank(name, item, position, body, scope)
             for name, result in zip(node.outputs, self.apply(node, inputs, scope)):
                 self._bind(scope, name, result)
-        outputs = [scope.items.get(name) for name in body.outputs]
+        # An output with no name is one that nothing reads, so anything may stand for it.
+        outputs = [scope.items.get(name) if name else self.g.constant(0) for name in body.outputs]
         if None in outputs:
             raise ModelError(f"nothing defines the output {body.outputs[outputs.index(None)]!r}")
         return [item for item in outputs if item is not None]
@@ -169,7 +178,10 @@ class Importer:
     def _expand(self, node: Node, inputs: Sequence[Item | None], scope: Scope) -> list[Item]:
         g, key, opset = self.g, (node.domain, node.op_type), scope.opsets.get(node.domain, 1)
         if key in self._functions and not scope.is_standard:
-            return self._call(self._functions[key], node, inputs, scope, is_standard=False)
+            local = self._functions[key]
+            if local.results is not None:
+                return calls.call(g, node.op_type, local, inputs)
+            return self._inline(local, node, inputs, scope, is_standard=False)
         if schema := schemas.find(*key, opset):
             schema.check(g, node, inputs, types=not scope.is_standard)
         elif others := [item for item in inputs if not isinstance(item, Value | None)]:
@@ -198,9 +210,9 @@ class Importer:
             raise g.error(str(error)) from error
         if function is None:
             raise g.unsupported("ONNX defines no function body for these inputs and attributes")
-        return self._call(function, node, inputs, scope, is_standard=True)
+        return self._inline(function, node, inputs, scope, is_standard=True)
 
-    def _call(
+    def _inline(
         self,
         function: Function,
         node: Node,
@@ -216,10 +228,6 @@ class Importer:
             function.defaults | node.attributes,
         )
         inner = Scope(opsets, ChainMap(), attributes, self.g.origin, is_standard, scope.depth)
-        if is_standard:  # These bodies leave out what is not asked for.
-            made = {name for step in body.nodes for name in step.outputs}
-            named = [name if name in made else body.outputs[0] for name in body.outputs]
-            body = replace(body, outputs=tuple(named))
         return self.run(body, inputs, inner)
 
     def _note_lookup(self, node: Node, *inputs: Item | None) -> None:

@@ -2,40 +2,59 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from pliant._errors import ModelError, UnsupportedError
 from pliant._external import External
 from pliant.compiler.builder import Graph
-from pliant.compiler.frontend import files, ports, schemas, source
+from pliant.compiler.frontend import calls, files, ports, schemas, source
 from pliant.compiler.frontend.externals import Externals
 from pliant.compiler.frontend.importer import Importer, Scope
-from pliant.compiler.graph import Module, Origin
+from pliant.compiler.graph import Block, Module, Origin
 
 
 def import_model(
     model: object, shapes: Mapping[str, Any] | None = None, externals: Sequence[External] = ()
 ) -> Module:
-    """`model` is a path, bytes or a ModelProto. The module refers to no part of the protobuf."""
+    """`model` is a path, bytes, a ModelProto, or what `pliant.ir` has recorded."""
     user_code = Externals(externals)
-    main, functions, opsets, metadata = _read(model, user_code)
+    read = model if isinstance(model, source.Model) else _read(model, user_code)
+    g, main = Graph(), read.main
+    importer = Importer(g, read.functions, user_code)
+    importer.refuse_unknown_ops(main, read.opsets)
     user_code.check_all_used()
-    g = Graph()
-    importer = Importer(g, functions, user_code)
-    importer.refuse_unknown_ops(main, opsets)
+    called = _called_functions(importer, read)
     g.origin = Origin("inputs", "Input")
     inputs = ports.Inputs(g, main.declared, shapes)
-    results = importer.run(main, inputs.items, Scope(opsets))
+    results = importer.run(main, inputs.items, Scope(read.opsets))
     g.origin = Origin("outputs", "Output")
     block, outputs = ports.finish_main(g, inputs.params, list(zip(main.outputs, results)))
-    limited = inputs.limited_ports(importer.lookups)
-    return Module({"main": block}, limited, outputs, importer.names, tuple(g.strings), metadata)
+    return Module(
+        {"main": block} | called,
+        inputs.limited_ports(importer.lookups),
+        outputs,
+        importer.names,
+        tuple(g.strings),
+        read.metadata,
+    )
 
 
-def _read(
-    model: object, user_code: Externals
-) -> tuple[source.Body, dict[tuple[str, str], source.Function], dict[str, int], dict[str, str]]:
+def _called_functions(importer: Importer, model: source.Model) -> dict[str, Block]:
+    """They are built before the main function, so that they share nothing with it but constants."""
+    scope = Scope(model.opsets, ChainMap(dict(importer.constants(model.main))))
+    return {
+        name: calls.define(
+            importer.g, name, function, partial(importer.run, function.body, outer=scope)
+        )
+        for (_, name), function in model.functions.items()
+        if function.results is not None
+    }
+
+
+def _read(model: object, user_code: Externals) -> source.Model:
     """The protobuf dies on return, so that only one copy of the weights stays."""
     proto, folder = files.read_model(model)
     opsets = source.opsets_of(proto)
@@ -43,10 +62,12 @@ def _read(
     main = reader.graph(proto.graph, is_main=True)
     if len(main.declared) < len(main.inputs):
         raise ModelError("two of the model's inputs have one name")
+    if "" in main.outputs:
+        raise ModelError("one of the model's outputs has no name")
     if any(node.domain == "" for node in main.all_nodes()):
         _check_opset(opsets.get(""))
     metadata = {files.text(entry.key): files.text(entry.value) for entry in proto.metadata_props}
-    return main, reader.functions, opsets, metadata
+    return source.Model(main, reader.functions, opsets, metadata)
 
 
 def _check_opset(opset: int | None) -> None:

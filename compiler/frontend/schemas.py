@@ -33,7 +33,7 @@ _ATTRIBUTE_TYPES: dict[str, Any] = {
 class Schema:
     """An `OpSchema`, whose properties copy themselves at each use, read once."""
 
-    def __init__(self, schema: OpSchema) -> None:
+    def __init__(self, schema: Any) -> None:
         self._schema = schema
         self._inputs = [(p.name, p.type_str, p.option, p.is_homogeneous) for p in schema.inputs]
         self._input_counts = range(schema.min_input, schema.max_input + 1)
@@ -88,7 +88,7 @@ class Schema:
 
     def function(self, node: Node, inputs: Sequence[Item | None], opset: int) -> Function | None:
         """The body that ONNX defines the op by, if it has one for these inputs."""
-        schema: Any = self._schema
+        schema = self._schema
         if schema.has_function:
             version = _nearest(schema.function_opset_versions, opset)
             data = schema.get_function_with_opset_version(version)
@@ -99,7 +99,13 @@ class Schema:
             data = schema.get_context_dependent_function_with_opset_version(version, call, types)
         if not data:
             return None
-        function = Reader(Weights(None)).function(onnx.FunctionProto.FromString(data))
+        proto = onnx.FunctionProto.FromString(data)
+        # A body may leave out the outputs that the node does not ask for.
+        del proto.output[len(node.outputs) :]
+        for position, name in enumerate(node.outputs[: len(proto.output)]):
+            if not name:
+                proto.output[position] = ""
+        function = Reader(Weights(None)).function(proto)
         return Function(function.body, {"": version} | function.opsets, self.defaults)
 
     def _proto(self, node: Node, inputs: Sequence[Item | None]) -> onnx.NodeProto:

@@ -84,9 +84,20 @@ class Body:
 
 @dataclass(frozen=True)
 class Function:
+    """One that declares its `results` is called, and may recurse. Any other is inlined."""
+
     body: Body
     opsets: dict[str, int]
     defaults: dict[str, Any]
+    results: tuple[Declared, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    main: Body
+    functions: dict[tuple[str, str], Function]
+    opsets: dict[str, int]
+    metadata: dict[str, str] = field(default_factory=dict)
 
 
 class Reader:
@@ -152,7 +163,7 @@ class Reader:
             case onnx.TypeProto():
                 return _declared(value, what)
             case onnx.GraphProto():
-                return self._nested("", lambda: self.graph(value))  # type: ignore[arg-type]
+                return self._nested("", lambda: self.graph(value))
         return value
 
     def _nested(self, name: str, read: Callable[[], Any]) -> Any:
@@ -187,7 +198,7 @@ class Reader:
     def _live_nodes(
         self, protos: Iterable[onnx.NodeProto], given: Sequence[str], outputs: Sequence[str]
     ) -> tuple[Node, ...]:
-        wanted, live = set(outputs), []
+        wanted, live = set(filter(None, outputs)), []
         for node in reversed(_in_order([self._node(proto) for proto in protos], given)):
             if not wanted.isdisjoint(node.outputs) or self._must_run(node):
                 live.append(node)

@@ -66,6 +66,6 @@ def optional_has_element(g: Graph, x: Item | None = None) -> Value:
 def optional_get_element(g: Graph, x: Item) -> Item:
     if not isinstance(x, Maybe):
         return x
-    g.require(0 if x.content is None else x.present > 0, "the optional is empty")
+    g.require(0 if x.content is None else x.present, "the optional is empty")
     assert x.content is not None
     return x.content

@@ -1,6 +1,6 @@
 """Functions that have no instruction, written as expressions so that they vectorise.
 
-They are for float32, and within 6 ulp everywhere (exp and log within 3), with or without a fused
+They are for float32, and within 7 ulp everywhere (exp and log within 3), with or without a fused
 multiply-add. NaN, infinities, signed zeros and denormals are treated as the C library treats them.
 Coefficients start at the constant term, and are minimax fits of the relative error.
 """
@@ -16,7 +16,9 @@ from pliant.kernels.expr import Expr, const, fma, maximum, minimum, select
 
 # For float32 and float64. Whichever `expand` leaves alone is a call of the C library.
 FUNCTIONS = frozenset(
-    "exp expm1 log log1p pow erf tanh sinh cosh asinh acosh atanh sin cos tan asin acos atan".split()
+    {"exp", "expm1", "log", "log1p", "pow", "erf"}
+    | {"sin", "cos", "tan", "asin", "acos", "atan"}
+    | {"sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
 )
 
 _LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with any exponent is exact.
@@ -107,7 +109,7 @@ def _log1p(x: Expr) -> Expr:
 
 
 def _saturating(x: Expr, limit: float, fit: tuple[Sequence[float], Sequence[float]]) -> Expr:
-    """An odd function that tends to 1. Its fit is above 1 at `limit`, so that it gets there exactly."""
+    """An odd function that tends to 1. Its fit is above 1 at `limit`, so it gets there exactly."""
     x = _clamp(x, -limit, limit)
     numerator, denominator = (_polynomial(x * x, coefficients) for coefficients in fit)
     return _clamp(x * numerator / denominator, -1, 1)

@@ -7,8 +7,8 @@ import math
 from pliant._dtypes import F64, FLOATS
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.arithmetic import pointwise
+from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op
 from pliant.compiler.tensors import elementwise
 from pliant.kernels.expr import Expr, fma, maximum, minimum, select

@@ -137,7 +137,7 @@ def mod(g: Graph, a: Value, b: Value, *, fmod: int = 0) -> Value:
 
 
 def _positive_divisor(g: Graph, divisor: Value) -> Value | None:
-    """The divisor, if it needs no check element by element. Shape arithmetic then stays symbolic."""
+    """The divisor, if it needs no check in a kernel. Shape arithmetic then stays symbolic."""
     if divisor.data is not None:
         return divisor if (divisor.data > 0).all() else None
     if not divisor.elements or not all(map(sizes.proves_non_negative, divisor.elements)):
@@ -200,7 +200,7 @@ def _simple_power(x: Expr, exponent: float) -> Expr | None:
 
 
 def _integer_power(x: Expr, exponent: Expr) -> Expr:
-    """By squaring. From 64 up only -1, 0 and 1 do not overflow, and for them the parity is enough."""
+    """By squaring. From 64 up, only -1, 0 and 1 do not overflow, and they need only the parity."""
     small = (exponent >= 0) & (exponent < 64)
     bits = select(small, exponent, (exponent & 1) | 62).cast(I64)
     result, square = const(1, x.dtype), x

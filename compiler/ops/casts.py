@@ -17,6 +17,7 @@ from pliant._dtypes import (
     I64,
     NARROW,
     NARROW_FLOATS,
+    NARROW_INTEGERS,
     STRING,
     U8,
     DType,
@@ -66,6 +67,8 @@ def _convert(g: Graph, x: Value, dtype: DType, saturate: int, round_mode: str) -
         x = g.external("pliant.from_string", [x], [(parsed, x.shape)])[0]
     if dtype == _POWERS_OF_TWO:
         return g.compute(x.shape, lambda *i: _power_of_two(x[i], saturate, round_mode))
+    if dtype in NARROW_INTEGERS and x.dtype in FLOATS:
+        return g.compute(x.shape, lambda *i: _narrow_integer(x[i].cast(widened(x.dtype)), dtype))
     return g.compute(x.shape, lambda *i: saturated(x[i], dtype) if saturate else x[i].cast(dtype))
 
 
@@ -77,8 +80,14 @@ def saturated(x: Expr, dtype: DType) -> Expr:
     return minimum(maximum(x.cast(F64 if x.dtype == F64 else F32), -limit), limit).cast(dtype)
 
 
+def _narrow_integer(x: Expr, dtype: DType) -> Expr:
+    """ONNX leaves a float that does not fit undefined. Its reference gives 0."""
+    limits = ml_dtypes.iinfo(dtype)
+    return select((x > limits.min - 1) & (x < limits.max + 1), x, 0).cast(dtype)
+
+
 def _power_of_two(x: Expr, saturate: int, round_mode: str) -> Expr:
-    """Every float32 is a normal float64, whose exponent is the answer once a carry has rounded it."""
+    """A float32 is a normal float64, whose exponent is the answer once a carry has rounded it."""
     magnitude = abs(x.cast(F64))
     carry = {"up": (1 << 52) - 1, "nearest": 1 << 51, "down": 0}[round_mode]
     code = (((magnitude.bitcast(I64) + carry) >> 52) - (1023 - 127)).cast(I32)

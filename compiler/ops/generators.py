@@ -6,8 +6,9 @@ from pliant._dtypes import F32, F64, I64, INTEGERS, Array, widened
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import shape_of
 from pliant.compiler.ops.casts import element_type
-from pliant.compiler.ops.operands import has_rank, one_of, only_element
+from pliant.compiler.ops.operands import one_of, only_element
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, const, holds, maximum, scalar, select
@@ -42,7 +43,7 @@ def range_(g: Graph, start: Value, limit: Value, delta: Value, *, stash_type: in
 
 @op("EyeLike")
 def eye_like(g: Graph, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
-    has_rank(g, x, "the input", 2)
+    shape_of(g, "the input", x, 2)
     result_type = x.dtype if dtype is None else element_type(g, dtype)
     return g.compute(x.shape, lambda i, j: holds(sizes.equal(j - i, k)).cast(result_type))
 
@@ -51,7 +52,7 @@ def eye_like(g: Graph, x: Value, *, dtype: int | None = None, k: int = 0) -> Val
 def one_hot(g: Graph, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     axis = tensors.normal_axis(g, axis, indices.rank + 1)
     classes = g.dim(g.integer(tensors.cast(g, depth, I64)), "depth is negative: {0}")
-    has_rank(g, values, "values", 1)
+    shape_of(g, "values", values, 1)
     g.same(values.size, 2, "values has {0} elements, not 2")
 
     def element(*i: Size) -> Expr:

@@ -9,8 +9,8 @@ from pliant._dtypes import BOOL, bits_type, is_signed
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.arithmetic import pointwise
+from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op
 from pliant.kernels.expr import Expr, const, select
 from pliant.kernels.sizes import Size

@@ -28,11 +28,6 @@ def only_element(g: Graph, x: Value, name: str) -> Expr:
     return x[(0,) * x.rank]
 
 
-def has_rank(g: Graph, x: Value, name: str, rank: int) -> None:
-    if x.rank != rank:
-        raise g.error(f"{name} must have rank {rank}, but is {x.type_text}")
-
-
 def entry(items: Sequence[Size], position: Size) -> Size:
     """`items[position]`, for a position that may be symbolic. 1 where there is no such item."""
     result: Size = 1

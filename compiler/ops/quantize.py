@@ -10,8 +10,8 @@ from pliant._dtypes import F32, F64, I32, INTEGERS, U8, DType, dtype_name, widen
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import shape_of
 from pliant.compiler.ops.casts import element_type, saturated
-from pliant.compiler.ops.operands import has_rank
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, maximum, minimum, select
@@ -27,7 +27,7 @@ def _spread(
         return lambda _: parameter[(0,) * parameter.rank]
     axis = tensors.normal_axis(g, axis, x.rank)
     size = x.shape[axis]
-    has_rank(g, parameter, "a scale or zero point", x.rank if block_size else 1)
+    shape_of(g, "a scale or zero point", parameter, x.rank if block_size else 1)
     if not block_size:
         fits = sizes.equal(parameter.size, size) | sizes.equal(parameter.size, 1)
         g.require(fits, "there are {0} scales or zero points for {1} slices", parameter.size, size)

@@ -14,8 +14,9 @@ from pliant._dtypes import BOOL, F32, F64, FLOATS, I64, U64, DType, dtype_name, 
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import shape_of
 from pliant.compiler.ops.casts import element_type
-from pliant.compiler.ops.operands import has_rank, only_element
+from pliant.compiler.ops.operands import only_element
 from pliant.compiler.ops.reductions import best_index
 from pliant.compiler.ops.registry import op
 from pliant.compiler.tensors import elementwise
@@ -144,7 +145,7 @@ def multinomial(
     g: Graph, logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
 ) -> Value:
     """The largest logit after adding Gumbel noise is a sample from their softmax."""
-    has_rank(g, logits, "the input", 2)
+    shape_of(g, "the input", logits, 2)
     batch, classes = logits.shape
     g.require(classes > 0, "there are no classes to sample from")
     shape, wide = (batch, sample_size, classes), widened(logits.dtype)

@@ -12,8 +12,9 @@ from pliant._dtypes import BOOL, F64, FLOATS, I64, STRING, U64, dtype_name
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph, RoutineCode
 from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import shape_of, shaped
 from pliant.compiler.ops.gather import check_element_indices, index_depth
-from pliant.compiler.ops.operands import OUT_OF_RANGE, from_start, has_rank, is_valid_index, one_of
+from pliant.compiler.ops.operands import OUT_OF_RANGE, from_start, is_valid_index, one_of
 from pliant.compiler.ops.registry import op
 from pliant.compiler.tensors import elementwise
 from pliant.kernels import sizes
@@ -100,12 +101,6 @@ def _checked(
         yield tuple(index.as_index() for index in place)
 
 
-def _check_updates(g: Graph, updates: Value, shape: Sequence[Size]) -> None:
-    has_rank(g, updates, "updates", len(shape))
-    for dim, (own, size) in enumerate(zip(updates.shape, shape)):
-        g.same(own, size, f"the updates have size {{0}} on axis {dim}, where {{1}} is needed")
-
-
 @op("Scatter")
 @op("ScatterElements")
 def scatter_elements(
@@ -113,7 +108,7 @@ def scatter_elements(
 ) -> Value:
     axis = tensors.normal_axis(g, axis, data.rank)
     check_element_indices(g, data, indices, axis)
-    _check_updates(g, updates, indices.shape)
+    shaped(g, "updates", updates, indices.shape)
 
     @contextmanager
     def visit(code: RoutineCode) -> Iterator[tuple[Shape, Shape]]:
@@ -131,7 +126,7 @@ def scatter_nd(
     g: Graph, data: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value:
     depth = index_depth(g, indices, data.rank)
-    _check_updates(g, updates, indices.shape[:-1] + data.shape[depth:])
+    shaped(g, "updates", updates, indices.shape[:-1] + data.shape[depth:])
 
     @contextmanager
     def visit(code: RoutineCode) -> Iterator[tuple[Shape, Shape]]:
@@ -157,12 +152,12 @@ def tensor_scatter(
     one_of(g, "mode", mode, "linear", "circular")
     axis = tensors.normal_axis(g, axis, cache.rank)
     g.require(axis > 0, "the sequence axis must not be the batch axis")
-    has_rank(g, update, "the update", cache.rank)
+    shape_of(g, "the update", update, cache.rank)
     length, room = update.shape[axis], cache.shape[axis]
-    _check_updates(g, update, tensors.replaced(cache.shape, axis, length))
+    shaped(g, "update", update, tensors.replaced(cache.shape, axis, length))
     g.require(length <= room, "an update of length {0} does not fit a cache of {1}", length, room)
     if write_indices is not None:
-        has_rank(g, write_indices, "write_indices", 1)
+        shape_of(g, "write_indices", write_indices, 1)
         g.same(write_indices.size, cache.shape[0], "there are {0} write indices for a batch of {1}")
 
     @contextmanager

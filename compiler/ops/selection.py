@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pliant._dtypes import FLOATS, I64, STRING, widened
+from pliant._dtypes import BOOL, FLOATS, I64, STRING, U8, widened
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph, RoutineCode
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.operands import has_rank
+from pliant.compiler.ops._checks import shape_of
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, Tensor, holds, minimum, scalar, select
@@ -53,7 +53,7 @@ def non_zero(g: Graph, x: Value) -> Value:
 
 @op("Compress")
 def compress(g: Graph, x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    has_rank(g, condition, "the condition", 1)
+    shape_of(g, "the condition", condition, 1)
     x, axis = (_flat(g, x), 0) if axis is None else (x, tensors.normal_axis(g, axis, x.rank))
     usable = tensors.narrow(g, condition, 0, 0, sizes.minimum(condition.size, x.shape[axis]))
     return _take(g, x, axis, _true_places(g, usable))
@@ -63,17 +63,16 @@ def compress(g: Graph, x: Value, condition: Value, *, axis: int | None = None) -
 def unique(g: Graph, x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
     x, axis = (_flat(g, x), 0) if axis is None else (x, tensors.normal_axis(g, axis, x.rank))
     size = x.shape[axis]
-    keys = x
-    if x.dtype == STRING:
-        (keys,) = g.external("pliant.string_ranks", [x], [(I64, x.shape)])
+    if x.dtype == STRING and sorted:
+        raise g.unsupported("strings cannot be sorted", "set sorted=0")
+    keys = g.compute(x.shape, lambda *i: _comparable(x[i]))
     with g.routine([(I64, [size])] * 3 + [(I64, ())]) as code:
         firsts, inverse, counts, total = code.outputs
         order, leaders = _sort_slices(code, keys, axis), code.scratch(I64, [size])
         leader = code.variable(0)
         with code.loop(size) as step:
-            with code.when(
-                holds(sizes.is_zero(step)) | _compare(code, keys, axis, leader, order[step]).ne(0)
-            ):
+            differs = _compare(code, keys, axis, leader, order[step]).ne(0)
+            with code.when(holds(sizes.is_zero(step)) | differs):
                 code.set(leader, order[step])
             code.set(leaders[order[step].as_index()], leader)
 
@@ -95,15 +94,17 @@ def unique(g: Graph, x: Value, *, axis: int | None = None, sorted: int = 1) -> l
     return [_take(g, x, axis, firsts), firsts, inverse, counts]
 
 
+def _comparable(element: Expr) -> Expr:
+    if element.dtype == STRING:
+        return element.bitcast(I64)
+    return element.cast(U8 if element.dtype == BOOL else widened(element.dtype))
+
+
 def _compare(code: RoutineCode, x: Value, axis: int, a: Expr, b: Expr) -> Expr:
     """-1, 0 or 1 for the lexicographic order of two slices. NaNs are equal, and come last."""
     order = code.variable(0)
     with code.loops(tensors.replaced(x.shape, axis, 1)) as at:
-        left, right = (
-            x[tensors.replaced(at, axis, side.as_index())].cast(widened(x.dtype)) for side in (a, b)
-        )
-        if x.dtype.kind == "b":
-            left, right = left.cast(I64), right.cast(I64)
+        left, right = (x[tensors.replaced(at, axis, side.as_index())] for side in (a, b))
         sign = (right < left).cast(I64) - (left < right).cast(I64)
         if x.dtype in FLOATS:
             sign += left.ne(left).cast(I64) - right.ne(right).cast(I64)

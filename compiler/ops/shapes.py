@@ -7,19 +7,20 @@ from collections.abc import Sequence
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.operands import axis_flags, entry, has_rank, one_of, without_axes
+from pliant.compiler.ops._checks import shape_of, share
+from pliant.compiler.ops.operands import axis_flags, entry, one_of, without_axes
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
 from pliant.kernels.sizes import Size, Sym
 
 
 @op("Shape")
-def shape_of(g: Graph, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+def shape_(g: Graph, x: Value, *, start: int = 0, end: int | None = None) -> Value:
     return g.from_sizes(x.shape[start:end])
 
 
 @op("Size")
-def size_of(g: Graph, x: Value) -> Value:
+def size_(g: Graph, x: Value) -> Value:
     return g.from_sizes([x.size], ())
 
 
@@ -32,16 +33,16 @@ def reshape(g: Graph, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     unknowns = sizes.total(sizes.equal(size, -1) for size in target)
     g.require(unknowns <= 1, "the new shape has -1 more than once")
     if allowzero:
-        return tensors.reshape(g, x, _inferred(x.size, target))
-    for size in target[x.rank :]:
-        if size == 0:
-            raise g.error(f"a 0 in the new shape copies a dimension that {x.type_text} lacks")
+        return tensors.reshape(g, x, _inferred(g, x.size, target))
+    if 0 in target[x.rank :]:
+        raise g.error(f"a 0 in the new shape copies a dimension that {x.type_text} lacks")
     copied = [sizes.choose(sizes.is_zero(size), own, size) for size, own in zip(target, x.shape)]
     copied += target[x.rank :]
     literal = [new if size == 0 else size for size, new in zip(target, copied)]
-    plain = _inferred(x.size, literal)
-    if sizes.product(plain) != x.size or not all(s == -1 or (s >= 0) == 1 for s in literal):
-        return tensors.reshape(g, x, _inferred(x.size, copied))
+    plain = _inferred(g, x.size, literal)
+    signs_are_known = not any(isinstance(g.settled(size >= 0), Sym) for size in literal)
+    if not signs_are_known or g.settled(sizes.product(plain) - x.size) != 0:
+        return tensors.reshape(g, x, _inferred(g, x.size, copied))
 
     # An exporter that computes a dim means its value. Taking it so keeps shapes free of choices.
     copies = sizes.total(
@@ -54,12 +55,11 @@ def reshape(g: Graph, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     return tensors.reshape(g, x, plain)
 
 
-def _inferred(count: Size, target: Sequence[Size]) -> list[Size]:
+def _inferred(g: Graph, count: Size, target: Sequence[Size]) -> list[Size]:
     """`target`, with the dim that makes `count` elements in place of a -1."""
-    known = [sizes.choose(size >= 0, sizes.maximum(size, 0), 1) for size in target]
-    others = sizes.product(known)
-    left = sizes.floordiv(count, others)
-    return [sizes.choose(size >= 0, dim, left) for size, dim in zip(target, known)]
+    others = sizes.product(sizes.choose(size >= 0, size, 1) for size in target)
+    left = sizes.floordiv(g.settled(count), g.settled(others))
+    return [sizes.maximum(g.settled(sizes.choose(size >= 0, size, left)), 0) for size in target]
 
 
 @op("Flatten")
@@ -73,9 +73,7 @@ def flatten(g: Graph, x: Value, *, axis: int = 1) -> Value:
 def squeeze(g: Graph, x: Value, axes: Value | None = None) -> Value:
     if axes is None or axes.size == 0:
         # The rank must be known now, so a dynamic dim is taken to stay.
-        text = (
-            "without `axes`, the result's rank depends on whether dynamic axis {0} is 1, as it is"
-        )
+        text = "axis {0} is 1 in this run, which would change the rank: give the node its `axes`"
         for dim, size in enumerate(x.shape):
             if isinstance(size, Sym):
                 g.require(sizes.is_zero(sizes.equal(size, 1)), text, dim)
@@ -127,7 +125,8 @@ def tile(g: Graph, x: Value, repeats: Value) -> Value:
 @op("DepthToSpace")
 def depth_to_space(g: Graph, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = _image_shape(g, x, blocksize, mode)
-    depth, block = _divided(g, channels, blocksize**2, "the channel count"), (blocksize, blocksize)
+    depth = share(g, channels, blocksize**2, "channels", "places in a block")
+    block = blocksize, blocksize
     split = (*block, depth) if mode == "DCR" else (depth, *block)
     order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
     moved = tensors.transpose(g, tensors.reshape(g, x, [batch, *split, height, width]), order)
@@ -137,8 +136,8 @@ def depth_to_space(g: Graph, x: Value, *, blocksize: int, mode: str = "DCR") -> 
 @op("SpaceToDepth")
 def space_to_depth(g: Graph, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = _image_shape(g, x, blocksize, mode)
-    rows = _divided(g, height, blocksize, "the height")
-    columns = _divided(g, width, blocksize, "the width")
+    rows = share(g, height, blocksize, "rows", "rows of a block")
+    columns = share(g, width, blocksize, "columns", "columns of a block")
     blocks = tensors.reshape(g, x, [batch, channels, rows, blocksize, columns, blocksize])
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     moved = tensors.transpose(g, blocks, order)
@@ -146,12 +145,7 @@ def space_to_depth(g: Graph, x: Value, *, blocksize: int, mode: str = "DCR") -> 
 
 
 def _image_shape(g: Graph, x: Value, blocksize: int, mode: str) -> sizes.Shape:
-    has_rank(g, x, "the input", 4)
+    shape_of(g, "the input", x, 4)
     one_of(g, "mode", mode, "DCR", "CRD")
     g.require(blocksize > 0, "blocksize must be positive, but is {0}", blocksize)
     return x.shape
-
-
-def _divided(g: Graph, size: Size, by: int, name: str) -> Size:
-    g.require(sizes.is_zero(size % by), f"{name}, {{0}}, is not a multiple of {by}", size)
-    return size // by

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from pliant._dtypes import I64
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
-from pliant.compiler.ops.operands import axis_flags, has_rank, one_of, only_element, per_axis
+from pliant.compiler.ops._checks import shape_of
+from pliant.compiler.ops.operands import axis_flags, one_of, only_element, per_axis
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, const, fail, guard, scalar, select
@@ -44,7 +46,7 @@ def split(
         g.same(num_outputs, count, "num_outputs is {0}, but the node has {1} outputs")
         most = sizes.ceildiv(size, count)
         ends = [sizes.minimum(most * part, size) for part in range(count)] + [size]
-        lengths = [sizes.maximum(end - start, 0) for start, end in zip(ends, ends[1:])]
+        lengths = [sizes.maximum(end - start, 0) for start, end in pairwise(ends)]
     g.same(len(lengths), count, "there are {0} lengths for {1} outputs")
     g.same(sizes.total(lengths), size, "the parts add up to {0}, but the axis has size {1}")
     parts: list[Value] = []
@@ -102,7 +104,7 @@ def _cut(g: Graph, size: Size, start: Size, end: Size, step: Size) -> tuple[Size
     up, down = clamped(start, 0, size), clamped(start, 0, size - 1)
     span = sizes.choose(forward, clamped(end, 0, size) - up, down - clamped(end, -1, size - 1))
     length = sizes.ceildiv(sizes.maximum(span, 0), sizes.maximum(step, -step))
-    return sizes.choose(forward, up, down), sizes.maximum(length, 0), step
+    return g.settled(sizes.choose(forward, up, down)), sizes.maximum(g.settled(length), 0), step
 
 
 @op("Pad")
@@ -206,7 +208,7 @@ def reverse_sequence(
 ) -> Value:
     one_of(g, "(batch_axis, time_axis)", (batch_axis, time_axis), (0, 1), (1, 0))
     tensors.normal_axis(g, 1, x.rank)
-    has_rank(g, lengths, "sequence_lens", 1)
+    shape_of(g, "sequence_lens", lengths, 1)
     g.same(lengths.size, x.shape[batch_axis], "there are {0} lengths for a batch of {1}")
     steps = x.shape[time_axis]
     text = g.message("a sequence has length {0}, but there are {1} time steps")

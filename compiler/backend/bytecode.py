@@ -139,8 +139,11 @@ class _Writer:
     @contextmanager
     def sizing(self, region: Region) -> Iterator[None]:
         """Collect the sizes that the code inside asks for, and put their shape function first."""
+        sources = []
+        if region.reads:  # One may be a view, whose offset must be known before it is read.
+            with self.sizing(Region(0, 0)):
+                sources = [self.address(read.source) for read in region.reads]
         self.request, self.prologue = ShapeRequest(region.reads), []
-        sources = [self.address(read.source) for read in region.reads]
         start = len(self.code)
         for symbol in (symbol for read in region.reads for symbol in read.symbols):
             self.size(symbol)

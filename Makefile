@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint examples example-ray bench
+.PHONY: demo test fuzz lint examples example-ray bench
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -13,6 +13,11 @@ demo: $(VENV)/.has-demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# Many more random graphs than `make test` draws. For example: make fuzz SEEDS=5000:6000
+SEEDS ?= 100:1100
+fuzz: $(VENV)/.has-test
+	PLIANT_SEEDS=$(SEEDS) $(BIN)/python -m pytest -n 2 tests/property/test_random_graphs.py $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check

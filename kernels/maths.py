@@ -1,6 +1,6 @@
 """Functions that have no instruction, written as expressions so that they vectorise.
 
-They are for float32, and within 7 ulp everywhere (exp and log within 3), with or without a fused
+They are for float32, and within 7 ulp everywhere (exp, log, sin and cos: 3), with or without a fused
 multiply-add. NaN, infinities, signed zeros and denormals are treated as the C library treats them.
 Coefficients start at the constant term, and are minimax fits of the relative error.
 """
@@ -10,9 +10,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from pliant._dtypes import F32, I32, U32
+from pliant._dtypes import F32, F64, I32, I64, U32
 from pliant.kernels.conversions import convert
-from pliant.kernels.expr import Expr, const, fma, maximum, minimum, select
+from pliant.kernels.expr import Expr, const, fma, guard, maximum, minimum, select
 
 # For float32 and float64. Whichever `expand` leaves alone is a call of the C library.
 FUNCTIONS = frozenset(
@@ -23,6 +23,8 @@ FUNCTIONS = frozenset(
 
 _LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with any exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_HIGH = math.floor(math.pi * 2**31) / 2**31  # Likewise, for any count of half turns under 2**19.
+_PI_LOW = math.sin(_PI_HIGH)  # The rest of pi, to more places than math.pi has.
 _ROUNDER = 1.5 * 2**23  # Adding this rounds to an integer, which lands in the lowest bits.
 
 # exp(x) for |x| <= log(2) / 2.
@@ -33,6 +35,8 @@ _EXPM1 = (1.0, 0.5, 0.16666667, 0.041666783, 0.008333283, 0.001388447, 1.9847693
 # (log1p(x) - x) / x**2 for sqrt(1/2) <= 1 + x <= sqrt(2).
 _LOG = (-0.4999999, 0.3333395, -0.25001755, 0.19962072, -0.16570508, 0.14917974, -0.14307521,
         0.08734841)  # fmt: skip
+# sin(x) / x for |x| <= pi / 2, in x**2.
+_SIN = (1.0, -0.1666666, 0.008333056, -1.9808847e-4, 2.6040238e-6)
 # erf(x) / x for |x| <= 3.9 and tanh(x) / x for |x| <= 9, as quotients of polynomials in x**2.
 _ERF = (
     (1.1283791, 0.18966746, 0.05266817, 0.0037383742, 0.00028506303, 2.0664709e-6),
@@ -115,11 +119,24 @@ def _saturating(x: Expr, limit: float, fit: tuple[Sequence[float], Sequence[floa
     return _clamp(x * numerator / denominator, -1, 1)
 
 
+def _wave(name: str, x: Expr) -> Expr:
+    """sin(x + phase * pi), from the nearest zero. The rare huge angle goes to the C library."""
+    wide, phase, rounder = x.cast(F64), 0.5 if name == "cos" else 0, 1.5 * 2**52
+    shifted = fma(wide, 1 / math.pi, phase) + rounder
+    turns = shifted - rounder - phase
+    r = (wide - turns * _PI_HIGH - turns * _PI_LOW).cast(F32)
+    sign = shifted.bitcast(I64).cast(U32) << 31
+    near = (_clamp(r * _polynomial(r * r, _SIN), -1, 1).bitcast(U32) ^ sign).bitcast(F32)
+    return guard(abs(x) < 1e6, near, wide.apply(name).cast(F32))
+
+
 _EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,
+    "sin": lambda x: _wave("sin", x),
+    "cos": lambda x: _wave("cos", x),
     "erf": lambda x: _saturating(x, 4.25, _ERF),
     "tanh": lambda x: _saturating(x, 10, _TANH),
 }

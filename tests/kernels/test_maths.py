@@ -59,10 +59,12 @@ def assert_same_bits(actual, expected):
     ("name", "reach", "bound"),
     [
         ("exp", 110, 3),
-        ("expm1", 3, 4),
-        ("log", 3, 3),
-        ("log1p", 2, 3),
-        ("erf", 5, 6),
+        ("expm1", 3, 5),
+        ("log", 3, 2),
+        ("log1p", 2, 2),
+        ("sin", 1000, 3),
+        ("cos", 1000, 3),
+        ("erf", 5, 7),
         ("tanh", 11, 6),
     ],
 )

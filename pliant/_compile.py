@@ -12,7 +12,9 @@ from pliant._errors import Error, UnsupportedError
 from pliant._executable import Executable
 from pliant._external import External
 from pliant.compiler.frontend import import_model
+from pliant.compiler.graph import Module
 from pliant.compiler.options import OPTIMISATIONS, Options
+from pliant.compiler.pipeline import compile_module
 from pliant.ir import Builder
 from pliant.kernels.target import parse_target
 
@@ -39,8 +41,6 @@ def compile(
     `dump_ir` is a folder for the module after each pass. `progress(stage, done, total)` is told of
     each step.
     """
-    from pliant.compiler.pipeline import compile_module
-
     if database is not None:
         raise UnsupportedError("tuning databases are not supported")
     if max_function_args is not None and (
@@ -59,16 +59,25 @@ def compile(
     if progress is not None:
         options = replace(options, progress=progress)
     user_code = _listed("externals", externals, External)
-    if isinstance(model, Builder):
-        model = model._finish()
     try:
         options.progress("reading the model", 0, 1)
         # No name holds the module, so that the back end can let go of weights that it has packed.
-        return Executable(compile_module(import_model(model, shapes, user_code), options))
+        return Executable(compile_module(_imported(model, shapes, user_code, options), options))
     except RecursionError:
         raise UnsupportedError("the model is nested too deeply to compile") from None
     except MemoryError:
         raise Error("there is not enough memory to compile the model") from None
+
+
+def _imported(
+    model: object, shapes: Mapping[str, Any] | None, externals: list[External], options: Options
+) -> Module:
+    module = import_model(
+        model._finish() if isinstance(model, Builder) else model, shapes, externals
+    )
+    for name in sorted(options.keep.difference(module.names)):
+        raise Error(f"`keep` names {name!r}, but no output depends on a tensor of that name")
+    return module
 
 
 def _listed(option: str, given: object, kind: type[T]) -> list[T]:

@@ -39,7 +39,7 @@ _OTHER_FORMATS = (  # The offset of a mark, the mark, what it shows, and what to
 
 
 def read_model(model: object) -> tuple[onnx.ModelProto, Path | None]:
-    """Also gives the folder in which its external data lies, if that is known."""
+    """Also gives its path, if it has one."""
     if isinstance(model, onnx.ModelProto):
         return _with_graph("the model", model), None
     if isinstance(model, bytes | bytearray | memoryview):
@@ -61,7 +61,7 @@ def read_model(model: object) -> tuple[onnx.ModelProto, Path | None]:
             data = file.read()
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {name!r}: {getattr(error, 'strerror', error)}") from None
-    return _parse(repr(name), data), Path(name).absolute().parent
+    return _parse(repr(name), data), Path(name).absolute()
 
 
 def _parse(what: str, data: bytes) -> onnx.ModelProto:
@@ -107,10 +107,10 @@ def text(field: str | bytes) -> str:
 
 
 class Weights:
-    """Turns tensors into arrays. External data is mapped, and must lie in `folder`."""
+    """Turns tensors into arrays. External data is mapped, and must lie in the folder of `model`."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
         self._maps: dict[str, mmap.mmap | bytes] = {}
 
     def dense(self, tensor: onnx.TensorProto) -> Array:
@@ -191,13 +191,15 @@ class Weights:
         return self._maps[location]
 
     def _confined(self, what: str, location: str) -> Path:
-        if self._folder is None:
+        if self._model is None:
             raise ModelError(
                 f"the data of {what} is in the file {location!r}, whose folder is not known",
                 "give the model's path",
             )
-        path = self._folder / location
-        if "\0" in location or not _is_within(path, self._folder):
+        path = self._model.parent / location
+        # Hugging Face's cache links a model and its data into one other folder.
+        folders = self._model.parent, Path(os.path.realpath(self._model)).parent
+        if "\0" in location or not any(_is_within(path, folder) for folder in folders):
             raise ModelError(f"the data of {what} is at {location!r}, outside the model's folder")
         return path
 

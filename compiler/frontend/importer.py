@@ -18,7 +18,8 @@ from pliant.compiler.ops import registry
 
 # Loops build their bodies more than once, and ranks and functions multiply nodes. This bounds how
 # far a small file can make the work grow.
-_SPARE_NODES = 1_000_000
+_SPARE_NODES = 100_000
+_GROWTH = 100
 _NODES_LISTED = 5
 
 
@@ -76,7 +77,7 @@ class Importer:
         bodies, seen = [(main, opsets)], set()
         for body, versions in bodies:
             for node in body.all_nodes():
-                self._budget += 10
+                self._budget += _GROWTH
                 key, opset = (node.domain, node.op_type), versions.get(node.domain, 1)
                 if self._externals.taking(node) or key in seen:
                     continue
@@ -125,6 +126,8 @@ class Importer:
                     return self._run_by_rank(name, item, position, body, scope)
             for name, result in zip(node.outputs, self.apply(node, inputs, scope)):
                 self._bind(scope, name, result)
+                if isinstance(result, Value) and result.elements is None:
+                    self.g.credit(result)
         # An output with no name is one that nothing reads, so anything may stand for it.
         outputs = [scope.items.get(name) if name else self.g.constant(0) for name in body.outputs]
         if None in outputs:

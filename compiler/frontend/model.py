@@ -56,9 +56,9 @@ def _called_functions(importer: Importer, model: source.Model) -> dict[str, Bloc
 
 def _read(model: object, user_code: Externals) -> source.Model:
     """The protobuf dies on return, so that only one copy of the weights stays."""
-    proto, folder = files.read_model(model)
+    proto, path = files.read_model(model)
     opsets = source.opsets_of(proto)
-    reader = source.Reader(files.Weights(folder), proto.functions, user_code.has_effect)
+    reader = source.Reader(files.Weights(path), proto.functions, user_code.has_effect)
     main = reader.graph(proto.graph, is_main=True)
     if len(main.declared) < len(main.inputs):
         raise ModelError("two of the model's inputs have one name")

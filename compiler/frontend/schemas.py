@@ -52,8 +52,10 @@ class Schema:
 
     def check(self, g: Graph, node: Node, inputs: Sequence[Item | None], types: bool) -> None:
         """`types` is false within ONNX's own function bodies, which outgrow their ops' lists."""
+        listed = max(len(inputs), min(len(node.inputs), self._input_counts.start))  # Or as "".
+        inputs = [*inputs, *[None] * (listed - len(inputs))]
         for noun, count, counts in (
-            ("input", len(inputs), self._input_counts),
+            ("input", listed, self._input_counts),
             ("output", len(node.outputs), self._output_counts),
         ):
             if count not in counts:

@@ -114,8 +114,9 @@ def tf_idf_vectorizer(
     sources = np.full(max(ngram_indexes) + 1, len(ngram_indexes), I64)
     sources[list(ngram_indexes)] = range(len(ngram_indexes))
     source = g.constant(sources)
-    scale = g.constant(weights if weights and mode != "TF" else np.ones(len(sources)), F32)
-    g.same(scale.size, source.size, "there are {0} weights for {1} outputs")
+    factors = weights if weights and mode != "TF" else [1.0] * len(ngram_indexes)
+    g.same(len(factors), len(ngram_indexes), "there are {0} weights for {1} n-grams")
+    scale = g.constant(np.array([*factors, 0])[sources], F32)
 
     def element(*i: Size) -> Expr:
         count = counts[*i[:-1], source[i[-1]].as_index()]

@@ -1,0 +1,52 @@
+"""`python -m tests.conformance.operator_table` rewrites docs/operators.md from the registry."""
+
+import itertools
+from pathlib import Path
+
+import onnx
+
+from pliant.compiler.frontend import schemas
+from pliant.compiler.ops.registry import OPERATORS
+
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+INTRODUCTION = f"""# Operators
+
+Pliant reads the default ONNX domain up to opset {schemas.NEWEST_OPSET}. An attribute or a type that
+a definition does not cover is refused by name. [External functions](graphs-and-externals.md) can
+supply any op that is missing, and [not_passed.txt](../tests/conformance/not_passed.txt) lists the
+node tests of ONNX that do not pass, with the reasons.
+
+"Since" is the oldest opset that is covered. An op whose definition is "function" is expanded into
+the body that ONNX gives it. `python -m tests.conformance.operator_table` generates this page.
+"""
+
+
+def page():
+    first = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        key = schema.domain, schema.name
+        first[key] = min(schema.since_version, first.get(key, schema.since_version))
+    lines = [INTRODUCTION]
+    for domain, keys in itertools.groupby(sorted({*first, *OPERATORS}), lambda key: key[0]):
+        cells = {key[1]: _cells(key, first.get(key, 1)) for key in keys}
+        lines.append(f"## {domain or 'ai.onnx'}\n")
+        if rows := [f"| {name} | {row} |" for name, row in cells.items() if row]:
+            lines += ["| Op | Since | Definition |", "|---|---|---|", *rows, ""]
+        if missing := [name for name, row in cells.items() if not row]:
+            lines.append(f"Not supported: {', '.join(missing)}.\n")
+    return "\n".join(lines)
+
+
+def _cells(key, introduced):
+    if key in OPERATORS:
+        oldest = min(OPERATORS[key], key=lambda version: version.since)
+        file = oldest.define.__module__.rpartition(".")[2] + ".py"
+        return f"{max(oldest.since, introduced)} | [{file}](../compiler/ops/{file})"
+    for opset in range(introduced, schemas.NEWEST_OPSET + 1):
+        if (schema := schemas.find(*key, opset)) and schema.has_function:
+            return f"{opset} | function"
+    return ""
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -83,8 +83,12 @@ def softmax(g: Graph, x: Value, *, axis: int | None = None, opset: int) -> Value
 def log_softmax(g: Graph, x: Value, *, axis: int | None = None, opset: int) -> Value:
     axes, wide = _softmax_axes(g, x, axis, opset), tensors.widen(g, x)
     shifted = elementwise(g, operator.sub, wide, tensors.reduce_over(g, "max", wide, axes))
-    total = tensors.reduce_over(g, "add", elementwise(g, lambda v: v.apply("exp"), shifted), axes)
-    logarithm = elementwise(g, lambda v: v.apply("log"), total)
+    # A peak's share of the sum is 1, beside which small shares would be lost. So it is set apart.
+    peaks, rest = (
+        tensors.reduce_over(g, "add", elementwise(g, part, shifted), axes)
+        for part in (lambda v: v.eq(0).cast(v.dtype), lambda v: select(v.eq(0), 0, v.apply("exp")))
+    )
+    logarithm = elementwise(g, lambda count, r: (count - 1 + r).apply("log1p"), peaks, rest)
     return tensors.cast(g, elementwise(g, operator.sub, shifted, logarithm), x.dtype)
 
 

@@ -5,7 +5,7 @@ There are few kinds of node. Nearly every op is a `Compute`, which is an index e
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -312,6 +312,9 @@ class Module:
     def transformed(self, change: Callable[[Block], Block]) -> Module:
         functions = {name: block.transformed(change) for name, block in self.functions.items()}
         return replace(self, functions=functions)
+
+    def values_named(self, names: Iterable[str]) -> set[Value]:
+        return {self.names[name] for name in names if name in self.names}
 
     def all_nodes(self) -> Iterator[Node]:
         for block in self.functions.values():

@@ -9,9 +9,10 @@ from pathlib import Path
 from pliant.kernels.target import Target
 
 OPTIMISATIONS = (
-    "merge_products",
+    "reciprocals",
     "hoist",
     "winograd",
+    "tie_weights",
     "fuse",
     "fuse_rows",
     "layouts",

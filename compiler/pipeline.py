@@ -16,8 +16,12 @@ from pliant.compiler.graph import Module
 from pliant.compiler.lowered import Layouts
 from pliant.compiler.options import Options
 from pliant.compiler.passes.dead_code import remove_dead_code
+from pliant.compiler.passes.hoist import hoist_products
 from pliant.compiler.passes.lower import lower
 from pliant.compiler.passes.ownership import settle_ownership
+from pliant.compiler.passes.reciprocals import use_reciprocals
+from pliant.compiler.passes.tied_weights import tie_weights
+from pliant.compiler.passes.winograd import use_winograd
 from pliant.compiler.printer import format_module
 from pliant.compiler.verifier import verify
 from pliant.kernels.llvm.machine import triple
@@ -39,6 +43,11 @@ def lower_module(module: Module, options: Options) -> tuple[Module, Layouts]:
     passes: dict[str, Callable[[Module], Module]] = {
         "import": lambda m: m,
         "dead_code": remove_dead_code,
+        "reciprocals": use_reciprocals,
+        "hoist": hoist_products,
+        "winograd": lambda m: use_winograd(m, options),
+        "tie_weights": lambda m: tie_weights(m, options),
+        "rewritten_dead_code": remove_dead_code,
         "fuse": lambda m: fuse(m, layouts, options, limit),
         "fused_dead_code": remove_dead_code,
         "ownership": lambda m: settle_ownership(m, layouts),
@@ -46,6 +55,8 @@ def lower_module(module: Module, options: Options) -> tuple[Module, Layouts]:
     }
     for number, (name, run) in enumerate(passes.items()):
         options.progress("optimising", number, len(passes))
+        if name in options.disable and name != "fuse":
+            continue
         module = run(module)
         _dump(options, f"{number:02}-{name}.txt", lambda m=module: format_module(m))  # type: ignore[misc]
         verify(module)

@@ -56,3 +56,17 @@ def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
     if len(terms) > _MOST_TERMS_WORTH_WIDENING or scattered_loads(root, axis):
         return cpu.lanes
     return next((n * cpu.lanes for n in (4, 2) if extent % (n * cpu.lanes) == 0), cpu.lanes)
+
+
+def reduction_width(axis: Sym, element: Expr, cpu: Cpu) -> int:
+    """A long reduction keeps several sums going even at the cost of a wider tail."""
+    width = vector_width(axis, element, cpu)
+    if width != cpu.lanes or scattered_loads(element, axis) or cpu.lanes < 8:  # No cheap masks.
+        return width
+    return width * (
+        4
+        if sizes.estimate(axis.extent) >= 16 * width
+        else 2
+        if sizes.estimate(axis.extent) >= 4 * width
+        else 1
+    )

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from pliant.kernels.terms import Term, substitute
+from pliant.kernels.terms import Term, rewrite, substitute
 
 Size: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -241,6 +241,10 @@ def in_range(index: Size, extent: Size) -> Size:
 def choose(condition: Size, then: Size, otherwise: Size) -> Size:
     if not isinstance(condition, Sym):
         return then if condition else otherwise
+    if condition.op == "eq" and (subject := condition.args[0]).op != "sum":
+        at_zero = rewrite((then, otherwise), replacements={subject: 0})
+        if at_zero[0] == at_zero[1]:  # Where Reshape copies a dim for a 0, it is often 0 too.
+            return otherwise
     return then if then == otherwise else Sym.make("select", condition, then, otherwise)
 
 

@@ -15,7 +15,12 @@ from typing import Any
 from pliant.compiler.builder import axes_of, concat_element
 from pliant.compiler.fusion.formula import Formula, count_arguments, direct_route
 from pliant.compiler.fusion.group import Draft, Group, Member
-from pliant.compiler.fusion.ordering import loop_order, natural_order, reduces_along_memory
+from pliant.compiler.fusion.ordering import (
+    loop_order,
+    natural_order,
+    reduces_along_memory,
+    with_constants_in_order,
+)
 from pliant.compiler.fusion.products import is_constant, oriented
 from pliant.compiler.graph import Block, Compute, Concat, Module, Node, Require, Routine, Value
 from pliant.compiler.lowered import Alias, Layouts
@@ -33,7 +38,7 @@ _MAX_PACKED_COST = 2  # An operand that is packed at run time may do this much o
 
 
 def fuse(module: Module, layouts: Layouts, options: Options, argument_limit: int) -> Module:
-    kept = {module.names[name] for name in options.keep if name in module.names}
+    kept = module.values_named(options.keep)
     return module.transformed(lambda b: _Fuser(b, layouts, options, argument_limit, kept).run())
 
 
@@ -100,6 +105,8 @@ class _Fuser:
         self.epoch += bool(node.symbols or node.blocks) and not isinstance(node, Require)
 
     def compute(self, node: Compute) -> None:
+        if node.is_reshape and node.body.op == "load":
+            self.finish_row(node.body.tensor)
         formula = self.formula(node, node.axes, node.body, node.is_reshape)
         value = node.output
         shared = len(self.readers.get(value, ())) > 1 and formula.cost > 0 and formula.reads
@@ -107,6 +114,14 @@ class _Fuser:
             self.place(formula)
         elif self.is_only_summed(value) or not self.join(formula, eagerly=True):
             self.waiting[value] = formula
+
+    def finish_row(self, value: Value) -> None:
+        """Let `value` join the row chain that it reads, before a reshape mixes its rows up."""
+        formula = self.waiting.get(value)
+        if formula and formula.cost > 0:
+            groups = (self.group_of[v] for v in formula.reads if v in self.group_of)
+            if any(group.reduces for group in groups) and self.join(formula, eagerly=False):
+                del self.waiting[value]
 
     def is_only_summed(self, value: Value) -> bool:
         """Then it is best computed inside that sum, and never stored."""
@@ -181,6 +196,8 @@ class _Fuser:
         """Give a formula a kernel, or find that it needs none."""
         if self.join(formula, eagerly=False) or (may_alias and self.alias(formula)):
             return
+        if formula.reduces and formula.column is None:
+            formula = with_constants_in_order(formula, self.layouts)
         loops = loop_order(formula, self.layouts)
         if formula.value in self.pinned and not formula.reduces:
             loops = formula.variables

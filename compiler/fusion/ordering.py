@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from pliant.compiler.fusion.formula import Formula
-from pliant.compiler.lowered import Layouts, Order
+from pliant.compiler.graph import Value
+from pliant.compiler.lowered import Layouts, Order, strides_in_order
 from pliant.kernels import sizes
-from pliant.kernels.expr import Expr
+from pliant.kernels.expr import Expr, load, replace_loads
 from pliant.kernels.sizes import Shape, Sym
 from pliant.kernels.terms import free_variables
+
+_LARGEST_TRANSPOSED = 1 << 20
 
 
 def loop_order(formula: Formula, layouts: Layouts) -> tuple[Sym, ...]:
@@ -26,10 +32,12 @@ def reduces_along_memory(formula: Formula, layouts: Layouts) -> bool:
     """Whether it sums neighbours, and so works a row at a time."""
     depths = _memory_depths(formula, layouts)
     deepest = max(depths.values(), default=0)
-    return all(depths.get(axis, -1) < deepest for axis in formula.variables)
+    return all(axis not in depths or depths[axis] < deepest for axis in formula.variables)
 
 
-def _memory_depths(formula: Formula, layouts: Layouts) -> dict[Sym, int]:
+def _memory_depths(formula: Formula, layouts: Layouts) -> dict[Sym, float]:
+    """For each axis of the main operand, a number that is higher the shorter its step is."""
+
     def importance(element: Expr) -> tuple[bool, int, bool]:
         order = layouts.order(element.tensor)
         axes = sum(variable.is_axis for variable in element.variables)
@@ -38,12 +46,37 @@ def _memory_depths(formula: Formula, layouts: Layouts) -> dict[Sym, int]:
     main = max(formula.loads, key=importance, default=None)
     if main is None:
         return {}
-    return {
-        axis: depth
-        for depth, dim in enumerate(layouts.order(main.tensor))
-        for axis in free_variables(main.indices[dim])
-        if axis.is_axis
-    }
+    typical = tuple(max(sizes.estimate(dim), 2) for dim in main.tensor.shape)
+    address = sizes.dot(main.indices, strides_in_order(typical, layouts.order(main.tensor)))
+    direct: dict[Sym, float] = {}
+    nested: dict[Sym, float] = {}
+    for monomial, factor in sizes.terms_of(address).items():
+        for axis in (variable for variable in free_variables(monomial) if variable.is_axis):
+            # An axis inside a division or a lookup moves by that step only now and then.
+            found, step = (
+                (direct, -abs(factor)) if axis in monomial else (nested, -abs(factor) - 0.5)
+            )
+            found[axis] = max(step, found.get(axis, step))
+    return nested | direct
+
+
+def with_constants_in_order(formula: Formula, layouts: Layouts) -> Formula:
+    """Transpose the small constants that it reads, such as a depthwise filter, to match its loops."""
+    depths = _memory_depths(formula, layouts)
+
+    def reordered(element: Expr) -> Expr:
+        data, indices = element.tensor.data, element.indices
+        dims = [dim for dim, index in enumerate(indices) if index in depths]
+        if data is None or len(dims) < 2 or data.size > _LARGEST_TRANSPOSED:
+            return element
+        last = max(dims, key=lambda dim: depths[indices[dim]])  # type: ignore[index]
+        if last == dims[-1] or any(isinstance(i, Sym) and i.reads_memory for i in indices):
+            return element
+        moved = np.moveaxis(data, last, -1)
+        constant = Value(f"{element.tensor.name}.moved", element.dtype, moved.shape, moved)
+        return load(constant, (*indices[:last], *indices[last + 1 :], indices[last]))
+
+    return replace(formula, body=replace_loads(formula.body, reordered))
 
 
 def natural_order(position: Shape, loops: Sequence[Sym]) -> Order:

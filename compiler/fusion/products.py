@@ -15,7 +15,10 @@ def is_constant(operand: Expr) -> bool:
 
 
 def oriented(body: Expr, axes: tuple[Sym, ...]) -> tuple[Expr, Sym] | None:
-    """The sum with its right operand second, and its column. Weights go on the right."""
+    """The sum with its right operand second, and its column. Weights go on the right.
+
+    Weights with no columns of their own, as in a depthwise convolution, leave a tile nothing to reuse.
+    """
     if Product.of(body) is None:
         return None
     _, summed, element = body.operands
@@ -23,7 +26,7 @@ def oriented(body: Expr, axes: tuple[Sym, ...]) -> tuple[Expr, Sym] | None:
     for left, right in element.operands, element.operands[::-1]:
         own = [axis for axis in axes if axis in right.variables and axis not in left.variables]
         own = [axis for axis in own if sizes.bounds(axis.extent)[1] >= _FEWEST_COLUMNS]
-        if own:
+        if own and (is_constant(right) or not is_constant(left)):
             column = own[-1]
             swapped = reduction("add", summed, left.apply("mul", right))
             choices.append(((is_constant(right), axes.index(column)), swapped, column))

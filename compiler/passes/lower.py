@@ -105,16 +105,7 @@ class _Lowering:
         products = (Product.of(stage.product) for stage in stages if stage.product is not None)
         operands = loads(tuple(product.right for product in products if product))
         constants = dict.fromkeys(e.tensor for e in operands if e.tensor.data is not None)
-        return tuple((self.buffers[value], self.narrowest(value)) for value in constants)
-
-    def narrowest(self, value: Value) -> DType:
-        assert value.data is not None
-        large = value.dtype == F32 and value.data.size >= _SMALLEST_NARROWED
-        if large and "narrow_weights" not in self.options.disable:
-            for dtype in (BF16, F16)[: 1 + self.options.target.cpu.converts_float16]:
-                if fits_exactly(value.data, dtype):
-                    return dtype
-        return value.dtype
+        return tuple((self.buffers[value], narrowest(value, self.options)) for value in constants)
 
     def reusable(self, stages: Sequence[Stage]) -> tuple[tuple[Value, Value], ...]:
         """An output may overwrite an input that is only ever read at the element being written."""
@@ -133,7 +124,18 @@ class _Lowering:
         )
 
 
-def fits_exactly(data: Array, dtype: DType) -> bool:
+def narrowest(value: Value, options: Options) -> DType:
+    """The type in which to store a product's weights."""
+    assert value.data is not None
+    large = value.dtype == F32 and value.data.size >= _SMALLEST_NARROWED
+    if large and "narrow_weights" not in options.disable:
+        for dtype in (BF16, F16)[: 1 + options.target.cpu.converts_float16]:
+            if _fits_exactly(value.data, dtype):
+                return dtype
+    return value.dtype
+
+
+def _fits_exactly(data: Array, dtype: DType) -> bool:
     """Checked a piece at a time, since most weights fail on the first."""
     pieces = np.nditer(data, ["external_loop", "buffered"], buffersize=1 << 14)
     with np.errstate(all="ignore"):

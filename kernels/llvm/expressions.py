@@ -216,7 +216,7 @@ class ExpressionEmitter:
         along = None if self.lane is not None else access.contiguous_reduction_axis(expr)
         width = self.width if self.varies(expr) else 1
         if along is not None:
-            width = access.vector_width(along, (element,), self.cpu)
+            width = access.reduction_width(along, element, self.cpu)
         total = self.f.variable(self.value(neutral(kind, expr.dtype)).splat(width))
         serial = [axis for axis in axes if axis is not along]
 

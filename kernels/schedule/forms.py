@@ -22,6 +22,7 @@ _ROUTINE_COST = 1024
 _FEW_ROWS = 2  # Up to here, packing an operand at run time costs more than tiles save.
 _TASKS_PER_THREAD = 6
 _FEWEST_ROWS_PER_TASK = 24
+_LONG_ROW = 512
 _CHAIN_ROWS = 24  # A multiple of every usual tile height, whose scores still fit in the cache.
 
 
@@ -163,13 +164,28 @@ class ProductChain(Form):
                     _CHAIN_ROWS,
                     lambda row: {self.row: start + first + row, self.local: row},
                 )
-                for stage in self.stages:
-                    if stage in self.multipliers:
-                        m = self.multipliers[stage]
+                for run in self._runs():
+                    if run[0] in self.multipliers:
+                        m = self.multipliers[run[0]]
                         m.multiply(code, batch, rows, 0, m.panels)
-                    else:
-                        with code.loop(rows.count) as row:
+                        continue
+                    with code.loop(rows.count) as row:
+                        for stage in run:
                             emit_stage(code, stage, {**batch, **rows.index(row)}, self.cpu)
+
+    def _runs(self) -> list[list[Stage]]:
+        """Long rows go through the plain stages one by one, to stay in the nearest cache. Short
+        ones go stage by stage, so that their reductions overlap.
+        """
+        runs: list[list[Stage]] = []
+        length = extent_of(self.stages[0].axes)
+        for stage in self.stages:
+            plain = runs and stage.product is None and runs[-1][0].product is None
+            if plain and sizes.estimate(length) >= _LONG_ROW:
+                runs[-1].append(stage)
+            else:
+                runs.append([stage])
+        return runs
 
 
 def form_of(kernel: Kernel, tiles: Sequence[TileSizes], cpu: Cpu) -> Form:

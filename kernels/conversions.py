@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -53,9 +54,15 @@ class _Format:
         return 1 << (self.width - 1)
 
 
+def limits(dtype: DType) -> Any:
+    """The `finfo` or `iinfo` of any type of number."""
+    describe: Any = ml_dtypes.finfo if dtype in FLOATS else ml_dtypes.iinfo
+    return describe(dtype)
+
+
 @functools.cache
 def _format(dtype: DType) -> _Format:
-    info = ml_dtypes.finfo(dtype)
+    info = limits(dtype)
     with np.errstate(all="ignore"):
         special = np.array([info.max, math.inf, math.nan, -math.nan, -0.0], F32).astype(dtype)
     patterns = special.view(bits_type(dtype)).tolist()
@@ -67,12 +74,13 @@ def convert(x: Expr, dtype: DType) -> Expr | None:
     if x.dtype in NARROW_FLOATS:
         return _decode(x) if dtype == F32 else x.cast(F32).cast(dtype)
     if x.dtype in NARROW_INTEGERS:
-        spare = 8 - ml_dtypes.iinfo(x.dtype).bits
+        spare: int = 8 - limits(x.dtype).bits
         return ((x.bitcast(widened(x.dtype)) << spare) >> spare).cast(dtype)
     if dtype in NARROW_FLOATS:
         return _encode(x, dtype) if x.dtype == F32 else _rounded_to_odd(x).cast(dtype)
     if dtype in NARROW_INTEGERS:
-        return (x.cast(I8) & ((1 << ml_dtypes.iinfo(dtype).bits) - 1)).bitcast(dtype)
+        mask: int = (1 << limits(dtype).bits) - 1
+        return (x.cast(I8) & mask).bitcast(dtype)
     return None
 
 

@@ -1,7 +1,7 @@
 """Functions that have no instruction, written as expressions so that they vectorise.
 
-They are for float32, and within 7 ulp everywhere (exp, log, sin and cos: 3), with or without a fused
-multiply-add. NaN, infinities, signed zeros and denormals are treated as the C library treats them.
+They are for float32, with or without a fused multiply-add. tanh is within 6 ulp, expm1 within 5,
+erf within 4 and the others within 3. NaN, infinities, signed zeros and denormals come out as in C.
 Coefficients start at the constant term, and are minimax fits of the relative error.
 """
 
@@ -37,11 +37,12 @@ _LOG = (-0.4999999, 0.3333395, -0.25001755, 0.19962072, -0.16570508, 0.14917974,
         0.08734841)  # fmt: skip
 # sin(x) / x for |x| <= pi / 2, in x**2.
 _SIN = (1.0, -0.1666666, 0.008333056, -1.9808847e-4, 2.6040238e-6)
-# erf(x) / x for |x| <= 3.9 and tanh(x) / x for |x| <= 9, as quotients of polynomials in x**2.
-_ERF = (
-    (1.1283791, 0.18966746, 0.05266817, 0.0037383742, 0.00028506303, 2.0664709e-6),
-    (1.0, 0.5014212, 0.11381923, 0.014914334, 0.0011573833, 3.827004e-5),
-)
+# (1 - 2**x) / x for |x| <= 1 / 2.
+_EXP2M1 = (-0.6931472, -0.2402265, -0.05550357, -0.009618031, -0.0013390867, -1.5469735e-4)
+# log2(1 - erf(x)) / x for 0 <= x <= 4, weighted by the error that it leaves in erf.
+_LOG_ERFC = (-1.6279072, -0.9184409, -0.14835799, 0.027982067, -4.786783e-4, -0.0016549537,
+             4.905286e-4, -5.0022536e-5)  # fmt: skip
+# tanh(x) / x for |x| <= 9, as a quotient of polynomials in x**2.
 _TANH = (
     (1.0, 0.1338398, 0.0034989966, 2.0661271e-5, 1.3419833e-8),
     (1.0, 0.467173, 0.025890209, 0.00032910393, 7.8047344e-7),
@@ -112,10 +113,22 @@ def _log1p(x: Expr) -> Expr:
     return select(u.eq(1) | u.eq(math.inf), x, _log(u) + lost)
 
 
-def _saturating(x: Expr, limit: float, fit: tuple[Sequence[float], Sequence[float]]) -> Expr:
-    """An odd function that tends to 1. Its fit is above 1 at `limit`, so it gets there exactly."""
-    x = _clamp(x, -limit, limit)
-    numerator, denominator = (_polynomial(x * x, coefficients) for coefficients in fit)
+def _erf(x: Expr) -> Expr:
+    """1 - 2**(n + r). It is within 1 ulp beyond |x| = 2, where Gelu keeps only its last bits."""
+    magnitude = minimum(abs(x), 4)
+    slope = _polynomial(magnitude, _LOG_ERFC)
+    offset = _ROUNDER + 127
+    shifted = fma(magnitude, slope, offset)
+    r = fma(magnitude, slope, offset - shifted)
+    power = (shifted.bitcast(U32) << 23).bitcast(F32)
+    result = fma(power * r, _polynomial(r, _EXP2M1), 1 - power)
+    return (result.bitcast(U32) | (x.bitcast(U32) & 1 << 31)).bitcast(F32)
+
+
+def _tanh(x: Expr) -> Expr:
+    """The fit is above 1 at the limit, so the result gets there exactly."""
+    x = _clamp(x, -10, 10)
+    numerator, denominator = (_polynomial(x * x, coefficients) for coefficients in _TANH)
     return _clamp(x * numerator / denominator, -1, 1)
 
 
@@ -137,6 +150,6 @@ _EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
     "log1p": _log1p,
     "sin": lambda x: _wave("sin", x),
     "cos": lambda x: _wave("cos", x),
-    "erf": lambda x: _saturating(x, 4.25, _ERF),
-    "tanh": lambda x: _saturating(x, 10, _TANH),
+    "erf": _erf,
+    "tanh": _tanh,
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
@@ -28,6 +27,7 @@ from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
 from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op
+from pliant.kernels.conversions import limits
 from pliant.kernels.expr import Expr, maximum, minimum, select
 
 _POWERS_OF_TWO = BY_NAME["float8_e8m0fnu"]
@@ -76,14 +76,14 @@ def saturated(x: Expr, dtype: DType) -> Expr:
     """A cast that stops at the largest value of an 8-bit float."""
     if dtype not in FLOATS or dtype.itemsize > 1:
         return x.cast(dtype)
-    limit = float(ml_dtypes.finfo(dtype).max)
+    limit = float(limits(dtype).max)
     return minimum(maximum(x.cast(F64 if x.dtype == F64 else F32), -limit), limit).cast(dtype)
 
 
 def _narrow_integer(x: Expr, dtype: DType) -> Expr:
     """ONNX leaves a float that does not fit undefined. Its reference gives 0."""
-    limits = ml_dtypes.iinfo(dtype)
-    return select((x > limits.min - 1) & (x < limits.max + 1), x, 0).cast(dtype)
+    low, high = limits(dtype).min, limits(dtype).max
+    return select((x > low - 1) & (x < high + 1), x, 0).cast(dtype)
 
 
 def _power_of_two(x: Expr, saturate: int, round_mode: str) -> Expr:
@@ -110,6 +110,4 @@ def bit_cast(g: Graph, x: Value, *, to: int) -> Value:
 
 
 def _width(dtype: DType) -> int:
-    if dtype not in NARROW:
-        return 8 * dtype.itemsize
-    return int((ml_dtypes.finfo if dtype in FLOATS else ml_dtypes.iinfo)(dtype).bits)
+    return int(limits(dtype).bits) if dtype in NARROW else 8 * dtype.itemsize

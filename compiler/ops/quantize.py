@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import ml_dtypes
-
 from pliant._dtypes import F32, F64, I32, INTEGERS, U8, DType, dtype_name, widened
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
@@ -14,6 +12,7 @@ from pliant.compiler.ops._checks import shape_of
 from pliant.compiler.ops.casts import element_type, saturated
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
+from pliant.kernels.conversions import limits
 from pliant.kernels.expr import Expr, maximum, minimum, select
 from pliant.kernels.sizes import Shape, Size
 
@@ -40,9 +39,9 @@ def _spread(
 
 def clamped_integer(x: Expr, dtype: DType) -> Expr:
     """A whole float as an integer of at most 16 bits, with saturation. NaN gives the lowest."""
-    limits = ml_dtypes.iinfo(dtype)
-    x = select(x > limits.min, x, limits.min)
-    return select(x < limits.max, x, limits.max).cast(dtype)
+    low, high = limits(dtype).min, limits(dtype).max
+    x = select(x > low, x, low)
+    return select(x < high, x, high).cast(dtype)
 
 
 @op("QuantizeLinear")

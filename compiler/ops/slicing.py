@@ -148,7 +148,15 @@ def pad(
         at = index - sizes.maximum(before[dim], 0)
         return skipped[dim] + _repeated(mode, at, sizes.maximum(kept[dim], 0))
 
-    return g.compute(shape, lambda *i: x[[source(dim, index) for dim, index in enumerate(i)]])
+    def element(*i: Size) -> Expr:
+        inside = sizes.product(
+            sizes.in_range(index - sizes.maximum(a, 0), n) for index, a, n in zip(i, before, kept)
+        )
+        # Only the border pays for a division and a gather.
+        direct = x[[index - a for index, a in zip(i, before)]]
+        return guard(inside, direct, x[[source(dim, index) for dim, index in enumerate(i)]])
+
+    return g.compute(shape, element)
 
 
 def _repeated(mode: str, index: Size, size: Size) -> Size:

@@ -64,7 +64,7 @@ def assert_same_bits(actual, expected):
         ("log1p", 2, 2),
         ("sin", 1000, 3),
         ("cos", 1000, 3),
-        ("erf", 5, 7),
+        ("erf", 5, 4),
         ("tanh", 11, 6),
     ],
 )
@@ -85,6 +85,13 @@ def test_saturating_functions_reach_one_and_never_pass_it(name, fused):
     y = expanded(lambda a: a.apply(name), x, fused)
     assert y.max() == 1
     assert (y[x >= 10] == 1).all()
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_the_tail_of_erf_is_good_enough_to_subtract_from_one(fused):
+    x = np.linspace(2, 4.5, 100_001, dtype=F32)
+    errors = expanded(lambda a: a.apply("erf"), x, fused) - np.vectorize(math.erf)(x.astype(F64))
+    assert np.abs(errors).max() <= 2.0**-24
 
 
 def every_value(dtype):

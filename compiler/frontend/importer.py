@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+from pliant._dtypes import I64
 from pliant._errors import ModelError, UnsupportedError
 from pliant.compiler import flow
 from pliant.compiler.builder import Graph
 from pliant.compiler.containers import Item, Unranked, describe
 from pliant.compiler.frontend import calls, definitions, externals, schemas
 from pliant.compiler.frontend.source import MAX_NESTING, Body, Function, Node, Reference, too_deep
-from pliant.compiler.graph import Origin, Value
+from pliant.compiler.graph import Branch, Origin, Value
 from pliant.compiler.ops import registry
 
 # Loops build their bodies more than once, and ranks and functions multiply nodes. This bounds how
 # far a small file can make the work grow.
 _SPARE_NODES = 100_000
 _GROWTH = 100
+_MAX_DUPLICATIONS = 2
 _NODES_LISTED = 5
 
 
@@ -33,6 +36,7 @@ class Scope:
     caller: Origin | None = None
     is_standard: bool = False  # Within one of ONNX's own function bodies.
     depth: int = 0
+    duplications: int = 0  # How many splits by rank it stands in.
 
 
 @dataclass(frozen=True)
@@ -112,39 +116,68 @@ class Importer:
         for name, item in (*self.constants(body).items(), *zip(body.inputs, [*inputs, *omitted])):
             self._bind(scope, name, item)
         origin = self.g.origin
-        results = self._run_from(0, body, scope)
+        self._run_nodes(body, range(len(body.nodes)), scope)
         self.g.origin = origin
-        return results
+        return self._results(scope, body.outputs)
 
-    def _run_from(self, start: int, body: Body, scope: Scope) -> list[Item]:
-        for position in range(start, len(body.nodes)):
+    def _run_nodes(self, body: Body, span: range, scope: Scope) -> None:
+        position = span.start
+        while position < span.stop:
             node = body.nodes[position]
             self.g.origin = scope.caller or node.origin
             inputs = [self._item(scope, name) if name else None for name in node.inputs]
-            for name, item in zip(node.inputs, inputs):
-                if isinstance(item, Unranked) and node.op_type != "Identity":
-                    return self._run_by_rank(name, item, position, body, scope)
+            unranked = [pair for pair in zip(node.inputs, inputs) if isinstance(pair[1], Unranked)]
+            if unranked and node.op_type != "Identity":
+                position = self._run_by_rank(
+                    unranked[0][0], body, range(position, span.stop), scope
+                )
+                continue
             for name, result in zip(node.outputs, self.apply(node, inputs, scope)):
                 self._bind(scope, name, result)
-                if isinstance(result, Value) and result.elements is None:
-                    self.g.credit(result)
+            position += 1
+
+    def _run_by_rank(self, name: str, body: Body, span: range, scope: Scope) -> int:
+        """Ranks are static, so nodes are built once for each rank that the tensor `name` may have.
+
+        Building all of `span` so keeps the most known about sizes, but multiplies with each such
+        tensor. After a few, the arms join as soon as their ranks agree. Gives where they joined.
+        """
+        item = scope.items[name]
+        assert isinstance(item, Unranked)
+
+        def build(part: range, live: list[str], tensor: Value) -> list[Item]:
+            items = scope.items.new_child({name: tensor})
+            inner = replace(scope, items=items, duplications=scope.duplications + 1)
+            self._run_nodes(body, part, inner)
+            return self._results(inner, live)
+
+        length = len(span) if scope.duplications < _MAX_DUPLICATIONS else 1
+        while True:
+            part = span[:length]
+            made = (output for position in part for output in body.nodes[position].outputs)
+            live = [output for output in made if body.last_read.get(output, 0) >= part.stop]
+            with self.g.scope() as nodes:
+                results = flow.by_rank(self.g, item, partial(build, part, live))
+            if part == span or not any(map(self._depends_on_rank, results)):
+                break
+            length += 1 + length // 4
+        self.g.nodes += nodes
+        for output, result in zip(live, results):
+            self._bind(scope, output, result)
+        return part.stop
+
+    def _depends_on_rank(self, item: Item) -> bool:
+        """A list of sizes or axes is likely to settle another tensor's rank."""
+        if isinstance(item, Value) and item.dtype == I64 and item.rank <= 1:
+            return isinstance(self.g.producers.get(item), Branch)
+        return isinstance(item, Unranked)
+
+    def _results(self, scope: Scope, names: Sequence[str]) -> list[Item]:
         # An output with no name is one that nothing reads, so anything may stand for it.
-        outputs = [scope.items.get(name) if name else self.g.constant(0) for name in body.outputs]
-        if None in outputs:
-            raise ModelError(f"nothing defines the output {body.outputs[outputs.index(None)]!r}")
-        return [item for item in outputs if item is not None]
-
-    def _run_by_rank(
-        self, name: str, item: Unranked, start: int, body: Body, scope: Scope
-    ) -> list[Item]:
-        """Ranks are static, so the rest of the body is built once for each that `item` may have."""
-
-        def rest(tensor: Value) -> list[Item]:
-            return self._run_from(
-                start, body, replace(scope, items=scope.items.new_child({name: tensor}))
-            )
-
-        return flow.by_rank(self.g, item, rest)
+        items = [scope.items.get(name) if name else self.g.constant(0) for name in names]
+        if None in items:
+            raise ModelError(f"nothing defines the output {names[items.index(None)]!r}")
+        return [item for item in items if item is not None]
 
     def _item(self, scope: Scope, name: str) -> Item | None:
         try:
@@ -230,7 +263,14 @@ class Importer:
             {**scope.opsets, **function.opsets},
             function.defaults | node.attributes,
         )
-        inner = Scope(opsets, ChainMap(), attributes, self.g.origin, is_standard, scope.depth)
+        inner = replace(
+            scope,
+            opsets=opsets,
+            items=ChainMap(),
+            attributes=attributes,
+            caller=self.g.origin,
+            is_standard=is_standard,
+        )
         return self.run(body, inputs, inner)
 
     def _note_lookup(self, node: Node, *inputs: Item | None) -> None:

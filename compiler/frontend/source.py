@@ -75,6 +75,12 @@ class Body:
         read = (*(name for node in self.nodes for name in node.reads), *self.outputs)
         return tuple(name for name in dict.fromkeys(read) if name not in own)
 
+    @cached_property
+    def last_read(self) -> dict[str, int]:
+        """The position of each name's last reader. Outputs are read after all the nodes."""
+        reads = {name: place for place, node in enumerate(self.nodes) for name in node.reads}
+        return reads | dict.fromkeys(filter(None, self.outputs), len(self.nodes))
+
     def all_nodes(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node

@@ -88,10 +88,11 @@ def test_a_loop_collects_a_sequence():
 
 def test_sequence_map():
     model = """g (seq(float[?, 2]) s, float[2] x) => (sums, shapes) {
-        sums, shapes = SequenceMap(s, x) <body = b (float[?, 2] u, float[2] v) => (w, z) {
-            w = Add(u, v)
-            z = Shape(u)
-        }>
+        sums, shapes = SequenceMap(s, x) <
+            body = b (float[?, 2] u, float[2] v) => (float[?, 2] w, int64[2] z) {
+                w = Add(u, v)
+                z = Shape(u)
+            }>
     }"""
     check(model, {"s": [ramp(3, 2), ramp(1, 2)], "x": ramp(2)})
     assert machine(parse(model)).run({"s": [], "x": ramp(2)}) == {"sums": [], "shapes": []}

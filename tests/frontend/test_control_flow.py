@@ -50,6 +50,27 @@ def test_a_rank_that_does_not_fit_fails_only_its_own_runs():
     assert_same(vm.run({"x": ramp(3, 2)})["y"], ramp(3, 2).T)
 
 
+def test_many_such_branches_do_not_multiply():
+    steps = (
+        f"""s{i} = If(is_one) <then_branch = a () => (t) {{ t = Squeeze(x{i}, one) }},
+                               else_branch = b () => (e) {{ e = Identity(x{i}) }}>
+            n{i} = Neg(s{i})
+            shape{i} = Shape(n{i})
+            r{i} = Reshape(n{i}, shape{i})
+            x{i + 1} = Reshape(r{i}, whole)"""
+        for i in range(30)
+    )
+    text = f"""g (float[2, m] x0) => (y) {{
+        whole = Shape(x0)
+        length = Shape<start=1>(x0)
+        is_one = Equal(length, one)
+        {" ".join(steps)}
+        y = Add(x29, x0)
+    }}"""
+    assert len(list(import_model(parse(text, one=[1])).all_nodes())) < 10_000
+    check(parse(text.replace("Add(x29", "Add(x4"), one=[1]), {"x0": ramp(2, 1)}, {"x0": ramp(2, 3)})
+
+
 FAULTY_ELSE = """
     y = If(c) <then_branch = a () => (t) { t = Neg(x) },
                else_branch = b () => (e) { [bad] e = MatMul(x, x) }>

@@ -83,8 +83,7 @@ def with_a_field_changed(rng, original):
 
 def with_bytes_changed(rng, original):
     data = bytearray(original.SerializeToString())
-    for _ in range(rng.randint(1, 3)):
-        data[rng.randrange(len(data))] = rng.randrange(256)
+    data[rng.randrange(len(data))] ^= rng.choice([1 << rng.randrange(8), rng.randrange(256)])
     return bytes(data)
 
 

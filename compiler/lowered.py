@@ -38,6 +38,16 @@ class Alias(Node):
 
 
 @dataclass(eq=False)
+class DeviceCopy(Node):
+    """Its output is `source`, which is dense, on the other of the host and the device."""
+
+    source: Value
+
+    def operands(self) -> tuple[Value, ...]:
+        return (self.source,)
+
+
+@dataclass(eq=False)
 class Launch(Node):
     """Calls a loop function. `arguments` and `argument_sizes` match its inputs and its sizes.
 
@@ -77,11 +87,17 @@ class Layouts:
     """Where values lie. One that is in none of these tables is row-major, in storage of its own.
 
     `slices` gives a Concat's result, the axis and the start. `aliases` gives a source and an offset.
+    `devices` is by root, and `host_reasons` says why a kernel's result was not made on the device.
     """
 
     orders: dict[Value, Order] = field(default_factory=dict)
     slices: dict[Value, tuple[Value, int, Size]] = field(default_factory=dict)
     aliases: dict[Value, tuple[Value, Size]] = field(default_factory=dict)
+    devices: dict[Value, int] = field(default_factory=dict)
+    host_reasons: dict[Value, str] = field(default_factory=dict)
+
+    def device(self, value: Value) -> int:
+        return self.devices.get(self.root(value), HOST)
 
     def order(self, value: Value) -> Order:
         while value in self.slices:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pliant.kernels.target import Target
+from pliant.kernels.tuning.database import Database
 
 OPTIMISATIONS = (
     "reciprocals",
@@ -31,3 +32,5 @@ class Options:
     disable: frozenset[str] = frozenset()  # Any of OPTIMISATIONS.
     dump_ir: Path | None = None
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+    database: Database | None = None
+    pin: Mapping[str, str] = field(default_factory=dict)  # A node or op type: "cpu" or "opencl".

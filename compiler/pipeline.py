@@ -8,14 +8,25 @@ from contextlib import contextmanager
 
 from pliant._errors import FileError
 from pliant.compiler.backend.bytecode import Shared, write_function
-from pliant.compiler.backend.machine_code import compile_objects
-from pliant.compiler.backend.scheduling import schedule_kernels
+from pliant.compiler.backend.constants import ConstantPool
+from pliant.compiler.backend.device_code import write_device_code
+from pliant.compiler.backend.machine_code import Code, ObjectFile, compile_objects
+from pliant.compiler.backend.scheduling import Scheduled, schedule_kernels
 from pliant.compiler.backend.table import Table
 from pliant.compiler.fusion.fuser import fuse
 from pliant.compiler.graph import Module
 from pliant.compiler.lowered import Layouts
 from pliant.compiler.options import Options
 from pliant.compiler.passes.dead_code import remove_dead_code
+from pliant.compiler.passes.devices import assign_scopes, place_devices
+from pliant.compiler.passes.devices_arguments import (
+    argument_limit,
+    first_budget,
+    merge_copies,
+    merge_sizes,
+    tighter_budget,
+)
+from pliant.compiler.passes.devices_choice import fence_pins
 from pliant.compiler.passes.hoist import hoist_products
 from pliant.compiler.passes.lower import lower
 from pliant.compiler.passes.ownership import settle_ownership
@@ -24,22 +35,31 @@ from pliant.compiler.passes.tied_weights import tie_weights
 from pliant.compiler.passes.winograd import use_winograd
 from pliant.compiler.printer import format_module
 from pliant.compiler.verifier import verify
+from pliant.kernels.kernel import Kernel, Procedure
 from pliant.kernels.llvm.machine import triple
+from pliant.vm.listings import Listings
 from pliant.vm.program import Program
 
-_DEFAULT_ARGUMENT_LIMIT = 128
 _RECURSION_LIMIT = 8000  # Code generation recurses over a kernel's expression, which fusion bounds.
 
 
 def compile_module(module: Module, options: Options) -> Program:
-    with _deep_recursion():
-        module, layouts = lower_module(module, options)
-        return _generate(module, layouts, options)
+    with deep_recursion():
+        budget: int | None = first_budget(options)
+        while budget is not None:
+            lowered, layouts = lower_module(module, options, budget)
+            scheduled = schedule_kernels(lowered, options)
+            budget = tighter_budget(lowered, scheduled, options, budget)
+        del module  # So that only the lowered one holds weights.
+        return generate(lowered, layouts, scheduled, options, ConstantPool())
 
 
-def lower_module(module: Module, options: Options) -> tuple[Module, Layouts]:
-    layouts = Layouts()
-    limit = options.max_function_args or _DEFAULT_ARGUMENT_LIMIT
+def lower_module(
+    module: Module, options: Options, budget: int | None = None
+) -> tuple[Module, Layouts]:
+    """`budget` is how many arguments fusion may give a kernel, by its own estimate."""
+    layouts, device = Layouts(), options.target.device
+    limit = first_budget(options) if budget is None else budget
     passes: dict[str, Callable[[Module], Module]] = {
         "import": lambda m: m,
         "dead_code": remove_dead_code,
@@ -48,11 +68,20 @@ def lower_module(module: Module, options: Options) -> tuple[Module, Layouts]:
         "winograd": lambda m: use_winograd(m, options),
         "tie_weights": lambda m: tie_weights(m, options),
         "rewritten_dead_code": remove_dead_code,
+        "merge_copies": lambda m: merge_copies(m, limit),
+        "pins": lambda m: fence_pins(m, options),
         "fuse": lambda m: fuse(m, layouts, options, limit),
         "fused_dead_code": remove_dead_code,
+        "devices": lambda m: place_devices(m, layouts, options),
         "ownership": lambda m: settle_ownership(m, layouts),
         "lower": lambda m: lower(m, layouts, options),
+        "merge_sizes": merge_sizes,
+        "scopes": lambda m: assign_scopes(m, layouts, options),
     }
+    if device is None:
+        del passes["pins"], passes["devices"], passes["scopes"]
+    if argument_limit(options) is None:
+        del passes["merge_copies"], passes["merge_sizes"]
     for number, (name, run) in enumerate(passes.items()):
         options.progress("optimising", number, len(passes))
         if name in options.disable and name != "fuse":
@@ -63,14 +92,24 @@ def lower_module(module: Module, options: Options) -> tuple[Module, Layouts]:
     return module, layouts
 
 
-def _generate(module: Module, layouts: Layouts, options: Options) -> Program:
+def generate(
+    module: Module,
+    layouts: Layouts,
+    scheduled: dict[Kernel, Scheduled],
+    options: Options,
+    constants: ConstantPool,
+    compile_code: Callable[[Code, Options], list[ObjectFile]] = compile_objects,
+) -> Program:
+    """The tuner calls this over and over, and caches through the last two arguments."""
     tensor_names = [
         port.name if port.is_plain else "" for port in module.outputs for _ in port.tensors
     ]
     table = Table(module.names, dict(zip(module.functions["main"].results, tensor_names)))
-    shared = Shared(module, layouts, schedule_kernels(module, options), options, table)
+    shared = Shared(module, layouts, scheduled, options, table, constants)
     options.progress("packing weights", 0, 1)
     functions = tuple(write_function(name, shared) for name in module.functions)
+    files = compile_code(table.code, options)
+    loops = {symbol: f.text for f, symbol in table.code.items() if isinstance(f, Procedure)}
     return Program(
         target=str(options.target),
         cpu=options.target.cpu,
@@ -80,10 +119,12 @@ def _generate(module: Module, layouts: Layouts, options: Options) -> Program:
         functions=functions,
         packed_functions=tuple(table.rows),
         constants=tuple(shared.constants.constants),
-        objects=tuple(compile_objects(table.code, options)),
+        objects=tuple(file.image for file in files),
+        listings=Listings(loops, [file.source for file in files]).packed(),
         strings=module.strings,
         fused_away=table.fused_away(),
         metadata=module.metadata,
+        opencl=options.target.device and write_device_code(table.code, options.target.device),
     )
 
 
@@ -97,7 +138,7 @@ def _dump(options: Options, name: str, text: Callable[[], str]) -> None:
 
 
 @contextmanager
-def _deep_recursion() -> Iterator[None]:
+def deep_recursion() -> Iterator[None]:
     before = sys.getrecursionlimit()
     sys.setrecursionlimit(max(before, _RECURSION_LIMIT))
     try:

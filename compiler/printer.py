@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from pliant.compiler import graph
 from pliant.compiler.graph import Block, Module, Node, Value
-from pliant.compiler.lowered import Fused, Launch
+from pliant.compiler.lowered import DeviceCopy, Fused, Launch
 from pliant.kernels.kernel import Kernel
 from pliant.kernels.loops import format_body
 
@@ -57,6 +57,8 @@ def _node(node: Node, kernels: dict[Kernel, str]) -> tuple[str, Iterable[str]]:
             return f"{node.function}({_list([*node.arguments, *node.argument_sizes])})", ()
         case graph.External():
             return f"external {node.name!r}({operands})", ()
+        case DeviceCopy():
+            return f"device_copy({operands})", ()
         case Fused():
             return "fused", Kernel((), (), (), node.axes, node.stages).lines()
         case Launch():

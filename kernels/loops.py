@@ -17,7 +17,8 @@ class Buffer(Tensor):
     """Memory that a kernel can address. `strides` count elements.
 
     `scope` is "global" for an argument, "scratch" for one thread's share of the scratch argument,
-    and "private" for a small array or variable of fixed size that lives in registers or on the stack.
+    "private" for a small array or variable of fixed size that lives in registers or on the stack,
+    and on a device "local" for an array of fixed size that a work-group shares.
     """
 
     def __init__(
@@ -67,7 +68,8 @@ class For:
 
     `kind` is "serial", "unroll" (for a constant `stop`), "vectorize" (`width` iterations at once;
     its body may hold no `While`, `Tile` or private variable) or "parallel" (outermost only, and
-    `width` iterations to a task).
+    `width` iterations to a task). On a device, one loop may be of kind "group", with an iteration
+    for each work-group, and one inside it of kind "item", for each of a group's `width` work-items.
     """
 
     var: Sym
@@ -100,8 +102,11 @@ class Tile:
     `result`, `left`, `right` and `starts` are loads that name the first element of a dense array,
     except that the rows of `result` and `right` lie `result_step` and `right_step` apart. A start of
     PADDING stands for zeros. `rows` is at most `max_rows`, and `depth` at most MAX_TILE_DEPTH.
-    `ahead` is memory that later tiles will read, fetched at `ahead_bytes` for each k. Where `right`
-    has 8-bit elements, each k stands for 4 that lie side by side, in `left` too.
+    Where the operands are bytes, each k stands for 4 that lie side by side.
+
+    `ahead` is memory that later tiles will read. For each k it is fetched at `ahead_streams` places
+    `ahead_gap` bytes apart, which move on by `ahead_step` bytes. With a step of 0, a tile of up to
+    MAX_STREAMING_ROWS reads `right` itself in several streams, since memory is what it waits for.
     """
 
     result: Expr
@@ -113,7 +118,9 @@ class Tile:
     right: Expr
     right_step: Size
     ahead: Expr
-    ahead_bytes: Size
+    ahead_streams: int
+    ahead_step: Size
+    ahead_gap: Size
     rows: Size
     max_rows: int
     columns: int
@@ -121,9 +128,37 @@ class Tile:
     depth: Size
 
 
+@dataclass(frozen=True)
+class ItemTile:
+    """A work-item's register tile. For r < rows and c < vectors * lanes:
+
+        sums[r, c] += sum of left[r * left_step + k] * right[k * right_step + c] over k < depth
+
+    All three are loads that name a first element. `right` is aligned to its vectors.
+    """
+
+    sums: Expr
+    left: Expr
+    right: Expr
+    left_step: int
+    right_step: int
+    rows: int
+    vectors: int
+    lanes: int
+    depth: Size
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """A work-group's items wait for each other, and then see each other's writes."""
+
+    covers_global: bool = False
+
+
 PADDING = -(1 << 62)
 MAX_TILE_DEPTH = 4096
-Statement: TypeAlias = Store | For | If | While | Tile
+MAX_STREAMING_ROWS = 4
+Statement: TypeAlias = Store | For | If | While | Tile | ItemTile | Barrier
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -174,6 +209,10 @@ def format_body(body: Body, indent: str = "") -> Iterator[str]:
                 shape = f"{statement.max_rows}x{statement.columns}"
                 operands = f"{statement.left.tensor}, {statement.right}, depth={statement.depth}"
                 yield f"{indent}{statement.result} = tile_{shape}({operands})"
+            case ItemTile(sums, left, right, rows=rows, vectors=vectors, lanes=lanes, depth=depth):
+                yield f"{indent}{sums} += tile_{rows}x{vectors * lanes}({left}, {right}, {depth=})"
+            case Barrier():
+                yield f"{indent}barrier()"
         yield from format_body(getattr(statement, "body", ()), indent + "  ")
         if isinstance(statement, If) and statement.otherwise:
             yield f"{indent}else:"

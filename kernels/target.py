@@ -64,13 +64,39 @@ CPU_LEVELS = {
 
 
 @dataclass(frozen=True)
+class Device:
+    """An OpenCL device's limits. The defaults are met by any GPU of the last decade.
+
+    `choice` is how the user named it, and `lanes` is the width of the vectors in a register tile.
+    """
+
+    choice: str = ""
+    is_cpu: bool = False
+    lanes: int = 4
+    group_size: int = 256
+    local_bytes: int = 32 << 10
+    parameter_bytes: int = 1024
+    constant_arguments: int = 8
+    constant_bytes: int = 64 << 10
+    has_float64: bool = False
+
+    @property
+    def arguments(self) -> int:
+        """Each of a kernel's is a pointer or a long."""
+        return self.parameter_bytes // 8
+
+
+@dataclass(frozen=True)
 class Target:
     """`kind` is "cpu" or "opencl". With OpenCL, `cpu` runs what stays on the host."""
 
     kind: str
     cpu: Cpu
+    device: Device | None = None
 
     def __str__(self) -> str:
+        if self.device is not None:
+            return f"opencl:{self.device.choice}".removesuffix(":")
         return f"cpu:{self.cpu.level}"
 
 
@@ -80,7 +106,14 @@ def parse_target(text: str) -> Target:
         return Target(kind, host_cpu())
     if kind == "cpu" and detail in CPU_LEVELS:
         return Target(kind, CPU_LEVELS[detail])
-    choices = ", ".join(["cpu", *(f"cpu:{level}" for level in CPU_LEVELS)])
+    if kind == "opencl":
+        from pliant.kernels.opencl.drivers import device_for_target
+
+        # The host does little beside a device, so its code is kept fit for any machine of its kind.
+        host = next(c for c in CPU_LEVELS.values() if c.architecture == host_cpu().architecture)
+        return Target(kind, host, device_for_target(detail))
+    levels = (f"cpu:{level}" for level in CPU_LEVELS)
+    choices = ", ".join(["cpu", *levels, "opencl", "opencl:portable", "opencl:DEVICE"])
     raise TargetError(f"unknown target {text!r}", f"choose from {choices}")
 
 

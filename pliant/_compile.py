@@ -17,6 +17,7 @@ from pliant.compiler.options import OPTIMISATIONS, Options
 from pliant.compiler.pipeline import compile_module
 from pliant.ir import Builder
 from pliant.kernels.target import parse_target
+from pliant.kernels.tuning.database import Database, chosen_database
 
 T = TypeVar("T")
 
@@ -26,9 +27,10 @@ def compile(
     *,
     target: str = "cpu",
     shapes: Mapping[str, Any] | None = None,
-    database: object = None,
+    database: Database | None = None,
     max_function_args: int | None = None,
     externals: Iterable[External] = (),
+    pin: Mapping[str, str] | None = None,
     keep: Iterable[str] = (),
     disable: Iterable[str] = (),
     dump_ir: str | os.PathLike[str] | None = None,
@@ -37,12 +39,12 @@ def compile(
     """Compile a path, bytes, an `onnx.ModelProto` or a `pliant.ir.Builder`, for any input shape.
 
     `shapes` maps a dim's name to a size or to another name, or an input's name to its whole shape.
+    `database` overrides default schedules: see `pliant.tuning`.
+    `pin` maps a node's name or an op type to "cpu" or "opencl".
     `keep` names tensors that must not be fused away, and `disable` optimisations to leave out.
     `dump_ir` is a folder for the module after each pass. `progress(stage, done, total)` is told of
     each step.
     """
-    if database is not None:
-        raise UnsupportedError("tuning databases are not supported")
     if max_function_args is not None and (
         not isinstance(max_function_args, int) or max_function_args < 1
     ):
@@ -53,23 +55,26 @@ def compile(
         frozenset(_listed("keep", keep, str)),
         frozenset(_listed("disable", disable, str)),
         None if dump_ir is None else Path(dump_ir),
+        database=chosen_database(database),
     )
     for name in sorted(options.disable.difference(OPTIMISATIONS)):
         raise Error(f"there is no optimisation {name!r}", f"choose from {', '.join(OPTIMISATIONS)}")
+    if pin is not None:
+        options = replace(options, pin=_pins(pin, options))
     if progress is not None:
         options = replace(options, progress=progress)
     user_code = _listed("externals", externals, External)
     try:
         options.progress("reading the model", 0, 1)
         # No name holds the module, so that the back end can let go of weights that it has packed.
-        return Executable(compile_module(_imported(model, shapes, user_code, options), options))
+        return Executable(compile_module(imported(model, shapes, user_code, options), options))
     except RecursionError:
         raise UnsupportedError("the model is nested too deeply to compile") from None
     except MemoryError:
         raise Error("there is not enough memory to compile the model") from None
 
 
-def _imported(
+def imported(
     model: object, shapes: Mapping[str, Any] | None, externals: list[External], options: Options
 ) -> Module:
     module = import_model(
@@ -78,6 +83,17 @@ def _imported(
     for name in sorted(options.keep.difference(module.names)):
         raise Error(f"`keep` names {name!r}, but no output depends on a tensor of that name")
     return module
+
+
+def _pins(pin: object, options: Options) -> dict[str, str]:
+    places = sorted({"cpu", options.target.kind})
+    if not isinstance(pin, Mapping) or not all(
+        isinstance(name, str) and isinstance(place, str) and place in places
+        for name, place in pin.items()
+    ):
+        choices = " or ".join(map(repr, places))
+        raise Error(f"for this target `pin` must map node names to {choices}, not {pin!r}")
+    return dict(pin)
 
 
 def _listed(option: str, given: object, kind: type[T]) -> list[T]:

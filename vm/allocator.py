@@ -48,16 +48,23 @@ class Allocator:
         self.reserve(size, _storage_name(note), lambda: self._arena.grow(size))
 
     def guarded_storage(self, size: int, note: str) -> int:
-        heap, state, what = self._heap, self._state, _storage_name(note)
+        heap, what = self._heap, _storage_name(note)
         assert heap
-        address = self.reserve(size, what, lambda: heap.storage(size, what))
+        return self.counted(size, what, lambda: heap.storage(size, what))
+
+    def counted(self, size: int, what: str, allocate: Callable[[], int]) -> int:
+        """Storage from outside the arena, which counts toward the limit until `uncount`."""
+        state, address = self._state, self.reserve(size, what, allocate)
         state[LIVE] += size
         state[PEAK] = max(state[PEAK], state[LIVE])
         return address
 
     def guarded_kill(self, address: int, note: str) -> None:
         assert self._heap
-        self._state[LIVE] -= self._heap.kill(address, _storage_name(note))
+        self.uncount(self._heap.kill(address, _storage_name(note)))
+
+    def uncount(self, size: int) -> None:
+        self._state[LIVE] -= size
 
     def reserve(self, size: int, what: str, allocate: Callable[[], _T]) -> _T:
         """Call `allocate`, if the run may have `size` bytes more."""

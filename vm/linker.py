@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pliant._errors import TargetError
 from pliant.kernels.llvm.machine import Library, triple
+from pliant.kernels.opencl.drivers import installed
 from pliant.kernels.target import host_cpu
 from pliant.vm import externals
 from pliant.vm.builtins import Services
@@ -17,6 +18,9 @@ from pliant.vm.memory import address_of, aligned
 from pliant.vm.outputs import Outputs
 from pliant.vm.program import PackedFunction, Program
 from pliant.vm.runtime import runtime
+
+if TYPE_CHECKING:
+    from pliant.vm.opencl import DeviceProgram
 
 
 class LinkedProgram:
@@ -34,10 +38,20 @@ class LinkedProgram:
         self.runtime = runtime()
         self._library = _link(program)
         self._constants = [aligned(c.data) if c.device == HOST else None for c in program.constants]
+        self.device: DeviceProgram | None = None
+        if program.opencl is not None:
+            installed()  # Says what to do if pyopencl cannot be imported.
+            from pliant.vm import opencl
+
+            self.device = opencl.DeviceProgram(program, program.opencl)
+        uploaded = self.device.constant_addresses if self.device else {}
         self._encoder = Encoder(
             program,
             [self._address(row) for row in program.packed_functions],
-            [None if data is None else address_of(data) for data in self._constants],
+            [
+                uploaded.get(i) if a is None else address_of(a)
+                for i, a in enumerate(self._constants)
+            ],
             native_arena=not checked,
         )
         self._codes: dict[Mode, Code] = {}

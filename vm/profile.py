@@ -46,9 +46,19 @@ class Profile:
 
 
 def read_log(
-    program: Program, code: Code, log: Sequence[int], began: int, ended: int, peak_bytes: int
+    program: Program,
+    code: Code,
+    log: Sequence[int],
+    began: int,
+    ended: int,
+    peak_bytes: int,
+    device_times: Sequence[tuple[int, int]] = (),
 ) -> Profile:
-    """Each timed step logs its offset, its operands and the time, then an offset and the time."""
+    """Each timed step logs its offset, its operands and the time, then an offset and the time.
+
+    For a device's step that is when it was queued. `device_times` has its wait and its length.
+    """
+    on_device = iter(device_times)
     events: list[Event] = []
     by_row: dict[int, list[Event]] = {}
     costs: dict[tuple[int, ...], tuple[int, int, int]] = {}  # Loops repeat the same few calls.
@@ -58,8 +68,12 @@ def read_log(
         end = position + len(instruction.operands) + 4
         _, *words, start, _, stop = log[position:end]
         position = end
-        times = (start - began) / 1e9, (stop - start) / 1e9
-        if instruction.opcode == Opcode.DEVICE_COPY:
+        is_copy = instruction.opcode == Opcode.DEVICE_COPY
+        wait, length = 0, stop - start
+        if is_copy or program.packed_functions[instruction.immediate].device != "cpu":
+            wait, length = next(on_device)
+        times = (start + wait - began) / 1e9, length / 1e9
+        if is_copy:
             events.append(Event(None, *times, 0, words[2]))
             continue
         row = program.packed_functions[instruction.immediate]

@@ -106,6 +106,7 @@ class PackedFunction:
     flops: Polynomial = ()
     copied_bytes: Polynomial = ()  # Not empty if all that it does is to move data.
     notes: tuple[str, ...] = ()  # Why a copy stayed, a fast path was missed, or it is on the host.
+    workload: str = ""  # A kernel's key in tuning databases.
 
     @property
     def description(self) -> str:
@@ -120,6 +121,23 @@ class Constant:
     name: str
     data: Array
     device: int = HOST
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    group_size: int
+    local_bytes: int
+    can_fail: bool
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """OpenCL C, and what a launch must know of each symbol in it. `choice` names the device."""
+
+    choice: str
+    source: str
+    kernels: dict[str, KernelInfo]
+    uses_float64: bool
 
 
 @dataclass(frozen=True)
@@ -142,3 +160,5 @@ class Program:
     # For tensors of the model that no kernel stores: ONNX name -> the row that computes it.
     fused_away: dict[str, int] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    opencl: DeviceCode | None = None
+    listings: bytes = field(default=b"", repr=False)  # See `listings.py`.

@@ -6,7 +6,7 @@ import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_void_p
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from pliant.vm.output_pool import OutputPool
 from pliant.vm.profile import Profile, read_log
 from pliant.vm.program import PackedFunction
 from pliant.vm.strings import StringTable
+
+if TYPE_CHECKING:
+    from pliant.vm.opencl import DeviceQueue
 
 Hook = Callable[[HookCall], object]
 
@@ -53,6 +56,13 @@ class Runner:
         self._set_stack(np.zeros(linked.largest_frame + 1, I64))
         arena = Arena(state, functools.partial(linked.runtime.donate, self._pointer))
         self._memory = Allocator(state, arena, pool, memory_limit, linked.checked)
+        self._device: DeviceQueue | None = None
+        if linked.device:
+            from pliant.vm import opencl
+
+            self._device = opencl.DeviceQueue(
+                linked.device, self._rows, self._memory, linked.checked
+            )
         self._log = _NO_LOG
         self._full_logs: list[Array] = []
         self._hooked_words: Sequence[int] = ()
@@ -113,6 +123,8 @@ class Runner:
                 raise RunError(f"the run was stopped after its timeout of {timeout:g} s")
             trap = self._resume(pointer)
 
+        if self._device:
+            self._device.end_run()
         results = ports.assemble(outputs, self._string_table)
         self._memory.end_run()
         self._strings = None
@@ -123,17 +135,22 @@ class Runner:
     def profile(self, values: Mapping[str, Any]) -> Profile:
         code = self._linked.code("profiled")
         self._new_log()
+        if self._device:
+            self._device.timed = []
         began = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         results = self.run(values, None, None, None, code)
         ended = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         del results  # Only now, so that freeing them is not timed.
         log = np.concatenate([*self._full_logs, self._log[: self._state[at.LOG_USED]]]).tolist()
         self._log, self._full_logs = _NO_LOG, []
-        return read_log(self._linked.program, code, log, began, ended, self._state[at.PEAK])
+        on_device = self._device.times() if self._device else ()
+        peak = self._state[at.PEAK]
+        return read_log(self._linked.program, code, log, began, ended, peak, on_device)
 
     def close(self) -> None:
         """Give back the memory at once, though a traceback may keep this object for long."""
         self._memory.close()
+        self._device = None
         self._set_stack(np.empty(0, I64))
 
     def _handle(self, trap: int, instruction: Instruction, hook: Hook | None, ends: object) -> None:
@@ -174,11 +191,10 @@ class Runner:
         return ()
 
     def _execute_on_device(self, instruction: Instruction, words: list[int]) -> Sequence[int]:
-        """A launch, a device_copy, or a load_const, alloc_storage or kill of device memory."""
-        raise TargetError(
-            "the model was compiled for OpenCL, which this runtime cannot drive",
-            'compile it again with target="cpu"',
-        )
+        """A launch, a device_copy, or an alloc_storage or kill of device memory."""
+        if self._device is None:
+            raise TargetError("the model uses OpenCL, but has no code for it", "compile it again")
+        return self._device.execute(instruction, words)
 
     def _hook_call(
         self, row: PackedFunction, trap: int, words: list[int], ends: object

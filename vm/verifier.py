@@ -73,6 +73,10 @@ def _verify_row(program: Program, index: int, row: PackedFunction) -> None:
     _require(row.index == index, f"{name} is numbered {row.index}")
     _require(row.kind in ("kernel", "shape_func", "external"), f"{name} is of an unknown kind")
     _require(row.device in ("cpu", "opencl"), f"{name} is for an unknown device")
+    if row.device == "opencl" and program.opencl is not None:
+        kernel = program.opencl.kernels.get(row.symbol)
+        is_whole = kernel is not None and kernel.group_size > 0 and bool(row.arguments)
+        _require(is_whole, f"{name} has no OpenCL kernel")
     _require(row.shape_func is None or row.shape_func in rows, f"{name} has no such shape function")
     polynomials = [row.flops, row.copied_bytes]
     for argument in row.arguments:

@@ -16,9 +16,10 @@ from pliant.compiler.backend.scheduling import Scheduled
 from pliant.compiler.backend.shapes import ShapeRequest
 from pliant.compiler.backend.table import Table
 from pliant.compiler.graph import Block, Branch, Call, External, Loop, Module, Node, Require, Value
-from pliant.compiler.lowered import Launch, Layouts
+from pliant.compiler.lowered import DeviceCopy, Launch, Layouts
 from pliant.compiler.options import Options
 from pliant.kernels.kernel import Kernel
+from pliant.kernels.opencl.grid import GridProcedure
 from pliant.kernels.sizes import Size, estimate
 from pliant.kernels.terms import substitute
 from pliant.vm.bytecode import HOST, Function, Instruction, Opcode
@@ -26,7 +27,7 @@ from pliant.vm.bytecode import HOST, Function, Instruction, Opcode
 
 @dataclass
 class Shared:
-    """What all the functions of a module are written against. `devices` omits the host's values."""
+    """What all the functions of a module are written against."""
 
     module: Module
     layouts: Layouts
@@ -34,7 +35,6 @@ class Shared:
     options: Options
     table: Table
     constants: ConstantPool = field(default_factory=ConstantPool)
-    devices: dict[Value, int] = field(default_factory=dict)
 
 
 def write_function(name: str, shared: Shared) -> Function:
@@ -158,7 +158,7 @@ class _Writer:
     def block(self, block: Block, owns_params: bool, is_main: bool = False) -> list[int]:
         """Gives the registers of its results, then of its result sizes."""
         shared = self.shared
-        storages = memory.storages_of(block, shared.layouts, owns_params, shared.devices)
+        storages = memory.storages_of(block, shared.layouts, owns_params)
         regions = memory.regions_of(block)
         for region in regions if "in_place" not in shared.options.disable else ():
             memory.share_in_place(block, region, storages)
@@ -251,6 +251,11 @@ class _Writer:
             self.invoke(self.shared.table.add_external(node), [*map(self.address, tensors), *dims])
         elif isinstance(node, Launch):
             self.launch(node, scratch)
+        elif isinstance(node, DeviceCopy):
+            copy, device = node.output, self.shared.layouts.device(node.output)
+            ends = self.address(copy), self.address(node.source)
+            operands = (*ends, self.size(copy.size * copy.dtype.itemsize))
+            self.emit(Opcode.DEVICE_COPY, device, operands, self.shared.table.name_of(node.source))
 
     def launch(self, node: Launch, scratch: Storage | None) -> None:
         kernel, shared = node.kernel, self.shared
@@ -271,6 +276,9 @@ class _Writer:
                 operands.append(self.address(values[buffer], node.device))
         operands += [self.registers[scratch]] if scratch else []
         operands += map(self.size, node.argument_sizes)
+        if isinstance(scheduled.procedure, GridProcedure):
+            given = dict(zip(kernel.sizes, node.argument_sizes))
+            operands.append(self.size(substitute(scheduled.procedure.groups, given)))
         self.invoke(shared.table.add_kernel(node, scheduled), operands)
 
     def invoke(self, row: int, operands: list[int]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
 
 from pliant.compiler.options import Options
 from pliant.kernels.kernel import Procedure, ShapeFunction
@@ -11,13 +12,20 @@ from pliant.kernels.llvm.builder import Module
 from pliant.kernels.llvm.functions import CodeUnit
 from pliant.kernels.llvm.machine import compile_object
 from pliant.kernels.llvm.tile import TileFunction
+from pliant.kernels.opencl.grid import GridProcedure
 from pliant.kernels.target import Cpu
 
 _FUNCTIONS_PER_OBJECT = 16  # Few objects link quickly, and many move the progress bar.
+Code: TypeAlias = Mapping[Procedure | ShapeFunction, str]  # Each function's symbol.
 
 
-def compile_objects(code: Mapping[Procedure | ShapeFunction, str], options: Options) -> list[bytes]:
-    cpu, functions = options.target.cpu, list(code)
+class ObjectFile(NamedTuple):
+    image: bytes
+    source: str
+
+
+def compile_objects(code: Code, options: Options) -> list[ObjectFile]:
+    cpu, functions = options.target.cpu, [f for f in code if not isinstance(f, GridProcedure)]
     objects = []
     tiles: dict[TileFunction, None] = {}
     for start in range(0, len(functions), _FUNCTIONS_PER_OBJECT):
@@ -28,13 +36,18 @@ def compile_objects(code: Mapping[Procedure | ShapeFunction, str], options: Opti
                 unit.add_kernel(code[function], function)
             else:
                 unit.add_shape_function(code[function], function)
-        objects.append(compile_object(str(unit.module), cpu))
+        objects.append(_compiled(unit.module, cpu))
         tiles |= unit.tiles
     return objects + [_tile_object(tile, cpu) for tile in tiles]
 
 
 @functools.cache
-def _tile_object(tile: TileFunction, cpu: Cpu) -> bytes:
+def _tile_object(tile: TileFunction, cpu: Cpu) -> ObjectFile:
     module = Module()
     tile.define(module, cpu)
-    return compile_object(str(module), cpu)
+    return _compiled(module, cpu)
+
+
+def _compiled(module: Module, cpu: Cpu) -> ObjectFile:
+    source = str(module)
+    return ObjectFile(compile_object(source, cpu), source)

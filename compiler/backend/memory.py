@@ -68,9 +68,7 @@ def handed_over(node: Node) -> tuple[Value, ...]:
     return node.operands() if isinstance(node, Branch | Loop) else ()
 
 
-def storages_of(
-    block: Block, layouts: Layouts, owns_params: bool, devices: dict[Value, int]
-) -> dict[Value, Storage]:
+def storages_of(block: Block, layouts: Layouts, owns_params: bool) -> dict[Value, Storage]:
     """For each root that the block owns."""
     found: dict[Value, Storage] = {}
 
@@ -78,7 +76,7 @@ def storages_of(
         note = ", ".join(map(str, node.origins[-1:])) if node else ""
         size = root.size * root.dtype.itemsize
         arrives = node is None or is_control(node)
-        return Storage(size, position, position, note or "a result", devices.get(root, 0), arrives)
+        return Storage(size, position, position, note or "a result", layouts.device(root), arrives)
 
     found.update({param: create(param, -1, None) for param in block.params if owns_params})
     for position, node in enumerate(block.nodes):

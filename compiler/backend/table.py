@@ -13,6 +13,7 @@ from pliant.compiler.graph import External, Origin, Value
 from pliant.compiler.lowered import Launch
 from pliant.kernels import sizes
 from pliant.kernels.kernel import Procedure, ShapeFunction
+from pliant.kernels.opencl.grid import GridProcedure, count_parameters
 from pliant.kernels.sizes import Size, Sym
 from pliant.vm.program import Argument, PackedFunction, Polynomial
 
@@ -79,12 +80,17 @@ class Table:
             )
         arguments += [Argument("scratch", "", "scratch", U8)] * bool(procedure.scratch)
         arguments += map(_size_argument, launch.argument_sizes)
+        on_device = isinstance(procedure, GridProcedure)
+        arguments += [Argument("size", "", "work-groups", I64)] * on_device
         written = sizes.total(buffer.size * buffer.dtype.itemsize for buffer in kernel.outputs)
         index = self._add(
             launch.name,
             launch.origins,
             kind="kernel",
+            device="opencl" if on_device else "cpu",
+            num_args=count_parameters(procedure),
             schedule=scheduled.description,
+            workload=scheduled.workload,
             symbol=self._symbol(procedure),
             arguments=tuple(arguments),
             checks=launch.messages,

@@ -22,7 +22,7 @@ from pliant.compiler.fusion.ordering import (
     with_constants_in_order,
 )
 from pliant.compiler.fusion.products import is_constant, oriented
-from pliant.compiler.graph import Block, Compute, Concat, Module, Node, Require, Routine, Value
+from pliant.compiler.graph import Block, Call, Compute, Concat, Module, Node, Routine, Value
 from pliant.compiler.lowered import Alias, Layouts
 from pliant.compiler.options import Options
 from pliant.kernels import access, sizes
@@ -47,6 +47,7 @@ class _Fuser:
         self, block: Block, layouts: Layouts, options: Options, limit: int, kept: set[Value]
     ) -> None:
         self.block, self.layouts, self.limit, self.disabled = block, layouts, limit, options.disable
+        self.chains_products = options.target.device is None  # A work-group has no room for both.
         self.readers: dict[Value, list[Node]] = {}
         self.pinned = set(block.results)  # They must be in memory, row-major and on their own.
         for node in block.nodes:
@@ -102,7 +103,7 @@ class _Fuser:
             origins = [o for f in views.values() for inner in f.nodes for o in inner.origins]
             node = replace(node, body=body, origins=tuple(dict.fromkeys((*origins, *node.origins))))
         self.emit(node)
-        self.epoch += bool(node.symbols or node.blocks) and not isinstance(node, Require)
+        self.epoch += bool(node.symbols or node.blocks) or isinstance(node, Call)
 
     def compute(self, node: Compute) -> None:
         if node.is_reshape and node.body.op == "load":
@@ -220,7 +221,7 @@ class _Fuser:
         if "fuse_rows" in self.disabled:
             return False
         if formula.column is not None:
-            return not is_constant(formula.body.operands[2].operands[1])
+            return self.chains_products and not is_constant(formula.body.operands[2].operands[1])
         return not formula.reduces or reduces_along_memory(formula, self.layouts)
 
     def join(self, formula: Formula, eagerly: bool) -> bool:

@@ -72,6 +72,7 @@ class _Owner:
             self.owned.remove(self.layouts.root(value))
             return value
         self.nodes.append(copy_of(value, reason, reader))
+        self.layouts.devices[self.nodes[-1].output] = self.layouts.device(value)
         return self.nodes[-1].output
 
     def settled(self, node: Node, position: int) -> Node:

@@ -7,13 +7,14 @@ import importlib
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
-from pliant._cli.text import complain
+from pliant._cli.text import caution, complain
 from pliant._errors import Error
 
 # The modules of `commands`, in the order in which the help lists them.
-COMMANDS = ("compile", "run", "inspect", "bench", "profile", "verify")
+COMMANDS = ("compile", "run", "inspect", "bench", "profile", "verify", "tune", "devices")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser().parse_args(argv)
     try:
-        status: int = args.command.main(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: caution(str(message))
+            status: int = args.command.main(args)
         sys.stdout.flush()
     except Error as error:
         complain(error.message, error.hint)

@@ -1,0 +1,30 @@
+"""Writes the table's device functions as OpenCL C."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from pliant._dtypes import F64
+from pliant.kernels.kernel import Procedure, ShapeFunction
+from pliant.kernels.loops import terms_of
+from pliant.kernels.opencl.expressions import element_types
+from pliant.kernels.opencl.functions import kernel_source
+from pliant.kernels.opencl.grid import GridProcedure
+from pliant.kernels.target import Device
+from pliant.vm.program import DeviceCode, KernelInfo
+
+_ENABLE_FLOAT64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
+
+
+def write_device_code(code: Mapping[Procedure | ShapeFunction, str], device: Device) -> DeviceCode:
+    kernels = {symbol: f for f, symbol in code.items() if isinstance(f, GridProcedure)}
+    float64 = any(F64 in element_types(terms_of(f.body)) for f in kernels.values())
+    sources = [kernel_source(symbol, procedure) for symbol, procedure in kernels.items()]
+    return DeviceCode(
+        choice=device.choice,
+        source="\n".join([*[_ENABLE_FLOAT64] * float64, *sources]),
+        kernels={
+            s: KernelInfo(f.group_size, f.local_bytes, f.can_fail) for s, f in kernels.items()
+        },
+        uses_float64=float64,
+    )

@@ -1,0 +1,167 @@
+"""OpenCL C for sizes and expressions: one named constant for each distinct term."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from pliant._dtypes import BOOL, NARROW, DType
+from pliant.kernels import maths, sizes
+from pliant.kernels.expr import Expr, neutral
+from pliant.kernels.loops import Buffer, address
+from pliant.kernels.opencl import scalars
+from pliant.kernels.sizes import Size, Sym
+from pliant.kernels.terms import walk
+
+
+def expansion(expr: Expr) -> Expr | None:
+    """The same polynomials and bit tricks as on the host, so that both give the same answers."""
+    narrow = expr.op == "cast" and not NARROW.isdisjoint((expr.dtype, expr.operands[0].dtype))
+    return maths.expand(expr) if narrow or expr.op in maths.FUNCTIONS else None
+
+
+def element_types(root: Any) -> set[DType]:
+    """Those that the code for `root` uses, on the way through a conversion too."""
+    expressions = [term for term in walk(root) if isinstance(term, Expr)]
+    conversions = tuple(expansion(term) for term in expressions if term.op == "cast")
+    return {term.dtype for term in (*expressions, *walk(conversions)) if isinstance(term, Expr)}
+
+
+class ExpressionWriter:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.arrays: dict[Buffer, str] = {}
+        self.known: ChainMap[Any, str] = ChainMap()
+        self._numbers = itertools.count()
+        self._indent = ""
+
+    def line(self, text: str) -> None:
+        self.lines.append(self._indent + text)
+
+    def name(self, stem: str) -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    def define(self, kind: str, text: str) -> str:
+        name = self.name("v")
+        self.line(f"{kind} {name} = {text};")
+        return name
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is computed inside is forgotten after."""
+        self.known = self.known.new_child()
+        yield
+        self.known = self.known.parents
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(f"{head} {{")
+        self._indent += "  "
+        with self.scope():
+            yield
+        self._indent = self._indent[:-2]
+        self.line("}")
+
+    @contextmanager
+    def loop(self, var: Sym, stop: Size, unroll: bool = False) -> Iterator[None]:
+        with self.scope():
+            end = self.size(stop)
+        name = self.name("i")
+        if unroll:
+            self.line("#pragma unroll")
+        with self.block(f"for (long {name} = 0; {name} < {end}; {name}++)"):
+            self.known[var] = name
+            yield
+
+    def size(self, size: Size) -> str:
+        if not isinstance(size, Sym):
+            return scalars.integer(size)
+        if size not in self.known:
+            self.known[size] = self.define("long", self._size(size))
+        return self.known[size]
+
+    def _size(self, size: Sym) -> str:
+        if size.op == "sum":
+            return " + ".join(
+                " * ".join([*map(self.size, atoms), *[self.size(n)] * (n != 1 or not atoms)])
+                for atoms, n in size.args
+            )
+        if size.op == "data":
+            return self.value(size.args[0])
+        assert size.op != "var", f"{size} is not defined here"
+        a, *rest = map(self.size, size.args)
+        if size.op in ("ge", "eq"):
+            return f"{a} {'>=' if size.op == 'ge' else '=='} 0"
+        if size.op == "select":
+            return f"{a} ? {rest[0]} : {rest[1]}"
+        if size.op == "broadcast":
+            return functools.reduce(lambda x, y: f"{y} != 1 ? {y} : {x}", rest, a)
+        if size.op == "floordiv":
+            b = rest[0] if sizes.bounds(size.args[1])[0] >= 1 else f"max({rest[0]}, 1L)"
+            if sizes.proves_non_negative(size.args[0]):
+                return f"(ulong){a} / (ulong){b}"
+            return f"(long)((ulong)({a} ^ ({a} >> 63)) / (ulong){b}) ^ ({a} >> 63)"
+        return scalars.apply(size.op, BOOL, a, *rest)
+
+    def value(self, expr: Expr) -> str:
+        if expr.op == "const":
+            return scalars.constant(expr)
+        if expr not in self.known:
+            if (simpler := expansion(expr)) is not None:
+                self.known[expr] = self.value(simpler)
+            elif expr.op in ("guard", "reduce", "fail"):
+                self.known[expr] = getattr(self, f"_{expr.op}")(expr)
+            else:
+                self.known[expr] = self.define(scalars.register_type(expr.dtype), self._text(expr))
+        return self.known[expr]
+
+    def _text(self, expr: Expr) -> str:
+        op, operands = expr.op, expr.operands
+        if op in ("index", "test"):
+            return self.size(operands[0])
+        if op == "load":
+            return self.element(expr)
+        args = [self.value(operand) for operand in operands]
+        if op == "cast":
+            return scalars.cast(args[0], operands[0].dtype, expr.dtype)
+        if op == "bitcast":
+            source = scalars.memory_type(operands[0].dtype)
+            return f"as_{scalars.memory_type(expr.dtype)}(({source}){args[0]})"
+        if op == "select":
+            return "{} ? {} : {}".format(*args)
+        return scalars.apply(op, operands[0].dtype, *args)
+
+    def element(self, element: Expr) -> str:
+        return f"{self.arrays[element.tensor]}[{self.size(address(element))}]"
+
+    def _guard(self, expr: Expr) -> str:
+        condition, *sides = expr.operands
+        test, result = self.value(condition), self.name("v")
+        self.line(f"{scalars.register_type(expr.dtype)} {result};")
+        for head, side in zip((f"if ({test})", "else"), sides):
+            with self.block(head):
+                self.line(f"{result} = {self.value(side)};")
+        return result
+
+    def _reduce(self, expr: Expr) -> str:
+        kind, axes, element = expr.operands
+        start = self.value(neutral(kind, expr.dtype))
+        total = self.define(scalars.register_type(expr.dtype), start)
+        with ExitStack() as loops:
+            for axis in axes:
+                loops.enter_context(self.loop(axis, axis.extent))
+            self.line(f"{total} = {scalars.apply(kind, expr.dtype, total, self.value(element))};")
+        return total
+
+    def _fail(self, expr: Expr) -> str:
+        """The first failure wins, and stays until the host reads it."""
+        number, details = expr.operands
+        values = ["row", *map(self.size, details)]
+        with self.block(f"if (atomic_cmpxchg((volatile __global int *)status, 0, {number}) == 0)"):
+            for position, value in enumerate(values, 1):
+                self.line(f"status[{position}] = {value};")
+        return f"(({scalars.register_type(expr.dtype)})0)"

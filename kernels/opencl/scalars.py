@@ -1,0 +1,69 @@
+"""OpenCL C for the types, constants and operators of the loop IR. Operands are plain names."""
+
+from __future__ import annotations
+
+import math
+
+from pliant._dtypes import BOOL, F32, F64, I32, NARROW, STRING, DType, is_signed
+from pliant.kernels.expr import Expr
+
+_INTEGER_NAMES = {1: "char", 2: "short", 4: "int", 8: "long"}
+_WRAPPING = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "fma": "{} * {} + {}"}
+_WRAPPING |= {"neg": "-{}", "shl": "{} << {}"}
+_COMMON = {"lt": "{} < {}", "le": "{} <= {}", "eq": "{} == {}", "div": "{} / {}"}
+_ON_INTEGERS = _COMMON | {"and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}", "not": "~{}"}
+_ON_INTEGERS |= {"rem": "{} % {}", "shr": "{} >> {}", "abs": "abs({})"}
+_ON_INTEGERS |= {"min": "{0} < {1} ? {0} : {1}", "max": "{0} > {1} ? {0} : {1}"}
+_ON_FLOATS = _COMMON | _WRAPPING | {"abs": "fabs({})", "rem": "fmod({}, {})"}
+# fmin and fmax would drop a NaN.
+_ON_FLOATS |= {"min": "{1} < {0} | {1} != {1} ? {1} : {0}"}
+_ON_FLOATS |= {"max": "{1} > {0} | {1} != {1} ? {1} : {0}"}
+
+
+def memory_type(dtype: DType) -> str:
+    """Narrow types are carried as their bits."""
+    if dtype in (F32, F64):
+        return "float" if dtype == F32 else "double"
+    signed = dtype == STRING or (is_signed(dtype) and dtype not in NARROW)
+    return "u" * (not signed) + _INTEGER_NAMES[dtype.itemsize]
+
+
+def register_type(dtype: DType) -> str:
+    return "bool" if dtype == BOOL else memory_type(dtype)
+
+
+def integer(value: int) -> str:
+    if abs(value) >= 1 << 63:
+        return f"((long){value % (1 << 64)}UL)"
+    return f"{value}L" if value >= 0 else f"({value}L)"
+
+
+def constant(expr: Expr) -> str:
+    kind, bits = register_type(expr.dtype), int.from_bytes(expr.operands[0], "little")
+    if expr.dtype not in (F32, F64):
+        return f"(({kind}){bits}UL)"
+    if math.isfinite(expr.value):
+        return f"({float(expr.value)!r}{'f' * (expr.dtype == F32)})"
+    return f"as_{kind}({bits:#x}{'U' if expr.dtype == F32 else 'UL'})"
+
+
+def apply(op: str, dtype: DType, *operands: str) -> str:
+    """`dtype` is that of the operands."""
+    if dtype in (F32, F64):
+        call = f"{op}({', '.join(operands)})"
+        return _ON_FLOATS[op].format(*operands) if op in _ON_FLOATS else call
+    if op in _WRAPPING:  # Signed overflow is undefined in C.
+        unsigned = "ulong" if dtype.itemsize == 8 else "uint"
+        return _WRAPPING[op].format(*(f"({unsigned}){operand}" for operand in operands))
+    if op == "not" and dtype == BOOL:
+        return f"!{operands[0]}"
+    return _ON_INTEGERS[op].format(*operands)
+
+
+def cast(operand: str, source: DType, dtype: DType) -> str:
+    """Between ordinary types. A float out of range gives some value, never an undefined one."""
+    if dtype == BOOL:
+        return f"{operand} != 0"
+    if source in (F32, F64) and dtype not in (F32, F64):
+        operand = f"convert_{memory_type(dtype if dtype.itemsize >= 4 else I32)}_sat({operand})"
+    return f"({memory_type(dtype)}){operand}"

@@ -1,0 +1,161 @@
+"""The shapes that a kernel takes on a device, other than a product's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from pliant.kernels import access, sizes
+from pliant.kernels.expr import Expr, loads, neutral, replace_loads
+from pliant.kernels.kernel import Kernel, Stage, extent_of
+from pliant.kernels.loops import Barrier, Buffer, Code, For, Store, map_terms
+from pliant.kernels.opencl.grid import bytes_of
+from pliant.kernels.schedule.forms import Form
+from pliant.kernels.schedule.stages import emit_store
+from pliant.kernels.schedule.tiling import Index
+from pliant.kernels.sizes import Size, Sym
+from pliant.kernels.target import Device
+from pliant.kernels.terms import rewrite, substitute, walk
+
+_LARGEST_TEAM = 128
+_ELEMENTS_PER_ITEM = 4
+_SECOND_LEVEL = 8  # How many work-items combine the partial results of the others.
+_SHORTEST_SHARED_REDUCTION = 32
+_FEW_RESULTS = 64
+
+
+class Teamwork(Form):
+    """A form whose body is a whole work-group's, so that it binds the work-items itself."""
+
+    items: int
+    cost = 1
+
+    @contextmanager
+    def team(self, code: Code) -> Iterator[Sym]:
+        item = sizes.axis("item", self.items)
+        with code.block(lambda body: For(item, self.items, body, "item", self.items)):
+            yield item
+            # A next index must not overwrite what a slower work-item still reads.
+            code.emit(Barrier(covers_global=True))
+
+
+class OwnLoops(Form):
+    """An op that is written as loops: a work-item runs them for each index."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.axes, self.cost = kernel, kernel.axes, 1
+
+    def emit(self, code: Code, index: Index) -> None:
+        code.emit(*map_terms(self.kernel.body, lambda term: substitute(term, index)))
+
+
+class SharedRows(Teamwork):
+    """A work-group takes a row through the stages. Its work-items share out each stage's elements,
+    or the terms of the reductions where a stage has only one element.
+    """
+
+    def __init__(self, rows: tuple[Sym, ...], stages: Sequence[Stage], device: Device) -> None:
+        self.axes = rows
+        lengths = [extent_of(stage.axes) for stage in stages]
+        lengths += [extent_of(r.operands[1]) for stage in stages for r in _sure_reductions(stage)]
+        wanted = max(map(sizes.estimate, lengths)) // _ELEMENTS_PER_ITEM
+        self.items = power_of_two(wanted, min(_LARGEST_TEAM, device.group_size))
+        self._room = device.local_bytes // 2  # The rest is for partial results.
+        self._shared: dict[Buffer, Buffer] = {}
+        for element in loads(tuple(stage.terms() for stage in stages)):
+            self._share(element.tensor)
+        self.stages = [
+            Stage.of(replace_loads(stage.terms(), lambda e: self._shared[e.tensor][e.indices]))
+            for stage in stages
+        ]
+
+    def _share(self, old: Buffer) -> None:
+        """What one stage leaves for the next lies in local memory, while there is room."""
+        if old.scope == "global" or old in self._shared:
+            self._shared.setdefault(old, old)
+            return
+        fits = isinstance(old.size, int) and bytes_of(old) <= self._room
+        self._room -= bytes_of(old) if fits else 0
+        scope = "local" if fits else "scratch"
+        self._shared[old] = Buffer(old.name, old.dtype, old.shape, old.strides, scope)
+
+    def emit(self, code: Code, index: Index) -> None:
+        with self.team(code) as item:
+            for number, stage in enumerate(self.stages):
+                if number:
+                    code.emit(Barrier(covers_global=True))
+                if stage.axes:
+                    with self._shared_loop(code, item, stage.axes) as inner:
+                        emit_store(code, stage.store, {**index, **inner})
+                    continue
+                totals = {r: self._reduce(code, item, r, index) for r in _sure_reductions(stage)}
+                with code.when(sizes.is_zero(item)):
+                    values = rewrite(stage.store.values, replacements=totals)
+                    emit_store(code, Store(stage.store.targets, values), index)
+
+    @contextmanager
+    def _shared_loop(self, code: Code, item: Sym, axes: tuple[Sym, ...]) -> Iterator[Index]:
+        with strided(code, item, self.items, extent_of(axes)) as flat:
+            yield dict(zip(axes, sizes.unravel(flat, [axis.extent for axis in axes])))
+
+    def _reduce(self, code: Code, item: Sym, term: Expr, index: Index) -> Expr:
+        """Gives what the first work-item must compute to finish it."""
+        kind, axes, element = term.operands
+        own = code.variable(neutral(kind, term.dtype))
+        with self._shared_loop(code, item, axes) as inner:
+            code.set(own, own.apply(kind, substitute(element, {**index, **inner})))
+        partial = Buffer(code.name("partial"), term.dtype, (self.items,), scope="local")
+        code.set(partial[item], own)
+        code.emit(Barrier(covers_global=True))
+        width = min(self.items, _SECOND_LEVEL)
+        if self.items > width:
+            with code.when(item < width), code.loop(self.items // width - 1) as step:
+                other = partial[item + (step + 1) * width]
+                code.set(partial[item], partial[item].apply(kind, other))
+            code.emit(Barrier())
+        total = partial[0]
+        for position in range(1, width):
+            total = total.apply(kind, partial[position])
+        return total
+
+
+def is_worth_sharing(stage: Stage) -> bool:
+    """Whether a work-group should make each result: it reads neighbours, or results are few."""
+    for term in _sure_reductions(stage):
+        _, axes, element = term.operands
+        if sizes.estimate(extent_of(axes)) >= _SHORTEST_SHARED_REDUCTION:
+            if sizes.bounds(extent_of(stage.axes))[1] <= _FEW_RESULTS:
+                return True
+            own, outer = (access.scattered_loads(element, a[-1]) for a in (axes, stage.axes))
+            if own < outer:
+                return True
+    return False
+
+
+@contextmanager
+def strided(code: Code, first: Size, step: int, stop: Size) -> Iterator[Size]:
+    """first, first + step, ... below `stop`, for a `first` below `step`."""
+    count = stop // step if stop % step == 0 else sizes.ceildiv(stop - first, step)
+    var = sizes.axis(code.name("j"), sizes.ceildiv(stop, step))
+    with code.block(lambda body: For(var, count, body)):
+        yield first + var * step
+
+
+def power_of_two(wanted: int, limit: int) -> int:
+    """The least that covers `wanted`, or else the greatest within `limit`."""
+    return min(1 << max(wanted - 1, 0).bit_length(), 1 << (limit.bit_length() - 1))
+
+
+def _sure_reductions(stage: Stage) -> list[Expr]:
+    """The outermost ones, except any that a guard protects."""
+    found: dict[Expr, None] = {}
+
+    def enter(term: object) -> bool:
+        if isinstance(term, Expr) and term.op == "reduce":
+            found[term] = None
+        elif isinstance(term, Expr) and term.op == "guard":
+            list(walk(term.operands[0], enter))
+        return isinstance(term, Expr) and term.op not in ("reduce", "guard")
+
+    list(walk(stage.store.values, enter))
+    return list(found)

@@ -1,0 +1,117 @@
+"""Makes the device's part of a program ready to run: its kernels built, its constants uploaded."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyopencl as cl
+
+from pliant._errors import RunError, TargetError
+from pliant.kernels.opencl import drivers
+from pliant.vm.bytecode import DEVICE
+from pliant.vm.dtypes import Array
+from pliant.vm.memory import as_bytes
+from pliant.vm.program import DeviceCode, Program
+
+OFFSET_BITS = 40  # An address on the device is a buffer's number, above a byte offset.
+FULL_HINT = "pass smaller inputs, or run on a device with more memory"
+_PROGRAMS_KEPT = 32
+
+
+class DeviceProgram:
+    """What all of one VM's runs share. Buffer 0 is never used, so that address 0 means none."""
+
+    def __init__(self, program: Program, code: DeviceCode) -> None:
+        self.code = code
+        self.device = drivers.find(os.environ.get(drivers.CHOICE_VARIABLE) or code.choice)
+        _check_limits(program, code, self.device)
+        self.buffers: dict[int, Any] = {}
+        self.constant_addresses: dict[int, int] = {}
+        with explained(self.device, "load the model"):
+            self.context = _context(self.device)
+            self.built = _build(self.device, code.source) if code.kernels else None
+            for index, constant in enumerate(program.constants):
+                if constant.device == DEVICE:
+                    number = len(self.buffers) + 1
+                    self.buffers[number] = self._upload(constant.name, as_bytes(constant.data))
+                    self.constant_addresses[index] = number << OFFSET_BITS
+
+    def _upload(self, name: str, data: Array) -> Any:
+        self.require_room(data.size, f"the constant {name!r}")
+        flags = cl.mem_flags.READ_ONLY
+        if not data.size:
+            return cl.Buffer(self.context, flags, 1)
+        return cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
+
+    def require_room(self, size: int, what: str, hint: str = FULL_HINT) -> None:
+        if size > self.largest_buffer:
+            raise RunError(
+                f"{what} needs {size:,} bytes, but the largest buffer on {self.device.name} has"
+                f" {self.largest_buffer:,}",
+                hint,
+            )
+
+    @functools.cached_property
+    def largest_buffer(self) -> int:
+        return int(min(self.device.max_mem_alloc_size, (1 << OFFSET_BITS) - 1))
+
+
+@contextmanager
+def explained(device: Any, action: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise explanation(error, device, action) from error
+
+
+def explanation(error: Exception, device: Any, action: str) -> RunError:
+    if isinstance(error, cl.MemoryError) or "OUT_OF_" in str(error):
+        return RunError(f"{device.name} has too little memory to {action} ({error})", FULL_HINT)
+    hint = 'update its OpenCL driver, or compile with target="cpu"'
+    return RunError(f"{device.name} failed to {action}: {error}", hint)
+
+
+def _check_limits(program: Program, code: DeviceCode, device: Any) -> None:
+    limits = drivers.describe(device)
+    rows = [row for row in program.packed_functions if row.device == "opencl"]
+    kernels = code.kernels.values()
+    needs = {
+        "work-items in a group": ([k.group_size for k in kernels], limits.group_size),
+        "bytes of local memory": ([k.local_bytes for k in kernels], limits.local_bytes),
+        "arguments": ([row.num_args for row in rows], limits.arguments),
+    }
+    hint = 'compile the model again on this machine, or with target="opencl:portable"'
+    for what, (amounts, limit) in needs.items():
+        if (most := max(amounts, default=0)) > limit:
+            raise TargetError(
+                f"the model's kernels need {most:,} {what}, but {device.name} has {limit:,}", hint
+            )
+    if code.uses_float64 and not limits.has_float64:
+        raise TargetError(f"the model's kernels use float64, which {device.name} lacks", hint)
+
+
+@functools.cache
+def _context(device: Any) -> Any:
+    return cl.Context([device])
+
+
+@functools.lru_cache(maxsize=_PROGRAMS_KEPT)
+def _build(device: Any, source: str) -> Any:
+    """Between processes the driver caches what it built, or pyopencl does for one that does not."""
+    options = ["-w"]
+    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            return cl.Program(_context(device), source).build(options)
+    except cl.Error as error:
+        raise TargetError(
+            f"the driver of {device.name} cannot build the model's kernels: {str(error)[:2000]}",
+            'update the driver, choose another device, or compile with target="cpu"',
+        ) from error

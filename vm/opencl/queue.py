@@ -1,0 +1,131 @@
+"""One in-order queue of launches and copies. The host only waits when it needs a value."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from pliant._errors import RunError
+from pliant.kernels import abi
+from pliant.kernels.opencl.drivers import require_same_process
+from pliant.vm.allocator import Allocator
+from pliant.vm.bytecode import DEVICE, Instruction, Opcode
+from pliant.vm.dtypes import I64, U8, Array
+from pliant.vm.memory import view
+from pliant.vm.opencl.memory import DeviceMemory
+from pliant.vm.opencl.program import DeviceProgram, explained, explanation
+from pliant.vm.program import PackedFunction
+
+# A loop that never needs a value must not run far ahead: Ctrl-C and timeouts would have to wait.
+_MOST_PENDING = 1024
+_MOST_STAGED_BYTES = 256 << 20
+_word = struct.Struct("q").pack
+
+
+class DeviceQueue:
+    """The device's side of one run at a time."""
+
+    def __init__(
+        self, program: DeviceProgram, rows: Sequence[PackedFunction], host: Allocator, exact: bool
+    ) -> None:
+        self._program, self._rows, self._host = program, rows, host
+        self._memory = DeviceMemory(program, exact)
+        self._report: Array = np.zeros(2 + abi.MAX_DETAILS, I64)
+        with explained(program.device, "start a run"):
+            profiling = cl.command_queue_properties.PROFILING_ENABLE
+            self._queue = cl.CommandQueue(program.context, properties=profiling)
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            self._status = cl.Buffer(program.context, flags, hostbuf=self._report)
+        self._kernels: dict[str, Any] = {}  # Arguments are set on these, so threads share none.
+        self._pending: list[Any] = []  # An upload's event keeps its bytes alive.
+        self._staged_bytes = 0
+        self._may_have_failed = False
+        self.timed: list[Any] | None = None  # For a profile: each step's event, if it had work.
+
+    def execute(self, instruction: Instruction, words: list[int]) -> Sequence[int]:
+        require_same_process()
+        try:
+            if instruction.opcode == Opcode.ALLOC_STORAGE:
+                what = f"the device's storage for {instruction.note or 'intermediate tensors'}"
+                size = words[0]
+                return [self._host.counted(size, what, lambda: self._memory.allocate(size, what))]
+            if instruction.opcode == Opcode.KILL:
+                self._host.uncount(self._memory.free(words[0]))
+            elif instruction.opcode == Opcode.INVOKE_OP:
+                self._record(self._launch(self._rows[instruction.immediate], words))
+            else:
+                copy = self._upload if instruction.immediate == DEVICE else self._download
+                self._record(copy(*words) if words[2] else None)
+        except cl.Error as error:
+            raise explanation(error, self._program.device, "run the model") from error
+        return ()
+
+    def _record(self, event: Any) -> None:
+        if self.timed is not None:
+            self.timed.append(event)
+        self._pending.append(event)
+        if len(self._pending) > _MOST_PENDING or self._staged_bytes > _MOST_STAGED_BYTES:
+            self._wait()
+
+    def _launch(self, row: PackedFunction, words: list[int]) -> Any:
+        """The last word is the number of work-groups."""
+        *operands, groups = words
+        if groups <= 0:
+            return None
+        info = self._program.code.kernels[row.symbol]
+        if row.symbol not in self._kernels:
+            self._kernels[row.symbol] = cl.Kernel(self._program.built, row.symbol)
+        kernel, values = self._kernels[row.symbol], []
+        for argument, word in zip(row.arguments, operands):
+            if argument.role != "size":
+                buffer, word = self._memory.locate(word)
+                values.append(buffer)
+            values.append(_word(word))
+        if info.can_fail:
+            values += self._status, _word(row.index)
+            self._may_have_failed = True
+        for position, value in enumerate(values):
+            kernel.set_arg(position, value)
+        size = info.group_size
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, (groups * size,), (size,))
+
+    def _upload(self, destination: int, source: int, size: int) -> Any:
+        """From a copy, since the host may reuse its storage before the device gets that far."""
+        staged = view(source, U8, [size], None, writable=False, owner=None).copy()
+        self._staged_bytes += size
+        buffer, offset = self._memory.locate(destination)
+        return cl.enqueue_copy(self._queue, buffer, staged, dst_offset=offset, is_blocking=False)
+
+    def _download(self, destination: int, source: int, size: int) -> Any:
+        array = view(destination, U8, [size], None, writable=True, owner=None)
+        buffer, offset = self._memory.locate(source)
+        event = cl.enqueue_copy(self._queue, array, buffer, src_offset=offset)
+        self._wait()
+        return event
+
+    def _wait(self) -> None:
+        """No value reaches the host unchecked: a kernel that failed has gone on with zeros."""
+        if self._may_have_failed:
+            cl.enqueue_copy(self._queue, self._report, self._status)
+        self._queue.finish()
+        self._pending.clear()
+        self._staged_bytes, self._may_have_failed = 0, False
+        if number := int(self._report.view(np.int32)[0]):
+            _, row, *details = self._report.tolist()
+            raise RunError(self._rows[row].checks[number - 1].format(*details))
+
+    def end_run(self) -> None:
+        require_same_process()
+        with explained(self._program.device, "run the model"):
+            self._wait()
+        self._memory.end_run()
+
+    def times(self) -> list[tuple[int, int]]:
+        """For each step of a profile, the nanoseconds that it waited and that it then took."""
+        events, self.timed = self.timed or [], None
+        spans = (event and event.profile for event in events)
+        return [(s.start - s.queued, s.end - s.start) if s else (0, 0) for s in spans]

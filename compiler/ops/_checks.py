@@ -62,4 +62,8 @@ def within(g: Graph, name: str, x: Value, end: Size) -> Value:
         error = fail(I64, g.message(text), index.as_index(), end - 1)
         return guard((index >= 0) & (index < scalar(end)), index, error)
 
-    return g.compute(x.shape, element)
+    safe = g.compute(x.shape, element)
+    if end == 1:  # A load ignores its index on an axis of 1, so nothing else would run the check.
+        largest = g.integer(tensors.reduce_over(g, "max", safe, range(x.rank)))
+        g.require(largest < end, text, largest, end - 1)
+    return safe

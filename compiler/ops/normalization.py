@@ -51,10 +51,27 @@ def _centred(g: Graph, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     return elementwise(g, operator.sub, x, mean), mean
 
 
-def _standardized(g: Graph, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    centred, _ = _centred(g, x, axes)
-    inverse = _inverse_root(g, _mean_square(g, centred, axes), epsilon)
-    return elementwise(g, operator.mul, centred, inverse)
+def _standardized(g: Graph, x: Value, width: Size, epsilon: float) -> Value:
+    """Over each group of `width` channels. Summing each channel first suits any layout."""
+
+    def group_mean(terms: Value) -> Value:
+        means = mean_over(g, terms, range(2, x.rank))
+
+        def total(n: Size, c: Size, *at: Size) -> Expr:
+            return reduce("add", [width], lambda k: means[n, c // width * width + k, *at])
+
+        totals = means if width == 1 else g.compute(means.shape, total)
+        return elementwise(g, lambda v: v / scalar(width, x.dtype), totals)
+
+    mean = group_mean(x)
+    variance = group_mean(elementwise(g, lambda v, m: (v - m) * (v - m), x, mean))
+    return elementwise(g, lambda v, m, s: (v - m) * s, x, mean, _inverse_root(g, variance, epsilon))
+
+
+def _by_group(g: Graph, name: str, given: Value, x: Value, groups: Size, width: Size) -> Value:
+    """A parameter with one value for each group of channels, ready to broadcast against `x`."""
+    values = shaped(g, name, given, [groups])
+    return per_channel(g, name, g.compute(x.shape[1:2], lambda c: values[c // width]), x)
 
 
 def _affine(g: Graph, x: Value, scale: Value, bias: Value | None, dtype: DType) -> Value:
@@ -137,10 +154,19 @@ def _require_channels(g: Graph, x: Value) -> None:
 @op("InstanceNormalization")
 def instance_norm(g: Graph, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     _require_channels(g, x)
-    unit = _standardized(g, tensors.widen(g, x), range(2, x.rank), epsilon)
-    return _affine(
-        g, unit, per_channel(g, "scale", scale, x), per_channel(g, "B", bias, x), x.dtype
-    )
+    # Exporters spell GroupNorm as this op on a reshape, which would tie the image to one layout.
+    image, groups = tensors.before_reshape(g, x), x.shape[1]
+    if image.rank < 2 or image.shape[0] != x.shape[0] or not _divides(groups, image.shape[1]):
+        image = x
+    width = 1 if image is x else image.shape[1] // groups
+    unit = _standardized(g, tensors.widen(g, image), width, epsilon)
+    scale = _by_group(g, "scale", scale, image, groups, width)
+    bias = _by_group(g, "B", bias, image, groups, width)
+    return tensors.reshape(g, _affine(g, unit, scale, bias, x.dtype), x.shape)
+
+
+def _divides(a: Size, b: Size) -> bool:
+    return isinstance(a, int) and isinstance(b, int) and 0 < a <= b and b % a == 0
 
 
 @op("GroupNormalization")
@@ -157,12 +183,14 @@ def group_norm(
 ) -> Value:
     _require_channels(g, x)
     width = share(g, x.shape[1], num_groups, "channels", "groups")
-    grouped = tensors.reshape(g, x, tensors.replaced(x.shape, 1, num_groups, width))
-    unit = _standardized(g, at_precision(g, grouped, stash_type), range(2, grouped.rank), epsilon)
-    if opset >= 21:  # Before that, scale and bias go by group and not by channel.
-        unit = tensors.reshape(g, unit, x.shape)
-    scale, bias = per_channel(g, "scale", scale, unit), per_channel(g, "bias", bias, unit)
-    return tensors.reshape(g, _affine(g, unit, scale, bias, x.dtype), x.shape)
+    unit = _standardized(g, at_precision(g, x, stash_type), width, epsilon)
+    scale, bias = (
+        per_channel(g, name, given, x)
+        if opset >= 21
+        else _by_group(g, name, given, x, num_groups, width)
+        for name, given in (("scale", scale), ("bias", bias))
+    )
+    return _affine(g, unit, scale, bias, x.dtype)
 
 
 @op("BatchNormalization")

@@ -119,7 +119,7 @@ def window_over(
         span = (taps - 1) * dilation + 1
         before: Size = pads[axis]
         after: Size = pads[rank + axis]
-        overhangs = bool(ceil_mode) and stride > 1 and auto_pad == "NOTSET"
+        overhangs = bool(ceil_mode) and stride > 1 and not auto_pad.startswith("SAME")
         if auto_pad.startswith("SAME"):
             count = sizes.ceildiv(length, stride)
             total = sizes.maximum((count - 1) * stride + span - length, 0)

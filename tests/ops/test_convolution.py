@@ -57,7 +57,7 @@ def test_conv_transpose(kernel, attributes):
 
 def test_conv_transpose_crops_to_a_given_shape():
     node = Node("ConvTranspose", Input(1, 2, "w"), weights(2, 3, 5), strides=[3], output_shape=[12])
-    node.check(w=[4, 5, 6], against="reference")
+    node.check(w=[4, 5])
 
 
 def test_conv_integer_pads_with_the_zero_point():

@@ -10,6 +10,7 @@ WINDOWS = [
     {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 1, 1, 1], "ceil_mode": 1},
     {"kernel_shape": [1, 3], "strides": [2, 3], "dilations": [1, 2], "ceil_mode": 1},
     {"kernel_shape": [3, 4], "strides": [2, 2], "auto_pad": "SAME_LOWER"},
+    {"kernel_shape": [2, 2], "strides": [2, 2], "auto_pad": "VALID", "ceil_mode": 1},
 ]
 
 

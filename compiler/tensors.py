@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from pliant._dtypes import NARROW, DType, widened
 from pliant.compiler.builder import Graph
-from pliant.compiler.graph import Value
+from pliant.compiler.graph import Compute, Value
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, const, reduce
 from pliant.kernels.sizes import Shape, Size, Sym
@@ -27,7 +27,18 @@ def replaced(items: Sequence[Size], dim: int, *new: Size) -> Shape:
 def reshape(g: Graph, x: Value, shape: Sequence[Size]) -> Value:
     text = "cannot reshape {0} elements into a shape that has {1}"
     g.require(sizes.equal(x.size, sizes.product(shape)), text, x.size, sizes.product(shape))
+    if (source := before_reshape(g, x)).shape == tuple(shape):
+        return source
     return g.compute(shape, lambda *i: x[reshaped_indices(i, shape, x.shape)], is_reshape=True)
+
+
+def before_reshape(g: Graph, x: Value) -> Value:
+    """The tensor that `x` is a reshape of, or else `x`."""
+    node = g.producers.get(x)
+    if isinstance(node, Compute) and node.is_reshape and node.body.op == "load":
+        source: Value = node.body.tensor
+        return source
+    return x
 
 
 def reshaped_indices(indices: Sequence[Size], shape: Sequence[Size], to: Sequence[Size]) -> Shape:

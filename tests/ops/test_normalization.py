@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests import oracle
 from tests.ops.nodes import Input, Node, weights
 from tests.oracle import assert_same
 
@@ -81,3 +82,20 @@ def test_a_scale_of_the_wrong_length_is_an_error():
     Node("InstanceNormalization", Input(2, "c", 3), weights(4), weights(4)).refuses(
         "scale has 4", c=5
     )
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4, 6])
+def test_group_norm_spelled_as_instance_norm_of_a_reshape(groups):
+    """4 groups cut across the 6 channels."""
+    model = oracle.parse(
+        f"""g (float[n, 6, 2, w] x) => (y) {{
+            flat = Constant<value_ints = [0, {groups}, -1]>()
+            grouped = Reshape(x, flat)
+            unit = InstanceNormalization(grouped, scale, bias)
+            shape = Shape(x)
+            y = Reshape(unit, shape)
+        }}""",
+        scale=weights(groups),
+        bias=weights(groups) + 1,
+    )
+    oracle.check(model, {"x": weights(2, 6, 2, 19)}, {"x": weights(1, 6, 2, 3)})

@@ -82,7 +82,7 @@ class Graph:
     def credit(self, value: Value) -> None:
         """Record that the current origin comes down to `value`, though it made no node."""
         node = self.producers.get(value)
-        if node and self.origin not in node.origins:
+        if node and node.origins[-1] != self.origin:
             node.origins += (self.origin,)
 
     def error(self, message: str, hint: str = "") -> ModelError:

@@ -1,20 +1,19 @@
 """Element types. They are numpy's, with ml_dtypes for the narrow ones."""
 
-from typing import Any, TypeAlias
-
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
-DType: TypeAlias = np.dtype[Any]
-Array: TypeAlias = NDArray[Any]
+from pliant._basic_dtypes import BOOL as BOOL
+from pliant._basic_dtypes import I64 as I64
+from pliant._basic_dtypes import STRING as STRING
+from pliant._basic_dtypes import U8 as U8
+from pliant._basic_dtypes import Array as Array
+from pliant._basic_dtypes import DType as DType
+from pliant._basic_dtypes import dtype_name as dtype_name
 
-BOOL: DType = np.dtype(np.bool_)
 I8: DType = np.dtype(np.int8)
 I16: DType = np.dtype(np.int16)
 I32: DType = np.dtype(np.int32)
-I64: DType = np.dtype(np.int64)
-U8: DType = np.dtype(np.uint8)
 U16: DType = np.dtype(np.uint16)
 U32: DType = np.dtype(np.uint32)
 U64: DType = np.dtype(np.uint64)
@@ -22,8 +21,6 @@ F16: DType = np.dtype(np.float16)
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
-# In memory a string is an int64 index into the run's table, where equal text has one index.
-STRING: DType = np.dtype(object)
 
 _NARROW_FLOAT_NAMES = (
     "float8_e4m3fn",
@@ -45,12 +42,6 @@ NARROW_INTEGERS: frozenset[DType] = frozenset(
 NARROW = NARROW_FLOATS | NARROW_INTEGERS
 FLOATS = NARROW_FLOATS | {F32, F64}
 INTEGERS = NARROW_INTEGERS | {I8, I16, I32, I64, U8, U16, U32, U64}
-
-
-def dtype_name(dtype: DType) -> str:
-    return "string" if dtype == STRING else dtype.name
-
-
 BY_NAME: dict[str, DType] = {dtype_name(t): t for t in FLOATS | INTEGERS | {BOOL, STRING}}
 
 

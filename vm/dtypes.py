@@ -3,25 +3,15 @@
 That import takes 0.7 s, several times all the rest of loading a model and running it.
 """
 
-import functools
-from typing import Any, TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 
-DType: TypeAlias = np.dtype[Any]
-Array: TypeAlias = NDArray[Any]
-
-BOOL: DType = np.dtype(np.bool_)
-U8: DType = np.dtype(np.uint8)
-I64: DType = np.dtype(np.int64)
-STRING: DType = np.dtype(object)
-
-
-@functools.cache
-def dtype_name(dtype: DType) -> str:
-    return "string" if dtype == STRING else dtype.name
-
+from pliant._basic_dtypes import BOOL as BOOL
+from pliant._basic_dtypes import I64 as I64
+from pliant._basic_dtypes import STRING as STRING
+from pliant._basic_dtypes import U8 as U8
+from pliant._basic_dtypes import Array as Array
+from pliant._basic_dtypes import DType as DType
+from pliant._basic_dtypes import dtype_name as dtype_name
 
 _CODES = ("?", "O", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _NUMPY_TYPES = {dtype_name(np.dtype(code)): np.dtype(code) for code in _CODES}

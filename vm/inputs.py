@@ -26,7 +26,7 @@ class Inputs:
         self.ports = ports
         self._names = {port.name for port in ports}
         tensors = [tensor for port in ports for tensor in port.tensors]
-        # Native code compares dtypes by identity.
+        # These are in the machine's byte order, and stay alive for `table` to point at.
         self._dtypes = [stored_type(dtype_named(dtype_name(tensor.dtype))) for tensor in tensors]
         self.pick: Callable[[Mapping[str, Any]], tuple[Any, ...]] | None = None
         if ports and all(port.is_plain for port in ports):

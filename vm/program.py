@@ -102,6 +102,7 @@ class PackedFunction:
     symbol: str  # For an external, the name under which the user supplies it.
     arguments: tuple[Argument, ...]
     results: tuple[str, ...] = ()  # The formulas of the sizes that it returns.
+    size_steps: tuple[int, ...] = ()  # The same and its checks, as `size_steps` evaluates them.
     checks: tuple[str, ...] = ()  # Status n means checks[n - 1], with `{0}`... for the details.
     flops: Polynomial = ()
     copied_bytes: Polynomial = ()  # Not empty if all that it does is to move data.

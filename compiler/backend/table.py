@@ -9,6 +9,7 @@ from typing import Any
 
 from pliant._dtypes import I64, U8, bits_type
 from pliant.compiler.backend.scheduling import Scheduled
+from pliant.compiler.backend.size_steps import size_steps
 from pliant.compiler.graph import External, Origin, Value
 from pliant.compiler.lowered import Launch
 from pliant.kernels import sizes
@@ -135,6 +136,7 @@ class Table:
             symbol=self._symbol(function),
             arguments=(*arguments, *map(_size_argument, function.sizes)),
             results=tuple(_short(result) for result in function.results),
+            size_steps=size_steps(function),
             checks=tuple(messages),
         )
         for row in sized:

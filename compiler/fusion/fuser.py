@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from pliant.compiler.builder import axes_of, concat_element
+from pliant.compiler.fusion.concats import place_concat
 from pliant.compiler.fusion.formula import Formula, count_arguments, direct_route
 from pliant.compiler.fusion.group import Draft, Group, Member
 from pliant.compiler.fusion.ordering import (
@@ -21,13 +22,13 @@ from pliant.compiler.fusion.ordering import (
     reduces_along_memory,
     with_constants_in_order,
 )
-from pliant.compiler.fusion.products import is_constant, oriented
+from pliant.compiler.fusion.products import is_constant, is_untiled_product, oriented
 from pliant.compiler.graph import Block, Call, Compute, Concat, Module, Node, Routine, Value
 from pliant.compiler.lowered import Alias, Layouts
 from pliant.compiler.options import Options
 from pliant.kernels import access, sizes
-from pliant.kernels.expr import Expr, load, loads, reduction, replace_loads
-from pliant.kernels.kernel import extent_of, reductions
+from pliant.kernels.expr import Expr, loads, reduction, replace_loads
+from pliant.kernels.kernel import extent_of, only_moves, reductions
 from pliant.kernels.loops import map_terms
 from pliant.kernels.product import Product
 from pliant.kernels.sizes import Size, Sym
@@ -39,10 +40,10 @@ _MAX_PACKED_COST = 2  # An operand that is packed at run time may do this much o
 
 def fuse(module: Module, layouts: Layouts, options: Options, argument_limit: int) -> Module:
     kept = module.values_named(options.keep)
-    return module.transformed(lambda b: _Fuser(b, layouts, options, argument_limit, kept).run())
+    return module.transformed(lambda b: Fuser(b, layouts, options, argument_limit, kept).run())
 
 
-class _Fuser:
+class Fuser:
     def __init__(
         self, block: Block, layouts: Layouts, options: Options, limit: int, kept: set[Value]
     ) -> None:
@@ -55,10 +56,10 @@ class _Fuser:
                 self.readers.setdefault(value, []).append(node)
             if not isinstance(node, Compute | Concat):
                 self.pinned.update(node.operands() if isinstance(node, Routine) else node.inputs)
-        self.stored = self.pinned | kept
+        self.kept, self.stored = kept, self.pinned | kept
         self.waiting: dict[Value, Formula] = {}
         self.group_of: dict[Value, Group] = {}
-        self.concat_epochs: dict[Value, int] = {}
+        self.movable: dict[Value, int] = {}  # The epochs of Concats' and routines' results.
         self.placed: list[tuple[int, Node]] = []
         self.clock = itertools.count()
         self.epoch = 0  # Counts the points at which further sizes become known.
@@ -71,6 +72,8 @@ class _Fuser:
                 self.concat(node)
             else:
                 self.other(node)
+            # Ending the kernel there lets a hook tell the nodes on either side apart.
+            self.read_from_memory(value for value in node.outputs if value in self.kept)
         rank = {node: position for position, node in enumerate(self.block.nodes)}
         for group in dict.fromkeys(self.group_of.values()):
             if not self.stored.isdisjoint(group.members):
@@ -102,6 +105,7 @@ class _Fuser:
             body = map_terms(node.body, lambda term: _inlined(term, views))
             origins = [o for f in views.values() for inner in f.nodes for o in inner.origins]
             node = replace(node, body=body, origins=tuple(dict.fromkeys((*origins, *node.origins))))
+            self.movable.update(dict.fromkeys(() if node.updates else node.outputs, self.epoch))
         self.emit(node)
         self.epoch += bool(node.symbols or node.blocks) or isinstance(node, Call)
 
@@ -203,8 +207,10 @@ class _Fuser:
         if formula.value in self.pinned and not formula.reduces:
             loops = formula.variables
         group = Group(0, self.epoch)
-        if formula.body.op == "load":
+        if only_moves(formula.body):
             group.notes.append(formula.note or self.reason_for_copy(formula.value))
+        elif formula.column is None and is_untiled_product(formula.body, formula.variables):
+            group.notes.append(f"runs as plain loops: there is no register tile for {formula.body.dtype}")
         stage = Draft(
             loops, self.by_rows(formula), None if formula.column is None else formula.body
         )
@@ -292,60 +298,16 @@ class _Fuser:
         return True
 
     def concat(self, node: Concat) -> None:
-        value, readers = node.output, self.readers.get(node.output, ())
-        axes = axes_of(value.shape)
-        few = (
-            len(node.parts) <= _MAX_INLINED_PARTS
-            and count_arguments([value, *node.parts]) <= self.limit
-        )
-        one_reader = len(readers) == 1 and isinstance(readers[0], Compute)
-        if few and one_reader and value not in self.stored and "fuse" not in self.disabled:
-            if not reductions(readers[0].terms()):
-                self.waiting[value] = self.formula(node, axes, concat_element(node, axes), False)
-                return
-        pieces: list[Value] = []
-        start: Size = 0
-        for part in node.parts:
-            piece = self.piece(node, part)
-            if not pieces or (piece is part and value not in self.layouts.orders):
-                if value not in self.pinned and self.layouts.order(piece) != self.layouts.order(
-                    value
-                ):
-                    self.layouts.orders[value] = self.layouts.order(piece)
-            self.layouts.slices[piece] = (value, node.axis, start)
-            pieces.append(piece)
-            start = start + part.shape[node.axis]
-        self.concat_epochs[value] = self.epoch
-        self.emit(replace(node, parts=tuple(pieces)))
-
-    def piece(self, node: Concat, part: Value) -> Value:
-        """A value equal to `part` that can lie in its slice of the result: itself, where possible."""
-        if part in self.waiting:
-            formula = self.waiting.pop(part)
-            formula.note = "copies into a Concat, since no kernel nearby computes this operand"
-            self.place(formula, may_alias=False)
-        group = self.group_of.get(part)
-        epoch = group.epoch if group else self.concat_epochs.get(part)
-        if epoch is None:
-            reason = (
-                "its operand is an input, a constant or the result of an op with loops of its own"
-            )
-        elif part in self.pinned or part in self.layouts.slices:
-            reason = "its operand has to lie elsewhere too"
-        elif epoch != self.epoch:
-            reason = "its operand is computed before the result's size is known"
-        elif "place_concat" in self.disabled:
-            reason = "place_concat is disabled"
+        """A few operands that one elementwise op reads become an expression inside that op."""
+        value, (reader, *others) = node.output, self.readers.get(node.output, [None])
+        computes = isinstance(reader, Compute) and reader.body.op not in ("load", "reduce")
+        few = len(node.parts) <= _MAX_INLINED_PARTS and "fuse" not in self.disabled
+        fits = count_arguments([value, *node.parts]) <= self.limit
+        if few and fits and computes and not others and value not in self.stored:
+            axes = axes_of(value.shape)
+            self.waiting[value] = self.formula(node, axes, concat_element(node, axes), False)
         else:
-            if group:
-                group.nodes[node] = None
-            return part
-        copy, axes = Value(f"{part.name}.copy", part.dtype, part.shape), axes_of(part.shape)
-        element = load(part, axes) if part.elements is None else part[axes]
-        formula = Formula(copy, axes, element, (node,), routes={part: ()})
-        formula.note = f"copies into a Concat, since {reason}"
-        self.place(formula, may_alias=False)
-        return copy
+            place_concat(self, node)
 
 
 def _inlined(root: Any, formulas: dict[Value, Formula]) -> Any:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pliant._cli import files, generate
+from pliant._cli.dims import resolve
 from pliant._cli.values import Feed
 from pliant._errors import InputError, RunError
-from pliant.vm.program import Port
+from pliant.vm.program import Port, Program
 
 
 @dataclass(frozen=True)
@@ -59,21 +60,36 @@ def assignment(text: str) -> tuple[str, list[str]]:
     return name, [value.strip() for value in values.split(",")]
 
 
-def collect(args: argparse.Namespace, ports: Sequence[Port], only_one_for: str = "") -> list[Case]:
-    """Every set of files at every combination of sizes. With `--dim`, files may omit inputs."""
-    dims = dict(args.dim)
-    if len(dims) < len(args.dim):
-        raise InputError("--dim names a dimension twice", "list its sizes once, as in seq=16,64")
+def collect(
+    args: argparse.Namespace,
+    ports: Sequence[Port],
+    program: Program | None = None,
+    only_one_for: str = "",
+) -> list[Case]:
+    """With `--dim`, files may omit inputs. The `program` may imply a dim that is left out."""
     cases = []
-    for names, given in _file_sets(args.inputs, ports):
-        for values in itertools.product(*dims.values()):
-            choice = dict(zip(dims, values))
-            feed = generate.complete(ports, given, choice) if dims or not names else given
-            label = " ".join([*names, *(f"{name}={value}" for name, value in choice.items())])
-            cases.append(Case(label or "generated inputs", feed, len(feed) > len(given)))
+    for label, given, dims in choices(args, ports):
+        feed = given
+        if dims or not label:
+            feed = generate.complete(ports, given, resolve(ports, given, dims, program))
+        cases.append(Case(label or "generated inputs", feed, len(feed) > len(given)))
     if only_one_for and len(cases) > 1:
         raise InputError(f"{only_one_for} takes one set of inputs, but there are {len(cases)}")
     return cases
+
+
+def choices(
+    args: argparse.Namespace, ports: Sequence[Port]
+) -> Iterator[tuple[str, Feed, dict[str, str]]]:
+    """Every set of files at every combination of sizes, with a label."""
+    dims = dict(args.dim)
+    if len(dims) < len(args.dim):
+        raise InputError("--dim names a dimension twice", "list its sizes once, as in seq=16,64")
+    for names, given in _file_sets(args.inputs, ports):
+        for values in itertools.product(*dims.values()):
+            choice = dict(zip(dims, values))
+            label = " ".join([*names, *(f"{name}={value}" for name, value in choice.items())])
+            yield label, given, choice
 
 
 def _file_sets(specs: Sequence[str], ports: Sequence[Port]) -> list[tuple[list[str], Feed]]:

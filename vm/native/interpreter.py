@@ -61,7 +61,8 @@ def _bind_inputs(f: Function, state: Words) -> None:
         array, expected, first = arrays[index], Words(cursor.get()), register.get()
         require(field(I64, array, at.OBJECT_TYPE).eq(signature[0]))
         rank, flags = field(I32, array, at.ARRAY_RANK), field(I32, array, at.ARRAY_FLAGS)
-        require(field(I64, array, at.ARRAY_DTYPE).eq(expected[0]) & rank.eq(expected[1]))
+        identity = field(I64, field(I64, array, at.ARRAY_DTYPE), at.DTYPE_IDENTITY)
+        require(identity.eq(field(I64, expected[0], at.DTYPE_IDENTITY)) & rank.eq(expected[1]))
         require((flags & at.CONTIGUOUS_AND_ALIGNED).eq(at.CONTIGUOUS_AND_ALIGNED))
         registers[first] = field(I64, array, at.ARRAY_DATA)
         with f.loop(0, rank) as axis:

@@ -47,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
     executable = models.executable(args)
     vm = pliant.VirtualMachine(executable, args.threads)
     loads = {"pliant": time.perf_counter() - start}
-    chosen = cases.collect(args, executable.inputs)
+    chosen = cases.collect(args, executable.inputs, executable._program)
     peaks = []
     for case in chosen:
         with case.explaining_errors():

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import argparse
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import pliant
+from pliant._cli import cases, dims, options
+from pliant._cli.plan import Plan, plan_memory
 from pliant._cli.signature import print_signature
 from pliant._cli.text import counted, fields, print_json, say, size, suggest, table, tensor_type
 from pliant._dtypes import dtype_name
 from pliant._errors import Error
 from pliant.vm.bytecode import HOST
+from pliant.vm.host import usable_cores
+from pliant.vm.listings import Listings
 from pliant.vm.program import Argument, PackedFunction, Port, Program
 
 SCHEMA = 1  # Goes up when a key of the JSON changes its meaning or goes away.
@@ -24,9 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--function", metavar="NAME", help="one packed function in full, by name or index")
     add("--node", metavar="NAME", help="the packed functions that an ONNX node went into")
+    parser.add_argument("--llvm", action="store_true", help="with --function: its LLVM IR")
+    parser.add_argument("--assembly", action="store_true", help="with --function: its assembly")
+    parser.add_argument("--opencl", action="store_true", help="with --function: its OpenCL C")
     parser.add_argument("--bytecode", action="store_true", help="the annotated bytecode")
     parser.add_argument("--constants", action="store_true", help="every constant, largest first")
     parser.add_argument("--json", action="store_true", help="everything, for a program to read")
+    parser.add_argument("--memory", action="store_true", help="the plan, at --dim or --inputs")
+    options.add_threads(parser)
+    cases.add_arguments(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -41,19 +53,37 @@ def main(args: argparse.Namespace) -> int:
         functions = _by_node(program, args.node)
     else:
         detailed = False
+    if (args.llvm or args.assembly or args.opencl) and (args.json or not detailed):
+        raise Error(
+            "code is shown for one function at a time", "add --function NAME, and no --json"
+        )
+    plans = _plans(args, program) if args.memory or args.dim or args.inputs else {}
     if args.json:
-        print_json(_document(executable, functions))
+        print_json(_document(executable, functions, plans))
         return 0
-    if not (detailed or args.bytecode or args.constants):
+    if not (detailed or args.bytecode or args.constants or plans):
         _print_overview(executable)
-    if detailed or not (args.bytecode or args.constants):
+    if detailed or not (args.bytecode or args.constants or plans):
         for function in functions:
             _print_function(program, function, detailed)
+            if detailed:
+                _print_code(program, function, args)
     if args.constants:
         _print_constants(program)
     if args.bytecode:
         say(executable.disassemble().rstrip("\n"))
+    for label, plan in plans.items():
+        _print_plan(label, plan)
     return 0
+
+
+def _plans(args: argparse.Namespace, program: Program) -> dict[str, Plan]:
+    threads = args.threads or usable_cores()
+    plans = {}
+    for label, given, choice in cases.choices(args, program.inputs):
+        sizes = dims.resolve(program.inputs, given, choice, program)
+        plans[label or "fixed sizes"] = plan_memory(program, sizes, threads)
+    return plans
 
 
 def _by_name(program: Program, name: str) -> tuple[PackedFunction, ...]:
@@ -126,10 +156,27 @@ def _print_function(program: Program, function: PackedFunction, detailed: bool) 
             ("ops", ", ".join(function.op_types)),
             ("fused away", ", ".join(inside)),
             ("schedule", function.schedule),
+            ("workload", function.workload),
             ("symbol", f"{function.symbol}, with {counted(function.num_args, 'argument')}"),
             *(("check", re.sub(r"\{\d\}", "_", check)) for check in function.checks),
         ]
     fields([*rows, *(("note", note) for note in function.notes)], indent=2, label_width=10)
+
+
+def _print_code(program: Program, function: PackedFunction, args: argparse.Namespace) -> None:
+    listings, symbol = Listings.unpack(program.listings), function.symbol
+    texts = {"loops": listings.loops[symbol]} if symbol in listings.loops else {}
+    if args.llvm:
+        texts["LLVM IR"] = listings.llvm(symbol)
+    if args.assembly:
+        texts["assembly"] = listings.assembly(symbol, program.cpu)
+    if args.opencl:
+        source = program.opencl.source if program.opencl else ""
+        found = re.search(rf"^[^\n]*\b{re.escape(symbol)}\(.*?^}}", source, re.M | re.S)
+        texts["OpenCL C"] = found[0] if found else ""
+    for title, text in texts.items():
+        say(f"  {title}", "dim")
+        say(textwrap.indent(text or "none", "    "))
 
 
 def _named(argument: Argument) -> str:
@@ -146,7 +193,28 @@ def _print_constants(program: Program) -> None:
     table([">#", "constant", "stored as", ">size"], rows)
 
 
-def _document(executable: pliant.Executable, functions: Sequence[PackedFunction]) -> object:
+def _print_plan(label: str, plan: Plan) -> None:
+    def amount(count: int | None) -> str:
+        return "?" if count is None else size(count)
+
+    rows = []
+    for storage in plan.storages:
+        place = "" if storage.device == "cpu" else " on the device"
+        title = f"output {storage.note}" if storage.kind == "output" else f"storage{place}"
+        rows.append((title, "", amount(storage.bytes), ""))
+        for tensor in storage.tensors if storage.kind == "storage" else ():
+            offset = "?" if tensor.offset is None else f"{tensor.offset:,}"
+            life = f"#{tensor.first} to #{tensor.last}"
+            rows.append((f"  {tensor.name}", offset, amount(tensor.bytes), life))
+    table([f"memory at {label}", ">offset", ">size", ">in use"], rows)
+    say(f"{size(plan.peak_bytes)} held at once, and {size(plan.output_bytes)} of outputs.")
+    if not plan.exact:
+        say("Values decide some sizes (?) or branches, so a run may differ: profile measures one.")
+
+
+def _document(
+    executable: pliant.Executable, functions: Sequence[PackedFunction], plans: dict[str, Plan]
+) -> object:
     """Spelled out key by key, since programs depend on it. docs/command-line.md describes it."""
     program = executable._program
     return {
@@ -182,12 +250,14 @@ def _document(executable: pliant.Executable, functions: Sequence[PackedFunction]
                 "op_types": function.op_types,
                 "nodes": function.nodes,
                 "schedule": function.schedule,
+                "workload": function.workload,
                 "notes": function.notes,
             }
             for function in functions
         ],
         "fused_away": program.fused_away,
         "bytecode": executable.disassemble().splitlines(),
+        "memory": [{"case": label, **asdict(plan)} for label, plan in plans.items()],
     }
 
 

@@ -29,7 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     executable = models.executable(args)
-    chosen = cases.collect(args, executable.inputs, only_one_for="--trace" if args.trace else "")
+    chosen = cases.collect(
+        args, executable.inputs, executable._program, only_one_for="--trace" if args.trace else ""
+    )
     vm = pliant.VirtualMachine(executable, args.threads)
     documents = []
     for case in chosen:

@@ -34,7 +34,9 @@ def main(args: argparse.Namespace) -> int:
     executable = models.executable(args, keep=args.dump)
     for name in args.dump:
         hooks.require_observable(executable._program, name)
-    chosen = cases.collect(args, executable.inputs, only_one_for="-o" if args.output else "")
+    chosen = cases.collect(
+        args, executable.inputs, executable._program, only_one_for="-o" if args.output else ""
+    )
     vm = pliant.VirtualMachine(executable, args.threads)
     for case in chosen:
         start = time.perf_counter()

@@ -1,0 +1,46 @@
+"""Writes a shape function as the steps that `vm.size_steps` evaluates."""
+
+from __future__ import annotations
+
+from pliant.kernels import sizes
+from pliant.kernels.kernel import ShapeFunction
+from pliant.kernels.sizes import Size, Sym
+from pliant.kernels.terms import walk
+from pliant.vm.size_steps import Step
+
+
+def size_steps(function: ShapeFunction) -> tuple[int, ...]:
+    words: list[int] = []
+    numbers: dict[tuple[int, ...], int] = {}
+    known: dict[Sym, int] = {}
+    positions = {symbol: at for at, symbol in enumerate(function.sizes, len(function.buffers))}
+
+    def step(kind: Step, *operands: int) -> int:
+        encoded = (int(kind), len(operands), *operands)
+        if encoded not in numbers:
+            numbers[encoded] = len(numbers)
+            words.extend(encoded)
+        return numbers[encoded]
+
+    def number(size: Size) -> int:
+        if isinstance(size, Sym):
+            return known[size]
+        return step(Step.CONSTANT, max(-(1 << 63), min(int(size), (1 << 63) - 1)))
+
+    def define(size: Sym) -> int:
+        if size in positions:
+            return step(Step.ARGUMENT, positions[size])
+        if size.op in ("var", "data"):
+            return step(Step.THREADS if size is sizes.THREADS else Step.DATA)
+        if size.op == "sum":
+            terms = [step(Step.PRODUCT, *map(number, (by, *atoms))) for atoms, by in size.args]
+            return step(Step.SUM, *terms)
+        return step(Step[size.op.upper()], *map(number, size.args))
+
+    uses = [(Step.CHECK, (check.condition, *check.details)) for check in function.checks]
+    uses += [(Step.RESULT, (result,)) for result in function.results]
+    for size in walk(tuple(used for _, used in uses), lambda term: isinstance(term, Sym)):
+        known[size] = define(size)
+    # These come last and are never shared, since their order says which check or result they are.
+    last = [(int(kind), len(used), *map(number, used)) for kind, used in uses]
+    return (*words, *(word for encoded in last for word in encoded))

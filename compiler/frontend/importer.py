@@ -242,7 +242,7 @@ class Importer:
             raise g.error(f"the op has no attribute {name!r}")
         try:
             function = schema.function(node, inputs, opset)
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, TypeError, ValueError) as error:
             raise g.error(str(error)) from error
         if function is None:
             raise g.unsupported("ONNX defines no function body for these inputs and attributes")

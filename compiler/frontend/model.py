@@ -10,7 +10,7 @@ from typing import Any
 from pliant._errors import ModelError, UnsupportedError
 from pliant._external import External
 from pliant.compiler.builder import Graph
-from pliant.compiler.frontend import calls, files, ports, schemas, source
+from pliant.compiler.frontend import calls, files, idioms, ports, schemas, source
 from pliant.compiler.frontend.externals import Externals
 from pliant.compiler.frontend.importer import Importer, Scope
 from pliant.compiler.graph import Block, Module, Origin
@@ -66,6 +66,7 @@ def _read(model: object, user_code: Externals) -> source.Model:
         raise ModelError("one of the model's outputs has no name")
     if any(node.domain == "" for node in main.all_nodes()):
         _check_opset(opsets.get(""))
+    main = idioms.with_log_softmax(main, opsets.get("", 1), user_code.taking)
     metadata = {files.text(entry.key): files.text(entry.value) for entry in proto.metadata_props}
     return source.Model(main, reader.functions, opsets, metadata)
 

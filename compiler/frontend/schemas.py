@@ -108,7 +108,7 @@ class Schema:
             if not name:
                 proto.output[position] = ""
         function = Reader(Weights(None)).function(proto)
-        return Function(function.body, {"": version} | function.opsets, self.defaults)
+        return Function(function.body, {node.domain: version} | function.opsets, self.defaults)
 
     def _proto(self, node: Node, inputs: Sequence[Item | None]) -> onnx.NodeProto:
         names = ["" if item is None else f"input{i}" for i, item in enumerate(inputs)]
@@ -116,9 +116,10 @@ class Schema:
         for name, value in (self.defaults | node.attributes).items():
             if isinstance(value, np.ndarray):
                 value = onnx.numpy_helper.from_array(value)
-            if name in self.attribute_types and not isinstance(value, Body | Declared):
-                kind = getattr(AttributeProto, self.attribute_types[name])
-                proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+            elif name in node.raw_graphs:
+                value = onnx.GraphProto.FromString(node.raw_graphs[name])
+            kind = getattr(AttributeProto, self.attribute_types[name])
+            proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
         return proto
 
 

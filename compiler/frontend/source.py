@@ -43,6 +43,8 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
+    # Outside the default domain, an op's function body may be made from its subgraphs as they came.
+    raw_graphs: dict[str, bytes] = field(default_factory=dict)
 
     @property
     def origin(self) -> Origin:
@@ -199,7 +201,9 @@ class Reader:
                 raise
             raise type(error)(f"{Origin(name, op_type)}: {error.message}", error.hint) from None
         inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
-        return Node(name, op_type, key[0], inputs, outputs, attributes)
+        graphs = (a for a in proto.attribute if key[0] and a.type == AttributeProto.GRAPH)
+        raw_graphs = {text(a.name): a.g.SerializeToString() for a in graphs}
+        return Node(name, op_type, key[0], inputs, outputs, attributes, raw_graphs)
 
     def _live_nodes(
         self, protos: Iterable[onnx.NodeProto], given: Sequence[str], outputs: Sequence[str]

@@ -88,6 +88,23 @@ def test_a_small_file_may_not_expand_without_end():
         pliant.compile(model)
 
 
+@pytest.mark.parametrize("summed", [0, 1])
+def test_a_spelled_out_log_softmax_keeps_small_results(summed):
+    text = """g (float[n, 2] x) => (y) {
+        peak = ReduceMax(x, one)
+        shifted = Sub(x, peak)
+        powers = Exp(shifted)
+        total = ReduceSum(powers, axes)
+        logarithm = Log(total)
+        y = Sub(shifted, logarithm)
+    }"""
+    x = np.array([[0, -20], [1, 3]], np.float32)
+    shifted = (x - x.max(1, keepdims=True)).astype(np.float64)
+    exact = shifted - np.log(np.exp(shifted).sum(summed, keepdims=True))
+    result = machine(parse(text, one=[1], axes=[summed])).run({"x": x})["y"]
+    assert_same(result, exact.astype(np.float32), atol=0 if summed else 1e-6)
+
+
 def test_placeholder_dims_are_unrelated():
     dims = {"a": ["None", "None"], "b": [-1, ""], "c": [None, "?"], "d": ["a_dim0", "unk"]}
     nodes = [helper.make_node("Neg", [name], [name * 2]) for name in dims]

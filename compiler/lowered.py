@@ -29,7 +29,7 @@ class Fused(Node):
 
 @dataclass(eq=False)
 class Alias(Node):
-    """Its output is a dense run of `source`, and takes no memory and no time."""
+    """Its output shares its elements with `source`, and takes no memory and no time."""
 
     source: Value
 
@@ -87,12 +87,14 @@ class Layouts:
     """Where values lie. One that is in none of these tables is row-major, in storage of its own.
 
     `slices` gives a Concat's result, the axis and the start. `aliases` gives a source and an offset.
+    `embedded` gives a view that shares a value's first element, and the value's own strides.
     `devices` is by root, and `host_reasons` says why a kernel's result was not made on the device.
     """
 
     orders: dict[Value, Order] = field(default_factory=dict)
     slices: dict[Value, tuple[Value, int, Size]] = field(default_factory=dict)
     aliases: dict[Value, tuple[Value, Size]] = field(default_factory=dict)
+    embedded: dict[Value, tuple[Value, Shape]] = field(default_factory=dict)
     devices: dict[Value, int] = field(default_factory=dict)
     host_reasons: dict[Value, str] = field(default_factory=dict)
 
@@ -105,23 +107,30 @@ class Layouts:
         return self.orders.get(value, tuple(range(value.rank)))
 
     def placement(self, value: Value) -> Placement:
+        chain = [value]
+        while (parent := self._parent(chain[-1])) is not None:
+            chain.append(parent)
+        root = chain.pop()
         offset: Size = 0
-        strides = sizes.row_major(value.shape) if value in self.aliases else None
-        while value in self.aliases:
-            value, start = self.aliases[value]
-            offset = offset + start
-        starts = []
-        while value in self.slices:
-            value, axis, start = self.slices[value]
-            starts.append((axis, start))
-        own = strides_in_order(value.shape, self.order(value))
-        offset = sizes.total([offset, *(start * own[axis] for axis, start in starts)])
-        return Placement(value, offset, own if strides is None else strides)
+        strides = strides_in_order(root.shape, self.order(root))
+        for inner in reversed(chain):
+            if inner in self.slices:
+                _, axis, start = self.slices[inner]
+                offset = offset + start * strides[axis]
+            elif inner in self.aliases:
+                offset, strides = offset + self.aliases[inner][1], sizes.row_major(inner.shape)
+            else:
+                strides = self.embedded[inner][1]
+        return Placement(root, offset, strides)
 
     def root(self, value: Value) -> Value:
-        while (entry := self.aliases.get(value) or self.slices.get(value)) is not None:
-            value = entry[0]
+        while (parent := self._parent(value)) is not None:
+            value = parent
         return value
+
+    def _parent(self, value: Value) -> Value | None:
+        entry = self.aliases.get(value) or self.slices.get(value) or self.embedded.get(value)
+        return None if entry is None else entry[0]
 
 
 def strides_in_order(shape: Shape, order: Order) -> Shape:

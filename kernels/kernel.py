@@ -11,6 +11,7 @@ from pliant._dtypes import DType
 from pliant.kernels import abi, sizes
 from pliant.kernels.expr import Expr
 from pliant.kernels.loops import Body, Buffer, For, Store, format_body, statements, terms_of
+from pliant.kernels.printer import readable
 from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.terms import walk
 
@@ -52,6 +53,7 @@ class Kernel:
     stages: tuple[Stage, ...] = ()
     body: Body = ()
     weights: tuple[tuple[Buffer, DType], ...] = ()
+    turn: Size = 0  # In a loop's body, 0 and 1 by turns. It does not change the results.
 
     def terms(self) -> tuple[Any, ...]:
         return (self.axes, tuple(stage.terms() for stage in self.stages), terms_of(self.body))
@@ -66,9 +68,7 @@ class Kernel:
     @property
     def only_copies(self) -> bool:
         values = [value for stage in self.stages for value in stage.store.values]
-        if not values or len(self.stages) > 1:
-            return False
-        return all(v.op == "load" and not any(c.reads_memory for c in v.children) for v in values)
+        return len(self.stages) == 1 and all(map(only_moves, values))
 
     def lines(self) -> Iterator[str]:
         def nest(axes: tuple[Sym, ...], body: Body) -> Body:
@@ -95,6 +95,10 @@ class Procedure:
     body: Body
     packs: dict[Buffer, Pack] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def text(self) -> str:
+        return readable(self.body)
 
     @cached_property
     def scratch(self) -> dict[Buffer, Size]:
@@ -141,6 +145,13 @@ def aligned(count: Size) -> Size:
 
 def extent_of(axes: tuple[Sym, ...]) -> Size:
     return sizes.product(axis.extent for axis in axes)
+
+
+def only_moves(element: Expr) -> bool:
+    """Whether it is a view, perhaps padded or pieced together. A lookup does more than move."""
+    terms = list(walk(element))
+    plain = all(t.op in ("load", "guard", "test", "const") for t in terms if isinstance(t, Expr))
+    return plain and element.reads_memory and all(term.op != "data" for term in terms)
 
 
 def reductions(root: Any) -> list[Expr]:

@@ -134,6 +134,8 @@ class Importer:
                 continue
             for name, result in zip(node.outputs, self.apply(node, inputs, scope)):
                 self._bind(scope, name, result)
+                if isinstance(result, Value) and result.elements is None:
+                    self.g.credit(result)
             position += 1
 
     def _run_by_rank(self, name: str, body: Body, span: range, scope: Scope) -> int:

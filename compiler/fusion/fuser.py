@@ -210,7 +210,9 @@ class Fuser:
         if only_moves(formula.body):
             group.notes.append(formula.note or self.reason_for_copy(formula.value))
         elif formula.column is None and is_untiled_product(formula.body, formula.variables):
-            group.notes.append(f"runs as plain loops: there is no register tile for {formula.body.dtype}")
+            group.notes.append(
+                f"runs as plain loops: there is no register tile for {formula.body.dtype}"
+            )
         stage = Draft(
             loops, self.by_rows(formula), None if formula.column is None else formula.body
         )

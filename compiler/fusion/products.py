@@ -31,3 +31,11 @@ def oriented(body: Expr, axes: tuple[Sym, ...]) -> tuple[Expr, Sym] | None:
             swapped = reduction("add", summed, left.apply("mul", right))
             choices.append(((is_constant(right), axes.index(column)), swapped, column))
     return max(choices, key=lambda choice: choice[0])[1:] if choices else None
+
+
+def is_untiled_product(body: Expr, axes: tuple[Sym, ...]) -> bool:
+    """Whether it is a matrix product of a type that has no tile."""
+    if body.op != "reduce" or body.operands[2].op != "mul" or Product.of(body) is not None:
+        return False
+    left, right = (factor.variables.intersection(axes) for factor in body.operands[2].operands)
+    return bool(left - right and right - left)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pliant._dtypes import BF16, F16, F32, Array, DType
-from pliant.compiler.graph import Block, Module, Node, Routine, Value
+from pliant.compiler.graph import Block, Loop, Module, Node, Routine, Value
 from pliant.compiler.lowered import Fused, Launch, Layouts
 from pliant.compiler.options import Options
 from pliant.compiler.passes.naming import kernel_name
@@ -18,19 +18,21 @@ from pliant.kernels.expr import Expr, fail, loads
 from pliant.kernels.kernel import Kernel, Stage
 from pliant.kernels.loops import Buffer, map_terms
 from pliant.kernels.product import Product
-from pliant.kernels.sizes import Sym
+from pliant.kernels.sizes import Size, Sym
 from pliant.kernels.terms import Term, rewrite, walk
 
 _SMALLEST_NARROWED = 1 << 14  # Smaller weights stay in the cache, where widening only costs.
 
 
 def lower(module: Module, layouts: Layouts, options: Options) -> Module:
+    loops = (node for node in module.all_nodes() if isinstance(node, Loop))
+    turns = {node: loop.body.symbols[0] % 2 for loop in loops for node in loop.body.nodes}
+
     def lowered(node: Node) -> Node:
-        return (
-            _Lowering(node, layouts, options).launch()
-            if isinstance(node, Fused | Routine)
-            else node
-        )
+        if not isinstance(node, Fused | Routine):
+            return node
+        has_product = isinstance(node, Fused) and any(s.product is not None for s in node.stages)
+        return _Lowering(node, layouts, options, turns.get(node, 0) if has_product else 0).launch()
 
     def lower_block(block: Block) -> Block:
         return replace(block, nodes=tuple(map(lowered, block.nodes)))
@@ -41,8 +43,10 @@ def lower(module: Module, layouts: Layouts, options: Options) -> Module:
 class _Lowering:
     """Renames buffers, sizes and failures by position, so that equal kernels are compiled once."""
 
-    def __init__(self, node: Fused | Routine, layouts: Layouts, options: Options) -> None:
-        self.node, self.layouts, self.options = node, layouts, options
+    def __init__(
+        self, node: Fused | Routine, layouts: Layouts, options: Options, turn: Size
+    ) -> None:
+        self.node, self.layouts, self.options, self.turn = node, layouts, options, turn
         read = (element.tensor for element in loads(node.terms()))
         self.tensors = list(dict.fromkeys([*read, *node.outputs]))
         self.inputs = [t for t in self.tensors if isinstance(t, Value) and t not in node.outputs]
@@ -51,7 +55,7 @@ class _Lowering:
             for t in self.tensors
         }
         self.symbols = _outer_atoms(
-            (tuple(t.shape for t in self.tensors), node.terms(), *self.strides.values())
+            (tuple(t.shape for t in self.tensors), node.terms(), *self.strides.values(), turn)
         )
         self.messages: dict[str, int] = {}
         self.buffers = {tensor: self.buffer(tensor) for tensor in self.tensors}
@@ -86,6 +90,7 @@ class _Lowering:
             stages=tuple(Stage.of(self.renamed(stage.terms())) for stage in fused.stages),
             body=map_terms(node.body, self.renamed) if isinstance(node, Routine) else (),
             weights=self.weights(fused.stages),
+            turn=self.renamed(self.turn),
         )
         return Launch(
             kernel,

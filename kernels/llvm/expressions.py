@@ -321,7 +321,7 @@ class ExpressionEmitter:
         place = self.pointer(target, start) if step == 1 else self._scattered(target)
         name = f"llvm.masked.{'store' if step == 1 else 'scatter'}"
         name += f".{value.type.suffix}.{place.type.suffix}"
-        self.f.call(VOID, name, value, place, self._alignment(value.type), self._lanes_on())
+        self.f.call(VOID, name, value, place, self._alignment(value.type), self._store_mask(value))
 
     def _steps(self, element: Expr) -> tuple[Size | None, Size]:
         """The distance between the lanes' elements if it is even, and the first lane's address."""
@@ -334,6 +334,14 @@ class ExpressionEmitter:
             offsets = self.f.lane_numbers(I32.vector(self.width)) * step
             return self.pointer(element, start).at(offsets, scalars.memory_type(element.dtype))
         return self.pointer(element)
+
+    def _store_mask(self, value: Value) -> Value:
+        """Hidden from LLVM 22, which makes a narrowing store too wide if it sees just one lane on."""
+        if self.mask is None or value.type.is_float or self.cpu.lanes < 16:
+            return self._lanes_on()
+        bits = self._lane_bits()
+        hidden = self.f.emit(I64, f'call i64 asm "", "=r,0"({bits.convert("zext", I64)})')
+        return hidden.convert("trunc", bits.type).convert("bitcast", self.mask.type)
 
     def _lanes_on(self) -> Value:
         return self.mask or self.f.constant(I1.vector(self.width), 1)

@@ -150,7 +150,9 @@ class _StatementEmitter(ExpressionEmitter):
 
     def tile(self, tile: Tile) -> None:
         shape = tile.max_rows, tile.starts.tensor.shape[-1], tile.columns
-        function = TileFunction(*shape, tile.left.dtype, tile.right.dtype, tile.left_step == 1)
+        function = TileFunction(
+            *shape, tile.left.dtype, tile.right.dtype, tile.ahead_streams, tile.left_step == 1
+        )
         self.unit.tiles[function] = None
         with self.scope():
             fields = (getattr(tile, name) for name in function.params)

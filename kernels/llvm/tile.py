@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pliant._dtypes import BF16, F16, F32, DType
 from pliant.kernels.llvm import builder, scalars
 from pliant.kernels.llvm.builder import I16, I32, I64, PTR, VOID, Function, Module, Value, Variable
-from pliant.kernels.loops import MAX_TILE_DEPTH, PADDING
+from pliant.kernels.loops import MAX_STREAMING_ROWS, MAX_TILE_DEPTH, PADDING
 from pliant.kernels.target import Cpu
 
-_CACHE_LINE = 64
+# A core reads memory about 30% faster from 8 places at once than from one (Ice Lake).
+_STREAMS = 8
 _ZEROS = "tile_zeros"
 _PARAMS = {
     "result": PTR,
@@ -26,7 +27,8 @@ _PARAMS = {
     "right": PTR,
     "right_step": I64,
     "ahead": PTR,
-    "ahead_bytes": I64,
+    "ahead_step": I64,
+    "ahead_gap": I64,
     "rows": I64,
     "taps": I64,
     "depth": I64,
@@ -40,6 +42,7 @@ class TileFunction:
     columns: int
     left_type: DType
     right_type: DType
+    ahead_streams: int
     dense_left: bool  # Whether `left_step` is 1.
 
     params = tuple(_PARAMS)
@@ -48,7 +51,9 @@ class TileFunction:
     def name(self) -> str:
         shape = f"{self.max_rows}of{self.starts_width}x{self.columns}"
         step = "dense" if self.dense_left else "strided"
-        return f"tile_{shape}_{self.left_type.name}_{self.right_type.name}_{step}"
+        return (
+            f"tile_{shape}_{self.left_type.name}_{self.right_type.name}_{step}{self.ahead_streams}"
+        )
 
     def define(self, module: Module, cpu: Cpu) -> None:
         zeros = f"[{MAX_TILE_DEPTH} x i32] zeroinitializer"
@@ -81,15 +86,22 @@ class _Body:
         with f.when(args["accumulate"].ne(0)):
             for total, place in zip(sums, places):
                 total.set(f.load(self.vector, place))
-        right, ahead = f.variable(args["right"]), f.variable(args["ahead"])
+        element = scalars.memory_type(self.tile.right_type)
+        ahead, step, depth = f.variable(args["ahead"]), args["right_step"], args["depth"]
         with f.loop(0, args["taps"]) as tap:
             lefts = [self.left_row(tap, row) for row in range(self.rows)]
-            with f.loop(0, args["depth"]) as k:
-                self.multiply_add(sums, right.get(), lefts, k)
+            right = args["right"].at(tap * depth * step, element)
+            done = f.constant(I64, 0)
+            if self.rows <= MAX_STREAMING_ROWS:
+                streams = _STREAMS if self.rows == 1 else _STREAMS // 2
+                part = args["ahead_step"].eq(0).select(depth.apply("udiv", streams), 0)
+                with f.loop(0, part) as first:
+                    for k in (first + part * stream for stream in range(streams)):
+                        self.multiply_add(sums, right.at(k * step, element), lefts, k)
+                done = part * streams
+            with f.loop(done, depth) as k:
+                self.multiply_add(sums, right.at(k * step, element), lefts, k)
                 self.prefetch(ahead)
-                right.set(
-                    right.get().at(args["right_step"], scalars.memory_type(self.tile.right_type))
-                )
         for total, place in zip(sums, places):
             f.store(total.get(), place)
 
@@ -147,10 +159,7 @@ class _Body:
 
     def prefetch(self, ahead: Variable) -> None:
         """Into the second-level cache: weights arrive cold, and the first level is in use."""
-        step, place = self.args["ahead_bytes"], ahead.get()
-        row_bytes = self.tile.columns * (2 if self.tile.right_type in (BF16, F16) else 4)
-        flags = [self.f.constant(I32, flag) for flag in (0, 2, 1)]
-        self.f.call(VOID, "llvm.prefetch.p0", place, *flags)
-        if row_bytes > _CACHE_LINE:
-            self.f.call(VOID, "llvm.prefetch.p0", place.at(step >> 1), *flags)
-        ahead.set(place.at(step))
+        place, flags = ahead.get(), [self.f.constant(I32, flag) for flag in (0, 2, 1)]
+        for stream in range(self.tile.ahead_streams):
+            self.f.call(VOID, "llvm.prefetch.p0", place.at(self.args["ahead_gap"] * stream), *flags)
+        ahead.set(place.at(self.args["ahead_step"]))

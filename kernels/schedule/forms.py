@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pliant.kernels import sizes
+from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr, replace_loads
-from pliant.kernels.kernel import Kernel, Pack, Stage, extent_of, reduction_length
+from pliant.kernels.kernel import Kernel, Pack, Stage, extent_of, reduction_length, reductions
 from pliant.kernels.loops import Buffer, Code, map_terms
 from pliant.kernels.product import Product
 from pliant.kernels.schedule.stages import emit_stage, emit_store, stage_cost
@@ -45,6 +45,9 @@ class Elements(Form):
 
     def __init__(self, stage: Stage) -> None:
         self.stage, self.axes, self.cost = stage, stage.axes, stage_cost(stage)
+        if stage.axes and not reductions(stage.store.values):
+            if access.scattered_loads(stage.terms()[1:3], stage.axes[-1]):
+                self.notes = ("steps across an operand's rows, an element at a time",)
 
     def emit(self, code: Code, index: Index) -> None:
         emit_store(code, self.stage.store, index)
@@ -68,7 +71,7 @@ class Contraction(Form):
 
     def __init__(self, kernel: Kernel, tile: TileSizes, cpu: Cpu) -> None:
         (self.stage,) = kernel.stages
-        self.tile, self.cpu = tile, cpu
+        self.tile, self.cpu, self.turn = tile, cpu, kernel.turn
         weights = dict(kernel.weights)
         self.multiplier = m = Multiplier("t", self.stage, tile, cpu, weights, tile.block_panels)
         right = m.product.right.variables
@@ -91,11 +94,20 @@ class Contraction(Form):
     def packs(self) -> dict[Buffer, Pack]:
         return self.multiplier.packs()
 
+    def _there_and_back(self, block: Size) -> Size:
+        """On odd turns a thread takes its share of the weights backward, and so starts on those
+        that are still in its cache.
+        """
+        blocks = self.column_block.extent
+        share = ceildiv(blocks, sizes.THREADS)
+        first = block // share * share
+        return sizes.choose(self.turn, first + minimum(first + share, blocks) - 1 - block, block)
+
     def emit(self, code: Code, index: Index) -> None:
         m, span = self.multiplier, self.tile.block_panels
         first_row, first_panel = (
             index[self.row_block] * self.height,
-            index[self.column_block] * span,
+            self._there_and_back(index[self.column_block]) * span,
         )
         extents = [axis.extent for axis in self.row_axes]
         rows = Rows(

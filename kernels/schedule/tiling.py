@@ -11,6 +11,7 @@ from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr, guard, loads, scalar, select
 from pliant.kernels.kernel import Pack, Stage, extent_of
 from pliant.kernels.loops import (
+    MAX_STREAMING_ROWS,
     MAX_TILE_DEPTH,
     PADDING,
     Buffer,
@@ -29,7 +30,10 @@ from pliant.kernels.terms import rewrite, substitute
 Index: TypeAlias = Mapping[Sym, Size]
 MAX_TILE_ROWS = 8  # Each row needs a pointer in a register of its own.
 _MAX_TAPS_AT_ONCE = 64
-_MAX_PREFETCH_BYTES = 128
+# A block of weights and the next one fit in any second-level cache, beside this many rows.
+_DEFAULT_DEPTH, _DEFAULT_BLOCK_ROWS = 512, 192
+_CACHE_LINE = 64
+_MAX_AHEAD_STREAMS = 4
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ def default_tile_sizes(columns: Size, cpu: Cpu) -> TileSizes:
 
     vectors = min((4, 3, 2, 1) if cpu.registers == 32 else (2, 1), key=cost)
     panels = max(1, 64 // (vectors * cpu.lanes)) if vectors > 1 else 1
-    return TileSizes(rows_for(vectors), vectors, 512, 192, panels)
+    return TileSizes(rows_for(vectors), vectors, _DEFAULT_DEPTH, _DEFAULT_BLOCK_ROWS, panels)
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,34 @@ class Rows:
     count: Size
     limit: int
     index: Callable[[Size], Index]
+
+
+@dataclass(frozen=True)
+class _Left:
+    """The buffer that tiles read, its step along the depth, and where each (row, tap) starts."""
+
+    buffer: Buffer
+    step: Size
+    start: Callable[[Size, Size], Expr]
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Part `number` of `count` of a panel: `taps` from `tap` on, by `depth` from `word` on.
+
+    It has `size` elements, and the part that is used after it lies at `ahead`.
+    """
+
+    number: Size
+    count: Size
+    panel: Size
+    held_panel: Size
+    tap: Size
+    taps: Size
+    word: Size
+    depth: Size
+    size: Size
+    ahead: Size
 
 
 class Multiplier:
@@ -91,6 +123,7 @@ class Multiplier:
         self.column = stage.axes[-1]
         self.width = tile.vectors * cpu.lanes
         self.panels = ceildiv(self.column.extent, self.width)
+        self.panels_held = self.panels if panels_held is None else panels_held
         self.taps = extent_of(product.taps)
         self.depth = ceildiv(product.depth.extent, product.group)
         right = product.right
@@ -105,7 +138,7 @@ class Multiplier:
             shape = (*(axis.extent for axis in self.batch), self.panels, *panel)
             self.packed = Buffer(f"{name}_weights", stored, shape)
         else:
-            shape = (panels_held or self.panels, *panel)
+            shape = (self.panels_held, *panel)
             self.packed = Buffer(f"{name}_right", right.dtype, shape, scope="scratch")
 
     def packs(self) -> dict[Buffer, Pack]:
@@ -130,10 +163,15 @@ class Multiplier:
     def pack_right(self, code: Code, index: Index, first: Size, count: Size) -> None:
         if self.is_packed:
             return
-        with code.loops([count, self.taps, self.depth, self.product.group]) as (p, tap, word, byte):
-            with code.loop(self.width, "vectorize", self.cpu.lanes) as lane:
-                element = self._right_element(first + p, tap, word, lane, byte)
-                code.set(self.packed[p, tap, word, lane, byte], substitute(element, index))
+        # One vector of columns at a time, so that a transposed operand's lines are used up at once.
+        lanes = self.cpu.lanes
+        shape = [count, self.tile.vectors, self.taps, self.depth, self.product.group]
+        with (
+            code.loops(shape) as (p, v, tap, word, byte),
+            code.loop(lanes, "vectorize", lanes) as i,
+        ):
+            element = self._right_element(first + p, tap, word, v * lanes + i, byte)
+            code.set(self.packed[p, tap, word, v * lanes + i, byte], substitute(element, index))
 
     def reads_left_in_place(self) -> bool:
         padded, product = self.product.padded_load(), self.product
@@ -142,10 +180,7 @@ class Multiplier:
             return step == 1 and product.depth.extent % product.group == 0
         return step is not None
 
-    def _left(
-        self, code: Code, index: Index, rows: Rows
-    ) -> tuple[Buffer, Size, Callable[[Size, Size], Expr]]:
-        """The buffer that tiles read, its step along the depth, and the start of each (row, tap)."""
+    def _left(self, code: Code, index: Index, rows: Rows) -> _Left:
         product = self.product
         if self.reads_left_in_place():
             padded = product.padded_load()
@@ -157,7 +192,7 @@ class Multiplier:
             def start_of(row: Size, tap: Size) -> Expr:
                 return substitute(start, {**index, **rows.index(row), **self._tap_index(tap)})
 
-            return padded[1].tensor, substitute(linear[0], index), start_of
+            return _Left(padded[1].tensor, substitute(linear[0], index), start_of)
         shape = (rows.limit, self.taps, self.depth * product.group)
         staged = Buffer(f"{self.name}_left", product.left.dtype, shape, scope="scratch")
         with code.loops([rows.count, self.taps]) as (row, tap):
@@ -165,7 +200,7 @@ class Multiplier:
                 at = {**index, **rows.index(row), **self._tap_index(tap), product.depth: k}
                 element = guard(k < product.depth.extent, substitute(product.left, at), 0)
                 code.set(staged[row, tap, k], element)
-        return staged, 1, lambda row, tap: scalar(address(staged[row, tap, 0]))
+        return _Left(staged, 1, lambda row, tap: scalar(address(staged[row, tap, 0])))
 
     def _blocks(self) -> tuple[int, Size, Size]:
         """How many taps and how much depth a tile takes at once, and the blocks of that depth."""
@@ -178,92 +213,100 @@ class Multiplier:
 
     def multiply(self, code: Code, index: Index, rows: Rows, first: Size, count: Size) -> None:
         """Compute and store `rows` of the `count` panels from `first` on."""
-        left, left_step, start_of = self._left(code, index, rows)
+        left = self._left(code, index, rows)
         tap_block, depth_block, depth_blocks = self._blocks()
         blocks = sizes.maximum(ceildiv(self.taps, tap_block), 1) * depth_blocks
         # With one block a tile is finished at once, while its sums are still in the nearest cache.
-        held = (
-            (self.tile.rows, 1) if blocks == 1 else (rows.limit, _upper_bound(count, self.panels))
-        )
+        held = (self.tile.rows, 1) if blocks == 1 else (rows.limit, self.panels_held)
         assert self.stage.product is not None
-        shape = (*held, self.width)
-        sums = Buffer(f"{self.name}_sums", self.stage.product.dtype, shape, scope="scratch")
-        starts = code.array(I64, (tap_block, MAX_TILE_ROWS))
-        tiles = ceildiv(rows.count, self.tile.rows)
-        height = ceildiv(rows.count, tiles)  # Even heights: 7 rows are 4 and 3, not 6 and 1.
-
-        with code.loop(blocks) as block, code.loop(count) as p:
-            first_tap, first_word = (
-                block // depth_blocks * tap_block,
-                block % depth_blocks * depth_block,
+        sums = Buffer(
+            f"{self.name}_sums", self.stage.product.dtype, (*held, self.width), scope="scratch"
+        )
+        with code.loop(blocks) as number, code.loop(count) as p:
+            tap, word = number // depth_blocks * tap_block, number % depth_blocks * depth_block
+            taps, depth = (
+                minimum(tap_block, self.taps - tap),
+                minimum(depth_block, self.depth - word),
             )
-            taps = minimum(tap_block, self.taps - first_tap)
-            depth = minimum(depth_block, self.depth - first_word)
-            batch = [index[axis] for axis in self.batch]
-            right = self.packed[
-                *batch, first + p if self.is_packed else p, first_tap, first_word, 0, 0
-            ]
-            # What comes next: the same block of the next panel, or else the first panel's next.
+            panel = (*(index[axis] for axis in self.batch), first + p if self.is_packed else p)
+            right = self.packed[*panel, tap, word, 0, 0]
+            size = taps * depth * self.width * self.product.group
+            # What comes next: this block of the next panel, the first panel's next, or the next task.
             panel_size = sizes.product(self.packed.shape[-4:])
-            block_size = taps * depth * self.width * self.product.group
+            next_panel = address(self.packed[*panel, 0, 0, 0, 0]) + panel_size
             onward = sizes.choose(
-                block < blocks - 1,
-                block_size - p * panel_size,
-                panel_size - address(right) % panel_size,
+                number < blocks - 1, address(right) + size - p * panel_size, next_panel
             )
-            ahead = address(right) + sizes.choose(p < count - 1, panel_size, onward)
-            row_bytes = self.width * self.product.group * self.packed.dtype.itemsize
-            ahead_bytes = minimum(ceildiv(row_bytes, tiles), _MAX_PREFETCH_BYTES) * self.is_packed
-
-            def run_tiles(source: Expr) -> None:
-                with code.loop(tiles) as t:
-                    first_row = t * height
-                    height_here = minimum(height, rows.count - first_row)
-                    with (
-                        code.loop(taps) as tap,
-                        code.loop(MAX_TILE_ROWS, "vectorize", MAX_TILE_ROWS) as r,
-                    ):
-                        row = minimum(first_row + r, rows.count - 1)
-                        code.set(starts[tap, r], start_of(row, first_tap + tap))
-                    where = (0, 0) if blocks == 1 else (first_row, p)
-                    share = t * taps * depth * ahead_bytes // self.packed.dtype.itemsize
-                    step = left_step * self.product.group
-                    code.emit(
-                        Tile(
-                            result=sums[*where, 0],
-                            result_step=sums.strides[0],
-                            accumulate=block,
-                            left=element_at(left, first_word * step),
-                            starts=starts[0, 0],
-                            left_step=left_step,
-                            right=source,
-                            right_step=self.width * self.product.group,
-                            ahead=element_at(self.packed, ahead + share),
-                            ahead_bytes=ahead_bytes,
-                            rows=height_here,
-                            max_rows=self.tile.rows,
-                            columns=self.width,
-                            taps=taps,
-                            depth=depth,
-                        )
-                    )
-                    with code.when(sizes.equal(block, blocks - 1)), code.loop(height_here) as r:
-                        at = {**index, **rows.index(first_row + r)}
-                        self._finish(code, at, first + p, lambda c: sums[where[0] + r, where[1], c])
-
+            ahead = sizes.choose(p < count - 1, address(right) + panel_size, onward)
+            block = _Block(number, blocks, first + p, p, tap, taps, word, depth, size, ahead)
             if self.packed.dtype == self.product.right.dtype:
-                run_tiles(right)
+                self._tiles(code, index, rows, left, right, block, sums)
                 return
             # Widening takes the FMA's ports, so it is done once where many tiles share the result.
             wide = Buffer(
                 f"{self.name}_wide", F32, (tap_block * depth_block * self.width,), scope="scratch"
             )
-            with code.when(tiles <= 2):
-                run_tiles(right)
+            with code.when(rows.count <= 2 * self.tile.rows):
+                self._tiles(code, index, rows, left, right, block, sums)
             with code.otherwise():
-                with code.loop(block_size, "vectorize", self.cpu.lanes) as i:
+                with code.loop(size, "vectorize", self.cpu.lanes) as i:
                     code.set(wide[i], element_at(self.packed, address(right) + i).cast(F32))
-                run_tiles(wide[0])
+                self._tiles(code, index, rows, left, wide[0], block, sums)
+
+    def _tiles(
+        self,
+        code: Code,
+        index: Index,
+        rows: Rows,
+        left: _Left,
+        right: Expr,
+        block: _Block,
+        sums: Buffer,
+    ) -> None:
+        """Run down the rows for one block of one panel. Each tile fetches its share of the next."""
+        starts = code.array(I64, (self._blocks()[0], MAX_TILE_ROWS))
+        tiles = ceildiv(rows.count, self.tile.rows)
+        height = ceildiv(rows.count, tiles)  # Even heights: 7 rows are 4 and 3, not 6 and 1.
+        itemsize, row_size = self.packed.dtype.itemsize, self.width * self.product.group
+        streams = min(-(-row_size * itemsize // _CACHE_LINE), _MAX_AHEAD_STREAMS) * self.is_packed
+        ahead_step = ceildiv(row_size * itemsize, tiles * streams) * (
+            rows.count > MAX_STREAMING_ROWS
+        )
+        with code.loop(tiles) as t:
+            top = t * height
+            count = minimum(height, rows.count - top)
+            with (
+                code.loop(block.taps) as tap,
+                code.loop(MAX_TILE_ROWS, "vectorize", MAX_TILE_ROWS) as r,
+            ):
+                code.set(
+                    starts[tap, r], left.start(minimum(top + r, rows.count - 1), block.tap + tap)
+                )
+            row, panel = (0, 0) if block.count == 1 else (top, block.held_panel)
+            fetched = t * block.taps * block.depth * ahead_step // itemsize
+            tile = Tile(
+                result=sums[row, panel, 0],
+                result_step=sums.strides[0],
+                accumulate=block.number,
+                left=element_at(left.buffer, block.word * left.step * self.product.group),
+                starts=starts[0, 0],
+                left_step=left.step,
+                right=right,
+                right_step=row_size,
+                ahead=element_at(self.packed, block.ahead + fetched),
+                ahead_streams=streams,
+                ahead_step=ahead_step if streams else 1,
+                ahead_gap=block.size * itemsize // streams if streams else 0,
+                rows=count,
+                max_rows=self.tile.rows,
+                columns=self.width,
+                taps=block.taps,
+                depth=block.depth,
+            )
+            code.emit(tile)
+            with code.when(sizes.equal(block.number, block.count - 1)), code.loop(count) as r:
+                at = {**index, **rows.index(top + r)}
+                self._finish(code, at, block.panel, lambda c: sums[row + r, panel, c])
 
     def _finish(self, code: Code, index: Index, panel: Size, total: Callable[[Size], Expr]) -> None:
         """The epilogue, for one row of a tile."""
@@ -279,8 +322,3 @@ class Multiplier:
             emit_store(
                 code, Store(store.targets, values), {**index, self.column: panel * self.width + c}
             )
-
-
-def _upper_bound(count: Size, fallback: Size) -> Size:
-    high = sizes.bounds(count)[1]
-    return int(high) if high < 1 << 20 else fallback

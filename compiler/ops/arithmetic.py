@@ -113,9 +113,12 @@ def clip(g: Graph, x: Value, low: Value | None = None, high: Value | None = None
 def div(g: Graph, a: Value, b: Value) -> Value:
     if a.dtype in FLOATS:
         return elementwise(g, operator.truediv, a, b)
-    if (positive := _positive_divisor(g, b)) is not None:
-        return elementwise(g, operator.truediv, a, positive)
-    return elementwise(g, lambda x, y: _checked(g, y, x / _harmless(y), -x), a, b)
+    if (positive := _positive_divisor(g, b)) is None:
+        return elementwise(g, lambda x, y: _checked(g, y, x / _harmless(y), -x), a, b)
+    if a.elements and b.elements and a.size == b.size == 1 and sizes.bounds(a.elements[0])[0] >= 0:
+        quotient = a.elements[0] // b.elements[0]  # As sizes, so that (n * m) / m is n again.
+        return g.from_sizes([quotient], (1,) * max(a.rank, b.rank), a.dtype)
+    return elementwise(g, operator.truediv, a, positive)
 
 
 @op("Mod")

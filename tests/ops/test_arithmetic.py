@@ -106,3 +106,16 @@ def test_functions_at_special_values(name):
     x = np.concatenate([AWKWARD, noise(70) * 5, np.float32([1e5, 3e7, -1e20, 1e-20])])
     exact = {"Erf": np.vectorize(math.erf), "Round": np.rint}.get(name) or getattr(np, name.lower())
     assert_same(compiled(node(name, Input(1)))(x), exact(x.astype("f8")).astype("f4"), 1e-6, 1e-44)
+
+
+def test_a_dim_that_divides_a_product_of_dims_cancels():
+    model = parse(
+        """g (float[n, m] x) => (y) {
+            count = Size(x)
+            columns = Shape<start = 1>(x)
+            rows = Div(count, columns)
+            y = ConstantOfShape(rows)
+        }"""
+    )
+    assert pliant.compile(model).outputs[0].shape == ("n",)
+    assert compiled(model)(ramp(3, 2)).shape == (3,)

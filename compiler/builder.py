@@ -48,7 +48,7 @@ class RoutineCode(Code):
         self.buffers: list[Buffer] = []
 
     def scratch(self, dtype: DType, shape: Sequence[Size]) -> Buffer:
-        """Undefined working memory for one index. Its shape must be known before the kernel runs."""
+        """Undefined working memory for one index, of a shape known before the kernel runs."""
         self.buffers.append(Buffer(self.name("t"), dtype, shape, scope="scratch"))
         return self.buffers[-1]
 
@@ -100,8 +100,7 @@ class Graph:
 
     def value(self, dtype: DType, shape: Sequence[Size]) -> Value:
         """A value that the caller goes on to define."""
-        if len(shape) > MAX_RANK:
-            raise self.unsupported(f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
+        self._check_rank(shape)
         for dim in shape:
             self.require(dim >= 0, "a result would have a dimension of {0}", dim)
         return Value(f"%{next(self._numbers)}", dtype, shape)
@@ -211,6 +210,7 @@ class Graph:
         self, shape: Sequence[Size], element: Callable[..., Expr], is_reshape: bool = False
     ) -> Value:
         """The tensor whose element at `indices` is `element(*indices)`."""
+        self._check_rank(shape)
         dims = tuple(dim if isinstance(dim, Sym) else int(dim) for dim in shape)
         axes = axes_of(dims)
         body = element(*axes)
@@ -225,6 +225,10 @@ class Graph:
             self._made[dims, body] = value
         made: Value = self._made[dims, body]
         return made
+
+    def _check_rank(self, shape: Sequence[Size]) -> None:
+        if len(shape) > MAX_RANK:
+            raise self.unsupported(f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
 
     def _fold(self, shape: Shape, body: Expr) -> Value | None:
         dims = [dim for dim in shape if isinstance(dim, int) and dim >= 0]

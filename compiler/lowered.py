@@ -86,7 +86,7 @@ class Placement:
 class Layouts:
     """Where values lie. One that is in none of these tables is row-major, in storage of its own.
 
-    `slices` gives a Concat's result, the axis and the start. `aliases` gives a source and an offset.
+    `slices` gives a Concat's result, the axis and the start. `aliases` a source and an offset.
     `embedded` gives a view that shares a value's first element, and the value's own strides.
     `devices` is by root, and `host_reasons` says why a kernel's result was not made on the device.
     """

@@ -160,7 +160,7 @@ def softmax(g: Graph, x: Value, axes: Sequence[int]) -> Value:
     wide = widen(g, x)
     peak = reduce_over(g, "max", wide, axes)
     powers = elementwise(g, lambda a, b: (a - b).apply("exp"), wide, peak)
-    # The sum is at least 1, so its reciprocal is safe, and a product is far cheaper than a quotient.
+    # The sum is at least 1, so its reciprocal is safe, and multiplying is far cheaper.
     scale = elementwise(g, lambda total: 1 / total, reduce_over(g, "add", powers, axes))
     return cast(g, elementwise(g, lambda a, b: a * b, powers, scale), x.dtype)
 

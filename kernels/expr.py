@@ -55,7 +55,7 @@ class Expr(Term):
 
     `/` on integers rounds toward zero, and `%` is its remainder. Neither may see a divisor of 0,
     nor the lowest integer over -1, and shifts must be under the width. Narrow types allow only
-    `cast`, `bitcast`, `select` and `guard`; strings only those and `eq`. `==` is identity: see `eq`.
+    `cast`, `bitcast`, `select` and `guard`; strings only those and `eq`. `==` is identity.
     """
 
     dtype: DType

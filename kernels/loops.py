@@ -100,7 +100,7 @@ class Tile:
                           over t < taps and k < depth
 
     `result`, `left`, `right` and `starts` are loads that name the first element of a dense array,
-    except that the rows of `result` and `right` lie `result_step` and `right_step` apart. A start of
+    but the rows of `result` and `right` lie `result_step` and `right_step` apart. A start of
     PADDING stands for zeros. `rows` is at most `max_rows`, and `depth` at most MAX_TILE_DEPTH.
     Where the operands are bytes, each k stands for 4 that lie side by side.
 

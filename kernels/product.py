@@ -40,7 +40,7 @@ class Product:
         return 1 if self.left.dtype == F32 else BYTES_PER_WORD
 
     def padded_load(self) -> tuple[Size, Expr] | None:
-        """`left` as a condition and a load, if it is that load where the condition holds, else 0."""
+        """A condition and a load, if `left` is that load where the condition holds and else 0."""
         condition: Size = 1
         left = self.left
         while left.op == "guard" and left.operands[0].op == "test":

@@ -286,7 +286,7 @@ class _Writer:
         self.emit(Opcode.INVOKE_OP, row, operands)
 
     def control_operands(self, node: Node) -> list[int]:
-        """Aliases that the blocks inside use get their address now, while sizes can be asked for."""
+        """Views that its blocks use get their address now, while sizes can be asked for."""
         for value in node.inputs:
             if value.data is None:
                 self.address(value)

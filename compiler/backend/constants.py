@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import MutableMapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import xxhash
@@ -18,7 +20,10 @@ from pliant.vm.program import Constant
 
 
 class ConstantPool:
-    def __init__(self) -> None:
+    """Through `packed`, several programs of one model share the weights that they pack alike."""
+
+    def __init__(self, packed: MutableMapping[Any, Array] | None = None) -> None:
+        self._packed = WeakValueDictionary[Any, Array]() if packed is None else packed
         self.constants: list[Constant] = []
         self._by_source: dict[Any, int] = {}
         self._by_content: dict[tuple[bytes, int], int] = {}
@@ -32,8 +37,11 @@ class ConstantPool:
     def of_pack(self, pack: Pack, values: dict[Buffer, Value], name: str, device: int) -> int:
         key = (pack, tuple(values[element.tensor] for element in loads(pack.element)), device)
         if key not in self._by_source:
-            data = evaluate(pack.element, pack.axes, lambda b: np.asarray(values[b].data))
-            self._by_source[key] = self._add(name, data, device)
+            if (data := self._packed.get(key)) is None:
+                data = evaluate(pack.element, pack.axes, lambda b: np.asarray(values[b].data))
+            self._by_source[key] = index = self._add(name, data, device)
+            if (kept := self.constants[index].data).shape == data.shape:
+                self._packed[key] = kept
         return self._by_source[key]
 
     def _add(self, name: str, data: Array, device: int) -> int:

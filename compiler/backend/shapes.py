@@ -52,7 +52,9 @@ class ShapeRequest:
             (*self.results, *((check.condition, check.details) for check in checks))
         )
         params = sorted(used - {sizes.THREADS, *dict(reads)}, key=lambda symbol: symbol.name)
-        function = ShapeFunction(*map(tuple, (buffers, params, reads, checks, self.results)))  # type: ignore[arg-type]
+        function = ShapeFunction(
+            tuple(buffers), tuple(params), tuple(reads), tuple(checks), tuple(self.results)
+        )
         origins = dict.fromkeys(
             o for node in (*self.reads, *self.requirements) for o in node.origins
         )

@@ -42,8 +42,8 @@ class Table:
     def _add(self, name: str, origins: Sequence[Origin], **fields: Any) -> int:
         count = self._name_counts[name]
         self._name_counts[name] += 1
-        defaults = {"device": "cpu", "shape_func": None, "schedule": "default"}
-        defaults["num_args"] = len(fields["arguments"]) + len(fields.get("results", ()))  # type: ignore[assignment]
+        defaults: dict[str, Any] = {"device": "cpu", "shape_func": None, "schedule": "default"}
+        defaults["num_args"] = len(fields["arguments"]) + len(fields.get("results", ()))
         self.rows.append(
             PackedFunction(
                 index=len(self.rows),

@@ -1,8 +1,8 @@
 """A kernel in the making, and the two ways in which a value can join it.
 
 A value joins the last stage if each of its elements needs one element of that stage: an epilogue.
-It starts a further stage if each of its rows needs one row of the earlier ones: that is how softmax,
-the norms and attention become one kernel, however they were spelled.
+It starts a further stage if each of its rows needs one row of the earlier ones: that is how
+softmax, the norms and attention become one kernel, however they were spelled.
 """
 
 from __future__ import annotations

@@ -61,7 +61,7 @@ def _memory_depths(formula: Formula, layouts: Layouts) -> dict[Sym, float]:
 
 
 def with_constants_in_order(formula: Formula, layouts: Layouts) -> Formula:
-    """Transpose the small constants that it reads, such as a depthwise filter, to match its loops."""
+    """Transpose its small constants, such as a depthwise filter, to match its loops."""
     depths = _memory_depths(formula, layouts)
 
     def reordered(element: Expr) -> Expr:

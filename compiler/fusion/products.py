@@ -17,7 +17,7 @@ def is_constant(operand: Expr) -> bool:
 def oriented(body: Expr, axes: tuple[Sym, ...]) -> tuple[Expr, Sym] | None:
     """The sum with its right operand second, and its column. Weights go on the right.
 
-    Weights with no columns of their own, as in a depthwise convolution, leave a tile nothing to reuse.
+    Weights with no columns of their own, as in a depthwise filter, leave a tile nothing to reuse.
     """
     if Product.of(body) is None:
         return None

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from pliant.compiler.graph import Origin
 
-_ONLY_MOVE = frozenset(
-    ["reshape", "transpose", "squeeze", "unsqueeze", "flatten", "identity", "slice", "split", "expand", "concat"]
+_ONLY_MOVES = re.compile(
+    "reshape|transpose|(un)?squeeze|flatten|identity|slice|split|expand|concat"
 )
 # How exporters spell functions that ONNX once had no op for.
 _IDIOMS = {
@@ -23,7 +23,9 @@ _MAX_WORDS = 6
 
 def kernel_name(origins: Sequence[Origin]) -> str:
     words = [re.sub("[^a-z0-9]", "", origin.op_type.lower()) or "op" for origin in origins]
-    name = "_".join([word for word in words if word not in _ONLY_MOVE] or dict.fromkeys(words))
+    name = "_".join(
+        [word for word in words if not _ONLY_MOVES.fullmatch(word)] or dict.fromkeys(words)
+    )
     for idiom, pattern in _IDIOMS.items():
         name = re.sub(f"(?<![a-z])(?:{pattern})(?![a-z])", idiom, name)
     words = name.split("_")

@@ -336,7 +336,7 @@ class ExpressionEmitter:
         return self.pointer(element)
 
     def _store_mask(self, value: Value) -> Value:
-        """Hidden from LLVM 22, which makes a narrowing store too wide if it sees just one lane on."""
+        """Hidden from LLVM 22, which widens a narrowing store if it sees just one lane on."""
         if self.mask is None or value.type.is_float or self.cpu.lanes < 16:
             return self._lanes_on()
         bits = self._lane_bits()

@@ -123,7 +123,7 @@ class _StatementEmitter(ExpressionEmitter):
             self.statement(statement)
 
     def statement(self, statement: Statement) -> None:
-        """A store may change what any expression reads, so none is remembered past its statement."""
+        """A store may change what an expression reads, so none outlives its statement."""
         match statement:
             case Store(targets, values):
                 with self.scope():

@@ -231,7 +231,7 @@ class Multiplier:
             panel = (*(index[axis] for axis in self.batch), first + p if self.is_packed else p)
             right = self.packed[*panel, tap, word, 0, 0]
             size = taps * depth * self.width * self.product.group
-            # What comes next: this block of the next panel, the first panel's next, or the next task.
+            # Next comes this block of the next panel, the first panel's next, or the next task.
             panel_size = sizes.product(self.packed.shape[-4:])
             next_panel = address(self.packed[*panel, 0, 0, 0, 0]) + panel_size
             onward = sizes.choose(

@@ -100,7 +100,8 @@ def test_a_depthwise_filter_runs_along_the_channels():
 
 RECURRENCE = """g (float[n, 1, 20] x, int64 trips) => (h, ys) {{
     s = Shape(x)  length = Gather(s, zero)
-    h, ys = Loop<body = step (int64 t, bool go, float[1, 300] old) => (bool go, new, float[1, 300] y) {{
+    h, ys = Loop<body = step (int64 t, bool go, float[1, 300] old)
+            => (bool go, new, float[1, 300] y) {{
         row = Gather(x, t)  a = MatMul(row, w)  b = MatMul(old, r)  c = Add(a, b)
         new = Tanh(c)  y = Identity(new)
     }}>({trips}, "", first)

@@ -45,13 +45,20 @@ _RECURSION_LIMIT = 8000  # Code generation recurses over a kernel's expression, 
 
 def compile_module(module: Module, options: Options) -> Program:
     with deep_recursion():
-        budget: int | None = first_budget(options)
-        while budget is not None:
-            lowered, layouts = lower_module(module, options, budget)
-            scheduled = schedule_kernels(lowered, options)
-            budget = tighter_budget(lowered, scheduled, options, budget)
+        lowered, layouts, scheduled = lower_and_schedule(module, options)
         del module  # So that only the lowered one holds weights.
         return generate(lowered, layouts, scheduled, options, ConstantPool())
+
+
+def lower_and_schedule(
+    module: Module, options: Options
+) -> tuple[Module, Layouts, dict[Kernel, Scheduled]]:
+    budget: int | None = first_budget(options)
+    while budget is not None:
+        lowered, layouts = lower_module(module, options, budget)
+        scheduled = schedule_kernels(lowered, options)
+        budget = tighter_budget(lowered, scheduled, options, budget)
+    return lowered, layouts, scheduled
 
 
 def lower_module(

@@ -59,6 +59,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "tuning":
+            return importlib.import_module("pliant.tuning")
         if name not in _LAZY:
             raise AttributeError(f"module 'pliant' has no attribute {name!r}")
         return getattr(importlib.import_module(f"pliant.{_LAZY[name]}"), name)

@@ -68,7 +68,8 @@ def structural_key(kernel: Kernel) -> str:
         if dataclasses.is_dataclass(item):
             # Leaving defaults out lets a class gain a field without changing every key.
             values = ((f, getattr(item, f.name)) for f in dataclasses.fields(item))
-            return spell(tuple((f.name, value) for f, value in values if value != f.default))
+            given = ((f.name, value) for f, value in values if value != f.default)
+            return spell((type(item).__name__, *given))
         return dtype_name(item) if isinstance(item, np.dtype) else str(item)
 
     return _digest(spell(kernel))

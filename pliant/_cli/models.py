@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pliant
@@ -12,10 +13,12 @@ from pliant._cli.text import console
 from pliant._errors import Error
 from pliant._session import _is_compiled
 
-_COMPILER_OPTIONS = ("target", "shape", "keep", "max_function_args", "dump_ir")
+_COMPILER_OPTIONS = ("target", "shape", "database", "keep", "max_function_args", "dump_ir")
 
 
-def add_arguments(parser: argparse.ArgumentParser, help: str = "a .plx or .onnx file") -> None:
+def add_arguments(
+    parser: argparse.ArgumentParser, help: str = "a .plx or .onnx file", tunes: bool = False
+) -> None:
     parser.add_argument("model", type=Path, help=help)
     add = parser.add_argument_group("compiling an .onnx file").add_argument
     add("--target", help="cpu (this machine, the default), cpu:LEVEL, opencl or opencl:DEVICE")
@@ -26,9 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser, help: str = "a .plx or .onnx 
         metavar="INPUT=N,N,...",
         help="fix an input's whole shape, or give it a rank that the file leaves out",
     )
-    add("--keep", action="append", metavar="TENSOR", help="do not fuse this tensor away")
+    add("--database", type=Path, required=tunes, metavar="FILE", help="a file of tuned schedules")
     add("--max-function-args", type=positive, metavar="N", help="limit a kernel's arguments")
-    add("--dump-ir", type=Path, metavar="DIR", help="write the module after each pass")
+    if not tunes:
+        add("--keep", action="append", metavar="TENSOR", help="do not fuse this tensor away")
+        add("--dump-ir", type=Path, metavar="DIR", help="write the module after each pass")
 
 
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -64,7 +69,26 @@ def executable(args: argparse.Namespace, keep: Sequence[str] = ()) -> pliant.Exe
 def compile_model(
     args: argparse.Namespace, dims: Mapping[str, int] | None = None, keep: Sequence[str] = ()
 ) -> pliant.Executable:
-    """Compile, with a progress bar if someone is watching."""
+    from pliant.kernels.tuning.json_database import JSONDatabase
+
+    if args.database and not args.database.exists():
+        raise Error(f"there is no tuning file {args.database}", "make one with pliant tune")
+    with progress_bar() as progress:
+        return pliant.compile(
+            args.model,
+            target=args.target or "cpu",
+            shapes={**(dims or {}), **dict(args.shape or ())} or None,
+            database=JSONDatabase(args.database) if args.database else None,
+            max_function_args=args.max_function_args,
+            keep=(*(args.keep or ()), *keep),
+            dump_ir=args.dump_ir,
+            progress=progress,
+        )
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
+    """It shows only if someone is watching."""
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     watched = console(stderr=True)
@@ -75,16 +99,8 @@ def compile_model(
     ) as bar:
         task = bar.add_task("reading the model", total=None)
 
-        def progress(stage: str, done: int, total: int) -> None:
-            # One short of the total, since a finished task would stop the clock for good.
-            bar.update(task, description=stage, completed=done, total=total + 1)
+        def progress(stage: str, done: float, total: float) -> None:
+            # Short of the total, since a finished task would stop the clock for good.
+            bar.update(task, description=stage, completed=min(done, total), total=total + 1)
 
-        return pliant.compile(
-            args.model,
-            target=args.target or "cpu",
-            shapes={**(dims or {}), **dict(args.shape or ())} or None,
-            max_function_args=args.max_function_args,
-            keep=(*(args.keep or ()), *keep),
-            dump_ir=args.dump_ir,
-            progress=progress,
-        )
+        yield progress

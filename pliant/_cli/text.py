@@ -39,6 +39,11 @@ def complain(message: str, hint: str = "") -> None:
             console(stderr=True).print(Text.assemble((label, style), plain(text)), soft_wrap=True)
 
 
+def caution(message: str) -> None:
+    text = Text.assemble(("warning: ", "bold yellow"), plain(message))
+    console(stderr=True).print(text, soft_wrap=True)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """A header that starts with ">" marks a column of numbers. Other cells fold, losing nothing."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

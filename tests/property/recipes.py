@@ -20,7 +20,8 @@ CHANNELS = (1, 3, 4, 8, 32, 48, 64)
 def random_graph(seed):
     """A model, and for each run a pair of dicts: its inputs, and the outputs to expect."""
     g = Graph(seed)
-    g.pool.append(_first_input(g))
+    while not g.attempt(_first_input):
+        pass
     steps = g.random.randint(3, 12)
     while steps:
         steps -= bool(g.attempt(*g.random.choices([*RECIPES], [*RECIPES.values()])))

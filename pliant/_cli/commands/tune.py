@@ -1,0 +1,79 @@
+"""search for faster schedules, and record them for `compile --database`"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pliant._cli import cases, models, options
+from pliant._cli.text import counted, duration, say, table
+from pliant._errors import Error
+
+if TYPE_CHECKING:
+    from pliant.tuning import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    models.add_arguments(parser, help="an .onnx file", tunes=True)
+    cases.add_arguments(parser)
+    options.add_threads(parser)
+    parser.add_argument(
+        "--budget",
+        type=options.above_zero,
+        default=60,
+        metavar="SECONDS",
+        help="about how long to search (default: 60)",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    from pliant.compiler.frontend import import_model
+    from pliant.tuning import JSONDatabase, tune
+
+    models.require_onnx(args.model)
+    path: Path = args.database
+    if not path.parent.is_dir():  # Say so before the wait, not after it.
+        raise Error(f"cannot write {path}: there is no folder {path.parent}")
+    database, shapes = JSONDatabase(path), dict(args.shape or ()) or None
+    chosen = cases.collect(args, import_model(args.model, shapes).inputs)
+    with models.progress_bar() as progress, chosen[0].explaining_errors():
+        report = tune(
+            args.model,
+            [case.feed for case in chosen],
+            database,
+            budget=args.budget,
+            threads=args.threads,
+            target=args.target or "cpu",
+            shapes=shapes,
+            max_function_args=args.max_function_args,
+            progress=progress,
+        )
+    _print(report, [case.label for case in chosen])
+    if report.interrupted:
+        say(f"Interrupted. What was found is in {path}, and the same command goes on from there.")
+        return 130
+    tuned = sum(kernel.schedule != "default" for kernel in report.kernels)
+    say(f"{counted(tuned, 'kernel')} beat the default. Compile with --database {path}.")
+    return 0
+
+
+def _print(report: Report, labels: Sequence[str]) -> None:
+    def times(before: float, after: float) -> list[str]:
+        return [duration(before), duration(after), f"{before / after:.2f}x"]
+
+    headers = [">before", ">after", ">speed"]
+    table(
+        ["kernel", ">trials", *headers, "schedule"],
+        [
+            [k.task_name, str(k.trials), *times(k.before, k.after), k.schedule.partition(":")[0]]
+            for k in report.kernels
+        ],
+    )
+    say()
+    rows = zip(labels, report.before, report.after)
+    table(["whole model", *headers], [[label, *times(*pair)] for label, *pair in rows])
+    say()
+    for failure in report.failures:
+        say(f"Threw out a candidate for {failure}")

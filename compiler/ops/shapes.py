@@ -12,6 +12,7 @@ from pliant.compiler.ops.operands import axis_flags, entry, one_of, without_axes
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
 from pliant.kernels.sizes import Size, Sym
+from pliant.kernels.terms import free_variables
 
 
 @op("Shape")
@@ -41,7 +42,8 @@ def reshape(g: Graph, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     literal = [new if size == 0 else size for size, new in zip(target, copied)]
     plain = _inferred(g, x.size, literal)
     signs_are_known = not any(isinstance(g.settled(size >= 0), Sym) for size in literal)
-    if not signs_are_known or g.settled(sizes.product(plain) - x.size) != 0:
+    follows_input = free_variables(tuple(literal)) <= free_variables(x.shape)
+    if not (signs_are_known and (follows_input or g.settled(sizes.product(plain) - x.size) == 0)):
         return tensors.reshape(g, x, _inferred(g, x.size, copied))
 
     # An exporter that computes a dim means its value. Taking it so keeps shapes free of choices.

@@ -118,3 +118,20 @@ def test_blocks_of_dynamic_images(name):
     agree(model, ramp(2, 8, 2, 6), ramp(1, 4, 4, 2))
     with pytest.raises(pliant.Error, match="cannot be divided"):
         compiled(model)(ramp(1, 3, 3, 3))
+
+
+def test_dims_computed_from_the_input_are_taken_as_they_are_without_a_proof():
+    model = parse(
+        """g (float[n, m] x) => (y) {
+            rows = Shape<end = 1>(x)
+            columns = Shape<start = 1>(x)
+            half = Div(columns, two)
+            target = Concat<axis = 0>(rows, half, two)
+            y = Reshape(x, target)
+        }""",
+        two=[2],
+    )
+    assert output_dims(model) == ["n", "m // 2", "2"]
+    check(model, {"x": ramp(3, 4)})
+    with pytest.raises(pliant.Error, match="cannot reshape 15 elements"):
+        compiled(model)(ramp(3, 5))

@@ -13,6 +13,7 @@ OPTIMISATIONS = (
     "reciprocals",
     "hoist",
     "winograd",
+    "deepen",
     "tie_weights",
     "fuse",
     "fuse_rows",

@@ -31,6 +31,7 @@ from pliant.compiler.passes.hoist import hoist_products
 from pliant.compiler.passes.lower import lower
 from pliant.compiler.passes.ownership import settle_ownership
 from pliant.compiler.passes.reciprocals import use_reciprocals
+from pliant.compiler.passes.shallow_convolutions import deepen_convolutions
 from pliant.compiler.passes.tied_weights import tie_weights
 from pliant.compiler.passes.winograd import use_winograd
 from pliant.compiler.printer import format_module
@@ -73,6 +74,7 @@ def lower_module(
         "reciprocals": use_reciprocals,
         "hoist": hoist_products,
         "winograd": lambda m: use_winograd(m, options),
+        "deepen": lambda m: deepen_convolutions(m, options),
         "tie_weights": lambda m: tie_weights(m, options),
         "rewritten_dead_code": remove_dead_code,
         "merge_copies": lambda m: merge_copies(m, limit),

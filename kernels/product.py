@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pliant._dtypes import F32, I8, I32, U8
+from pliant.kernels import sizes
 from pliant.kernels.expr import Expr
 from pliant.kernels.sizes import Size, Sym
 
@@ -49,3 +50,22 @@ class Product:
                 return None
             condition = condition * test.operands[0]
         return (condition, left) if left.op == "load" else None
+
+    def window(self) -> Expr | None:
+        """The load of the input, if this is an ungrouped float32 convolution with zero padding and
+        constant weights: input[n, channel, *places] * weights[filter, channel, *taps].
+        """
+        padded, right = self.padded_load(), self.right
+        if padded is None or right.op != "load" or right.tensor.data is None or not self.taps:
+            return None
+        (condition, pixel), summed = padded, (self.depth, *self.taps)
+        if (
+            pixel.dtype != F32
+            or pixel.tensor.rank != len(summed) + 1
+            or right.indices[1:] != summed
+        ):
+            return None
+        whole = (pixel.tensor.shape[1], *right.tensor.shape[2:]) == tuple(a.extent for a in summed)
+        inside = sizes.product(map(sizes.in_range, pixel.indices[2:], pixel.tensor.shape[2:]))
+        plain = pixel.indices[1] is self.depth and right.tensor.shape[1] == self.depth.extent
+        return pixel if whole and plain and condition in (1, inside) else None

@@ -99,35 +99,22 @@ def use_winograd(module: Module, options: Options) -> Module:
 
 def _recognise(node: Compute) -> _Convolution | None:
     product = Product.of(node.body)
-    padded = product.padded_load() if product else None
-    if not product or not padded or len(node.axes) != 4 or product.right.op != "load":
+    pixel = product.window() if product else None
+    if product is None or pixel is None or len(node.axes) != 4:
         return None
-    (condition, pixel), weights, taps = padded, product.right.tensor.data, product.taps
-    if weights is None or weights.shape[2:] != (3, 3) or pixel.dtype != F32 or len(taps) != 2:
+    weights, (n, filter_, *place) = product.right.tensor.data, node.axes
+    if weights.shape[2:] != (3, 3) or (pixel.indices[0], product.right.indices[0]) != (n, filter_):
         return None
-    n, filter_, *place = node.axes
-    pads = [at + tap - index for at, tap, index in zip(place, taps, pixel.indices[2:])]
-    inside = sizes.product(map(sizes.in_range, pixel.indices[2:], pixel.tensor.shape[2:]))
-    if pixel.indices[:2] != (n, product.depth) or product.right.indices != (
-        filter_,
-        product.depth,
-        *taps,
-    ):
-        return None
-    if (
-        len(pads) != 2
-        or isinstance(pads[0], Sym)
-        or isinstance(pads[1], Sym)
-        or condition not in (1, inside)
-    ):
+    top, left = (at + tap - i for at, tap, i in zip(place, product.taps, pixel.indices[2:]))
+    if isinstance(top, Sym) or isinstance(left, Sym):
         return None
     filters, channels = weights.shape[:2]
     tile = next((t for t, most in _MOST_WEIGHTS.items() if filters * channels <= most), None)
     small = any(sizes.bounds(side)[1] < _SMALLEST_SIDE for side in node.output.shape[2:])
     if tile is None or small or min(filters, channels) < _FEWEST_CHANNELS:
         return None
-    whole = (node.output.shape[1], product.depth.extent) == (filters, channels)
-    return _Convolution(pixel.tensor, weights, (pads[0], pads[1]), tile) if whole else None
+    whole = node.output.shape[1] == filters
+    return _Convolution(pixel.tensor, weights, (top, left), tile) if whole else None
 
 
 def _per_channel_step(node: Node | None, value: Value) -> Compute | None:

@@ -17,7 +17,7 @@ from pliant._dtypes import BOOL, F16, F32, INTEGERS, NARROW
 from pliant.kernels import abi, access, maths, sizes
 from pliant.kernels.expr import Expr, neutral
 from pliant.kernels.llvm import scalars
-from pliant.kernels.llvm.builder import I1, I8, I32, I64, VOID, Function, Type, Value, Variable
+from pliant.kernels.llvm.builder import F64, I1, I8, I32, I64, VOID, Function, Type, Value, Variable
 from pliant.kernels.loops import Buffer, address
 from pliant.kernels.sizes import Size, Sym
 from pliant.kernels.target import Cpu
@@ -120,13 +120,19 @@ class ExpressionEmitter:
         assert size.op != "var", f"{size} is not defined here"
         a, b, *more = _matched(*map(self.size, size.args))
         if size.op == "floordiv":
-            return self._floordiv(a, b.max(1), size.args[0])
+            return self._floordiv(a, b.max(1), size)
         if size.op == "broadcast":
             return functools.reduce(lambda x, y: x.eq(1).select(y, x), [b, *more], a)
         return a.min(b) if size.op == "min" else a.max(b)
 
-    def _floordiv(self, a: Value, b: Value, dividend: Size) -> Value:
+    def _floordiv(self, a: Value, b: Value, size: Sym) -> Value:
+        dividend, divisor = size.args
         if sizes.proves_non_negative(dividend):
+            shifts = isinstance(divisor, int) and divisor & (divisor - 1) == 0
+            # Vectors have no integer division. Doubles are exact for any index into a real tensor.
+            if self.varies(size) and self.cpu.lanes == 16 and not shifts and _is_index(dividend):
+                x, y = (v.convert("sitofp", F64.vector(self.width)) for v in (a, b))
+                return (x / y).convert("fptosi", a.type)
             return a.apply("udiv", b)
         sign = a >> 63
         return (a ^ sign).apply("udiv", b) ^ sign
@@ -348,6 +354,12 @@ class ExpressionEmitter:
 
     def _alignment(self, kind: Type) -> Value:
         return self.f.constant(I32, kind.bits // 8)
+
+
+def _is_index(size: Size) -> bool:
+    """Whether it counts elements, rather than holding data or some large factor."""
+    reads = isinstance(size, Sym) and size.reads_memory
+    return not reads and all(abs(factor) <= 1024 for factor in sizes.terms_of(size).values())
 
 
 def _matched(*values: Value) -> list[Value]:

@@ -84,6 +84,23 @@ def test_winograd_agrees_with_the_direct_sum(channels, pads):
     assert len(kernels(oracle.check(model, *feeds, atol=1e-4, disable=["winograd"]))) == 1
 
 
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "pads=[3, 3, 3, 3], strides=[2, 2]",
+        "pads=[0, 2, 1, 0], dilations=[2, 1]",
+        "dilations=[1, 2]",
+        'auto_pad="SAME_LOWER", strides=[1, 3]',
+    ],
+)
+def test_a_convolution_over_three_channels(attributes):
+    model = oracle.parse(
+        f"g (float[b, 3, h, w] x) => (y) {{ y = Conv<{attributes}>(x, k) }}", k=normal(24, 3, 3, 5)
+    )
+    shapes = (1, 5, 9), (2, 11, 38), (0, 9, 9)
+    oracle.check(model, *({"x": normal(b, 3, h, w)} for b, h, w in shapes), atol=1e-4)
+
+
 def test_a_depthwise_filter_runs_along_the_channels():
     model = oracle.parse(
         """g (float[1, 4, h, w] x) => (y) {

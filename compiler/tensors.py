@@ -10,6 +10,7 @@ from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Compute, Value
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, const, reduce
+from pliant.kernels.maths import decay
 from pliant.kernels.sizes import Shape, Size, Sym
 
 
@@ -159,7 +160,7 @@ def reduce_over(g: Graph, kind: str, x: Value, axes: Sequence[int], keep: bool =
 def softmax(g: Graph, x: Value, axes: Sequence[int]) -> Value:
     wide = widen(g, x)
     peak = reduce_over(g, "max", wide, axes)
-    powers = elementwise(g, lambda a, b: (a - b).apply("exp"), wide, peak)
+    powers = elementwise(g, lambda a, b: decay(a - b), wide, peak)
     # The sum is at least 1, so its reciprocal is safe, and multiplying is far cheaper.
     scale = elementwise(g, lambda total: 1 / total, reduce_over(g, "add", powers, axes))
     return cast(g, elementwise(g, lambda a, b: a * b, powers, scale), x.dtype)

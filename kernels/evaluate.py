@@ -124,6 +124,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }
 # Operators that are not here go by their numpy name.
 _ON_ELEMENTS: dict[str, Any] = {
+    "decay": np.exp,
     "index": lambda a: a,
     "test": lambda a: a.astype(BOOL),
     "add": np.add,

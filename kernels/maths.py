@@ -16,7 +16,7 @@ from pliant.kernels.expr import Expr, const, fma, guard, maximum, minimum, selec
 
 # For float32 and float64. Whichever `expand` leaves alone is a call of the C library.
 FUNCTIONS = frozenset(
-    {"exp", "expm1", "log", "log1p", "pow", "erf"}
+    {"exp", "decay", "expm1", "log", "log1p", "pow", "erf"}
     | {"sin", "cos", "tan", "asin", "acos", "atan"}
     | {"sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
 )
@@ -62,6 +62,14 @@ def expand(expr: Expr) -> Expr | None:
     return None
 
 
+def decay(x: Expr) -> Expr:
+    """exp(x) for x <= 0, but 0 where float32 has only denormals: softmax's term.
+
+    A mask of -100 would otherwise fill attention with denormals, which slow a CPU many times over.
+    """
+    return x.apply("decay" if x.dtype == F32 else "exp")
+
+
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     result = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
@@ -78,16 +86,23 @@ def _exp(x: Expr) -> Expr:
 
     At the lower limit both halves are 0, so a masked logit takes no slow path for denormals.
     """
-    x = _clamp(x, -176, 89)
-    offset = _ROUNDER + 2 * 127
+    fraction, exponents = _exp_parts(_clamp(x, -176, 89), 2 * 127)
+    half = exponents >> 1
+    return fraction * (half << 23).bitcast(F32) * ((exponents - half) << 23).bitcast(F32)
+
+
+def _decay(x: Expr) -> Expr:
+    fraction, exponent = _exp_parts(maximum(x, -88), 127)
+    return fraction * (exponent << 23).bitcast(F32)
+
+
+def _exp_parts(x: Expr, bias: int) -> tuple[Expr, Expr]:
+    """exp(r), and n + bias in the lowest bits, where x is n * log(2) + r."""
+    offset = _ROUNDER + bias
     shifted = fma(x, 1 / math.log(2), offset)
     n = shifted - offset
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    exponents = shifted.bitcast(U32)
-    half = exponents >> 1
-    return (
-        _polynomial(r, _EXP) * (half << 23).bitcast(F32) * ((exponents - half) << 23).bitcast(F32)
-    )
+    return _polynomial(r, _EXP), shifted.bitcast(U32)
 
 
 def _expm1(x: Expr) -> Expr:
@@ -145,6 +160,7 @@ def _wave(name: str, x: Expr) -> Expr:
 
 _EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
+    "decay": _decay,
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,

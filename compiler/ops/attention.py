@@ -19,6 +19,7 @@ from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op
 from pliant.compiler.tensors import elementwise
 from pliant.kernels.expr import Condition, Expr, const, guard, maximum, reduce, scalar, select
+from pliant.kernels.maths import decay
 from pliant.kernels.sizes import Shape, Size
 
 # Changes the score at a batch, a head, a query and a key.
@@ -89,7 +90,7 @@ def _softmax(g: Graph, scores: Value, sinks: Value | None) -> Value:
         return select(total.eq(0), 0, 1 / total)
 
     peaks = g.compute(largest.shape, lambda *at: maximum(largest[at], floor(at[1])))
-    powers = elementwise(g, lambda score, peak: (score - peak).apply("exp"), scores, peaks)
+    powers = elementwise(g, lambda score, peak: decay(score - peak), scores, peaks)
     totals = tensors.reduce_over(g, "add", powers, [3])
     return elementwise(g, operator.mul, powers, g.compute(totals.shape, reciprocal))
 

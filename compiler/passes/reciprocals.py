@@ -14,7 +14,7 @@ from pliant.compiler.graph import Block, Compute, Module, Node, Value
 from pliant.kernels.expr import Expr
 from pliant.kernels.terms import walk
 
-_SMOOTH = frozenset(["erf", "exp", "tanh"])
+_SMOOTH = frozenset(["decay", "erf", "exp", "tanh"])
 _ON_THE_WAY = frozenset(["load", "const", "add", "sub", "neg", "reduce"])
 
 

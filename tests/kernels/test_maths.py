@@ -78,6 +78,13 @@ def test_functions_stay_within_their_ulp_bounds(name, reach, bound, fused):
     assert errors[ordinary].max() <= bound
 
 
+def test_decay_is_exp_without_the_denormals():
+    x = np.linspace(-87, 0, 100_001, dtype=F32)
+    assert_same_bits(expanded(maths.decay, x), expanded(lambda a: a.apply("exp"), x))
+    far = np.array([-88, -100, -1e30, -np.inf, np.nan], F32)
+    assert_same_bits(expanded(maths.decay, far), np.array([0, 0, 0, 0, np.nan], F32))
+
+
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("name", ["erf", "tanh"])
 def test_saturating_functions_reach_one_and_never_pass_it(name, fused):

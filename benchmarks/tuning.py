@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pliant
@@ -89,7 +90,7 @@ def _race(
             while marks[-1] - marks[0] < seconds / _ROUNDS:
                 vm.run(feed)
                 marks.append(time.perf_counter())
-            best[name] = min(best[name], statistics.median(b - a for a, b in zip(marks, marks[1:])))
+            best[name] = min(best[name], statistics.median(b - a for a, b in pairwise(marks)))
     return best
 
 

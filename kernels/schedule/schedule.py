@@ -23,8 +23,8 @@ from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.target import Target
 from pliant.kernels.terms import substitute
 
-_STEPS = ("default", *FORM_STEPS, "split", "fuse", "reorder", "parallel", "vectorize", "unroll")
-_STEPS += ("bind",)
+_LOOP_STEPS = ("split", "fuse", "reorder", "parallel", "vectorize", "unroll", "bind")
+_STEPS = ("default", *FORM_STEPS, *_LOOP_STEPS)
 _ONCE = sizes.axis("once", 1)  # The loop of a kernel that has no other, so that each has a first.
 _TILE_LIMITS = {"rows": MAX_TILE_ROWS, "vectors": 8, "block_panels": 64}
 _MAX_FACTOR = 1 << 20
@@ -315,7 +315,7 @@ def _public_shape(shape: Shape) -> tuple[int | str, ...]:
     return tuple(dim if isinstance(dim, int) else str(dim) for dim in shape)
 
 
-def _loop(loop: Loop, slack: list[Size], width: Size, body: Body) -> Body:
+def _loop(loop: Loop, slack: Sequence[Size], width: Size, body: Body) -> Body:
     """The tail of a split shortens the loop where it can, and is tested for where it cannot."""
     stop = loop.extent
     for size in slack:

@@ -53,6 +53,7 @@ class JSONDatabase(Database):
         return self._memory.top_k(workload, target, k)
 
     def _refresh(self) -> None:
+        stamp: tuple[int, ...]
         try:
             status = self._path.stat()
             if (stamp := (status.st_ino, status.st_size, status.st_mtime_ns)) == self._stamp:
@@ -92,16 +93,22 @@ def _encoding(data: bytes) -> str:
     return dict(zip(_UTF16_MARKS, ("utf-16-le", "utf-16-be"))).get(data[:2], "utf-8")
 
 
+def _number(text: str) -> float:
+    """Some JSON libraries write 4 back as 4.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
 def _record(line: str, source: str) -> Record:
     try:
-        fields = json.loads(line)
+        fields = json.loads(line, parse_float=_number)
     except (ValueError, RecursionError):
         raise ScheduleError("it is not one whole JSON object") from None
     if not isinstance(fields, dict) or "version" not in fields:
         raise ScheduleError("it is not a tuning record")
     if fields["version"] != VERSION:
         raise ScheduleError(f"it has version {fields['version']!r}, and Pliant reads {VERSION}")
-    if missing := [name for name in _REQUIRED if name not in fields]:
+    if missing := [name for name in _REQUIRED if fields.get(name) is None]:
         raise ScheduleError(f"it has no {missing[0]}")
-    known = {name: fields[name] for name in _FIELDS if name in fields}
+    known = {name: fields[name] for name in _FIELDS if fields.get(name) is not None}
     return Record(**known, source=source)

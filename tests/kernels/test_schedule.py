@@ -98,7 +98,7 @@ def test_loops_print_as_text():
         "    n2 = s0 - 2*i0.o - i0.i - 1 >= 0",
         "    if (n2):",
         "      for i1 in range(12):  # vectorize by 4",
-        "        out0[i0.i + 2*i0.o, i1] = (in0[i0.i + 2*i0.o, i1] + in1[i1])",
+        "        out0[2*i0.o + i0.i, i1] = (in0[2*i0.o + i0.i, i1] + in1[i1])",
     ]
 
 

@@ -46,6 +46,13 @@ def test_files_that_an_editor_saved(path, encoding, newline):
     assert times(JSONDatabase(path)) == [1, 2, 3]
 
 
+def test_a_line_that_a_data_frame_has_been_through(path):
+    line = (LINE % "null").replace("[]", '[["split", "i0", 4.0]], "trials": 2.0, "task_name": null')
+    path.write_text(line)
+    record = JSONDatabase(path).query("key", "cpu")
+    assert repr((record.trace, record.trials, record.seconds)) == "([['split', 'i0', 4]], 2, None)"
+
+
 @pytest.mark.parametrize(
     ("line", "reason"),
     [

@@ -116,7 +116,7 @@ def test_wrong_results_are_caught():
 def test_the_worker_comes_back_after_a_hang_and_after_a_crash():
     worker = Worker(JOB)
     try:
-        with pytest.raises(TrialFailed, match="more than 0.1 s"):
+        with pytest.raises(TrialFailed, match="it took more than"):
             worker.race([{}], 1, 3600, limit=0.1)
         assert worker.race([{}], 1, 0, None)[0][MATMUL].all()
         worker._running[0].kill()

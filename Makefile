@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test fuzz lint examples example-ray bench
+.PHONY: demo test fuzz golden lint examples example-ray bench
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -14,10 +14,15 @@ demo: $(VENV)/.has-demo
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
-# Many more random graphs than `make test` draws. For example: make fuzz SEEDS=5000:6000
+# Many more random graphs and damaged files than `make test` draws. For example: make fuzz SEEDS=5000:6000
 SEEDS ?= 100:1100
 fuzz: $(VENV)/.has-test
-	PLIANT_SEEDS=$(SEEDS) $(BIN)/python -m pytest -n 2 tests/property/test_random_graphs.py $(ARGS)
+	PLIANT_SEEDS=$(SEEDS) PLIANT_FUZZ_IMPORTS=3000 PLIANT_FUZZ_FILES=3000 $(BIN)/python -m pytest -n 2 \
+	    tests/property/test_random_graphs.py tests/*/test_fuzz*.py $(ARGS)
+
+# Write the files that later releases must still run. Only a new format version calls for this.
+golden: $(VENV)/.has-test
+	$(BIN)/python -m tests.golden.regenerate
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check

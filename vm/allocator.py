@@ -34,14 +34,14 @@ class Allocator:
         self._heap = GuardedHeap() if checked else None
         self._unaccounted_bytes = 0 if checked or limit is not None else POOLED_BYTES
 
-    def output(self, name: str, shape: list[int], dtype: DType) -> Array:
+    def output(self, name: str, note: str, shape: list[int], dtype: DType) -> Array:
         size = math.prod(shape) * dtype.itemsize
         try:
             if size < self._unaccounted_bytes:
                 return np.empty(shape, dtype)
-            return self._accounted_output(f"output {name!r}", shape, dtype, size)
+            return self._accounted_output(_output_name(name, note), shape, dtype, size)
         except ValueError:
-            raise RunError(f"output {name!r} cannot have the shape {shape}") from None
+            raise RunError(f"{_output_name(name, note)} cannot have the shape {shape}") from None
 
     def grow(self, size: int, note: str) -> None:
         """The native allocator could not serve this request."""
@@ -116,6 +116,10 @@ class Allocator:
         array = self.reserve(size, what, allocate)
         self._state[LIMIT] -= size
         return array
+
+
+def _output_name(name: str, note: str) -> str:
+    return f"output {name!r} of {note}" if note else f"output {name!r}"
 
 
 def _storage_name(note: str) -> str:

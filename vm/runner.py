@@ -114,7 +114,8 @@ class Runner:
                 if given and index in given:
                     array = ports.fitted(index, given[index], shape)
                 else:
-                    array = self._memory.output(ports.names[index], shape, ports.dtypes[index])
+                    name, dtype = ports.names[index], ports.dtypes[index]
+                    array = self._memory.output(name, instruction.note, shape, dtype)
                 outputs[index] = array
                 state[at.ARGS] = id(array)
             else:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from pliant.compiler.graph import Block, Branch, Call, External, Module, Node, Require
+from pliant.compiler.graph import Block, Branch, Call, External, Module, Node, Require, Value
 from pliant.kernels.terms import free_variables
 
 
-def remove_dead_code(module: Module) -> Module:
-    effectful = _effectful_functions(module)
-    module = replace(
-        module, functions={name: _sweep(b, effectful) for name, b in module.functions.items()}
-    )
+def remove_dead_code(module: Module, keep: Iterable[str] = ()) -> Module:
+    """The tensors that `keep` names count as results."""
+    effectful, wanted = _effectful_functions(module), module.values_named(keep)
+    swept = {name: _sweep(block, effectful, wanted) for name, block in module.functions.items()}
+    module = replace(module, functions=swept)
     reached = ["main"]
     for name in reached:
         called = (n.function for n in module.functions[name].all_nodes() if isinstance(n, Call))
@@ -40,16 +41,16 @@ def _effectful_functions(module: Module) -> set[str]:
             return found
 
 
-def _sweep(block: Block, effectful: set[str]) -> Block:
+def _sweep(block: Block, effectful: set[str], wanted: set[Value]) -> Block:
     shapes = tuple(value.shape for value in block.results)
-    live: set[Any] = {*block.results, *free_variables((block.result_sizes, shapes))}
+    live: set[Any] = {*wanted, *block.results, *free_variables((block.result_sizes, shapes))}
     kept = []
     for node in reversed(block.nodes):
         needed = isinstance(node, Require) or not live.isdisjoint((*node.outputs, *node.symbols))
         if needed or _has_effect(node, effectful):
             if isinstance(node, Branch):
                 node = _without_dead_outputs(node, live)
-            node = node.with_blocks([_sweep(inner, effectful) for inner in node.blocks])
+            node = node.with_blocks([_sweep(inner, effectful, wanted) for inner in node.blocks])
             live.update(node.inputs, node.free_symbols)
             kept.append(node)
     return replace(block, nodes=tuple(reversed(kept)))

@@ -53,7 +53,8 @@ class Library:
 def _jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # The older linker maps an object's sections one by one, and aborts if they land 2 GB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 @functools.cache

@@ -49,8 +49,11 @@ def require_observable(program: Program, name: str) -> None:
         if any(argument.name == name for argument in function.arguments):
             where = "in a packed layout" if function.device == "cpu" else "on the device"
             raise Error(f"{name!r} exists only {where}, where a hook cannot see it")
-    hint = suggest(name, [*known, *program.fused_away])
-    raise Error(f"no tensor called {name!r} is computed when the model runs", hint)
+    raise Error(
+        f"no tensor called {name!r} is computed when the model runs:"
+        " there is none, it is a constant, or it needs --keep when compiling",
+        suggest(name, [*known, *program.fused_away]),
+    )
 
 
 class Recorder:

@@ -94,3 +94,52 @@ def test_verify_finds_the_first_node_inside_a_fused_kernel(cli, monkeypatch):
     assert "first at Sqrt node /root tensor root" in words
     assert "5.0e-01 of its largest value" in words
     assert "beyond the tolerance: y" in words
+
+
+VIEWS = """
+    g (float[n, 2, 5, 6] x) => (y)
+    <float[3, 2, 1, 1] w = {1, 2, 3, 4, 5, 6}, int64[1] one = {1}, int64[1] last = {3},
+     int64[1] far = {99}, int64[1] two = {2}, int64[2] rows = {0, -1}, float[1] k = {2}> {
+        twice = Add(k, k)
+        conv = Conv(x, w)
+        relu = Relu(conv)
+        negated = Neg(conv)
+        joined = Concat<axis=1>(relu, negated)
+        turned = Transpose<perm=[0, 3, 1, 2]>(joined)
+        stepped = Slice(turned, one, far, last, two)
+        flat = Reshape(stepped, rows)
+        dims = Shape(flat)
+        back = Expand(twice, dims)
+        y = Mul(flat, back)
+    }"""
+
+
+@pytest.mark.parametrize(
+    "names", ["conv", "relu negated", "joined", "turned", "stepped", "flat", "dims back"]
+)
+def test_views_and_relaid_tensors_are_dumped_in_the_models_terms(cli, write_model, names):
+    write_model(VIEWS)
+    x = np.arange(-60, 60, dtype=np.float32).reshape(2, 2, 5, 6)
+    np.save("x", x)
+    cli("run model.onnx --inputs x.npy -o out.npz", *(f"--dump={n}" for n in names.split()))
+    expected = rivals.every_tensor("reference", Path("model.onnx"), 1)({"x": x})
+    for name in *names.split(), "y":
+        np.testing.assert_array_equal(np.load("out.npz")[name], expected[name], strict=True)
+
+
+def test_a_folded_tensor_is_said_to_be_constant(cli, write_model):
+    write_model(VIEWS)
+    assert "it is a constant" in cli("run model.onnx --dim n=1 --dump twice", status=1).err
+
+
+def test_verify_reads_strided_tensors(cli, write_model):
+    write_model(VIEWS)
+    assert "agrees with onnxruntime on" in cli("verify model.onnx --dim n=3").out
+
+
+def test_a_session_takes_an_onnx_file_or_its_bytes():
+    for model in "model.onnx", Path("model.onnx").read_bytes():
+        session = pliant.InferenceSession(model, providers=["CPUExecutionProvider"])
+        (given,) = session.get_inputs()
+        assert (given.name, given.type, given.shape) == ("x", "tensor(float)", ["n", 2])
+        np.testing.assert_allclose(session.run(["y"], {"x": X})[0], -np.sqrt(PRODUCT), rtol=1e-6)

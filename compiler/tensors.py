@@ -13,6 +13,8 @@ from pliant.kernels.expr import Expr, const, reduce
 from pliant.kernels.maths import decay
 from pliant.kernels.sizes import Shape, Size, Sym
 
+_LONGEST_SERIAL_REDUCTION = 1 << 16
+
 
 def normal_axis(g: Graph, axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
@@ -145,6 +147,8 @@ def elementwise(g: Graph, function: Callable[..., Expr], *operands: Value) -> Va
 def reduce_over(g: Graph, kind: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
     """Combine a tensor that is not narrow over `axes`, which must be in [0, rank)."""
     dims = sorted(set(axes))
+    if 1 < len(dims) == x.rank and sizes.estimate(x.size) > _LONGEST_SERIAL_REDUCTION:
+        x = reduce_over(g, kind, x, dims[-1:])  # Rows first, which threads can share.
     kept = [dim for dim in range(x.rank) if keep or dim not in dims]
 
     def element(*outer: Size) -> Expr:

@@ -11,11 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from pliant._cli.plan import plan_memory
 from pliant._cli.text import suggest
 from pliant._cli.values import Feed
 from pliant._errors import InputError, RunError
-from pliant.vm.program import Port, Program
+from pliant.vm.program import Port
 
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -23,18 +22,21 @@ _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
 }
-_MOST_RELATED = 6
+_MOST_RELATED = 4
+
+# Tries the model at some sizes, and raises a RunError if it refuses them.
+Trial = Callable[[Mapping[str, int]], object]
 
 
 def resolve(
-    ports: Sequence[Port], given: Feed, dims: Mapping[str, str], program: Program | None
+    ports: Sequence[Port], given: Feed, dims: Mapping[str, str], trial: Trial | None
 ) -> dict[str, int]:
     """`dims` holds numbers or formulas. It is an error if a required input is left unsized."""
     declared = {port.name: port.shape or () for port in ports}
     sizes = _stated(declared, given, dims)
     needed = [dim for port in ports if not port.optional for dim in port.shape or ()]
     missing = list(dict.fromkeys(d for d in needed if isinstance(d, str) and d not in sizes))
-    if program and len(missing) == 1 and (size := _implied(program, sizes, missing[0])) is not None:
+    if trial and len(missing) == 1 and (size := _implied(trial, sizes, missing[0])) is not None:
         return sizes | {missing[0]: size}
     if missing:
         options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
@@ -45,26 +47,34 @@ def resolve(
     return sizes
 
 
-def _implied(program: Program, sizes: Mapping[str, int], name: str) -> int | None:
-    """The one other dim, or the sum of two, that the model's checks demand for `name`."""
+def _implied(trial: Trial, sizes: Mapping[str, int], name: str) -> int | None:
+    """The one other dim, or the sum of two, below which the model refuses `name`."""
 
-    def fits(others: Mapping[str, int], size: int) -> bool:
+    def fits(others: Mapping[str, int], terms: Sequence[str], extra: int = 0) -> bool:
         try:
-            plan_memory(program, {**others, name: size}, threads=1)
+            trial({**others, name: sum(others[term] for term in terms) + extra})
         except RunError:
             return False
         return True
 
+    def is_least(others: Mapping[str, int], terms: Sequence[str]) -> bool:
+        return fits(others, terms) and not fits(others, terms, -1)
+
     if len(sizes) > _MOST_RELATED:
         return None
-    formulas = [terms for count in (1, 2) for terms in itertools.combinations(sizes, count)]
-    # Where sizes are 1 nearly anything broadcasts, so unlike ones may have to show the relation.
-    for trial in sizes, {other: 2**at + 2 for at, other in enumerate(sizes)}:
-        if not fits(trial, sum(trial.values()) + 2):
-            totals = {sum(trial[term] for term in terms): terms for terms in formulas}
-            if found := [total for total in totals if total != 1 and fits(trial, total)]:
-                return sum(sizes[term] for term in totals[max(found)])
-    return None
+    formulas = [terms for count in (2, 1) for terms in itertools.combinations(sizes, count)]
+    # A size of 1 broadcasts with anything, so small unlike sizes show a relation best.
+    probes = [{other: 3 * 2**at + more for at, other in enumerate(sizes)} for more in (0, 1)]
+    found = itertools.chain(
+        (terms for terms in formulas if all(is_least(probe, terms) for probe in probes)),
+        # Some models take only certain sizes.
+        (
+            terms
+            for terms in formulas
+            if any(map(sizes.get, terms)) and is_least(sizes, terms) and not fits(sizes, terms, 1)
+        ),
+    )
+    return next((sum(sizes[term] for term in terms) for terms in found), None)
 
 
 def _stated(

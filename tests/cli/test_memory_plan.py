@@ -89,6 +89,19 @@ def test_a_dim_that_the_model_ties_to_others_may_be_left_out(cli, write_model, p
     assert np.load("out.npz")["mask"].shape == (2, past + seq)
 
 
+def test_a_dim_that_only_a_kernel_checks_is_the_least_that_runs(cli, write_model):
+    write_model("""
+        g (float[past] cache, float[seq] x, float[total] mask) => (y)
+        <int64 zero = {0}, int64 one = {1}> {
+            both = Concat<axis=0>(cache, x)
+            count = Size(both)
+            places = Range(zero, count, one)
+            y = Gather(mask, places)
+        }""")
+    cli("run model.onnx --dim past=16 --dim seq=1 --dump mask -o out.npz")
+    assert np.load("out.npz")["mask"].shape == (17,)
+
+
 def test_a_free_dim_may_not_and_sizes_that_clash_name_their_node(cli, write_model):
     write_model(CHAIN)
     assert "no size is given for k" in cli("run model.onnx --dim n=2 --dim m=3", status=1).err

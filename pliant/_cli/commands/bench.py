@@ -47,7 +47,7 @@ def main(args: argparse.Namespace) -> int:
     executable = models.executable(args)
     vm = pliant.VirtualMachine(executable, args.threads)
     loads = {"pliant": time.perf_counter() - start}
-    chosen = cases.collect(args, executable.inputs, executable._program)
+    chosen = cases.collect(args, executable.inputs, vm)
     peaks = []
     for case in chosen:
         with case.explaining_errors():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import re
 import textwrap
 from collections import Counter
@@ -79,10 +80,10 @@ def main(args: argparse.Namespace) -> int:
 
 def _plans(args: argparse.Namespace, program: Program) -> dict[str, Plan]:
     threads = args.threads or usable_cores()
-    plans = {}
+    plan_at, plans = functools.partial(plan_memory, program, threads=threads), {}
     for label, given, choice in cases.choices(args, program.inputs):
-        sizes = dims.resolve(program.inputs, given, choice, program)
-        plans[label or "fixed sizes"] = plan_memory(program, sizes, threads)
+        sizes = dims.resolve(program.inputs, given, choice, plan_at)
+        plans[label or "fixed sizes"] = plan_at(sizes)
     return plans
 
 
@@ -142,14 +143,14 @@ def _print_function(program: Program, function: PackedFunction, detailed: bool) 
             rows += [(role, _named(argument)) for argument in arguments]
         else:
             rows.append((role, ", ".join(argument.text for argument in arguments)))
-    results = function.results
-    if not detailed and len(results) > 6:  # A region's shape function returns hundreds.
-        results = (*results[:5], f"and {len(results) - 5} more")
+    results, nodes = function.results, function.nodes
+    if not detailed and function.kind == "shape_func":  # That of a region has hundreds of each.
+        results, nodes = _first_few(results), _first_few(nodes)
     rows += [("returns", text) for text in (results if detailed else [", ".join(results)])]
     if function.shape_func is not None:
         sizer = program.packed_functions[function.shape_func]
         rows.append(("shape_func", f"#{sizer.index} {sizer.name}"))
-    rows.append(("nodes", ", ".join(function.nodes)))
+    rows.append(("nodes", ", ".join(nodes)))
     if detailed:
         inside = [name for name, row in program.fused_away.items() if row == function.index]
         rows += [
@@ -177,6 +178,10 @@ def _print_code(program: Program, function: PackedFunction, args: argparse.Names
     for title, text in texts.items():
         say(f"  {title}", "dim")
         say(textwrap.indent(text or "none", "    "))
+
+
+def _first_few(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return texts if len(texts) <= 6 else (*texts[:5], f"and {len(texts) - 5} more")
 
 
 def _named(argument: Argument) -> str:

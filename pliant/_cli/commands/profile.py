@@ -29,10 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     executable = models.executable(args)
-    chosen = cases.collect(
-        args, executable.inputs, executable._program, only_one_for="--trace" if args.trace else ""
-    )
     vm = pliant.VirtualMachine(executable, args.threads)
+    chosen = cases.collect(
+        args, executable.inputs, vm, only_one_for="--trace" if args.trace else ""
+    )
     documents = []
     for case in chosen:
         profile = _typical_run(vm, case)

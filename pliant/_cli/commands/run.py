@@ -34,10 +34,8 @@ def main(args: argparse.Namespace) -> int:
     executable = models.executable(args, keep=args.dump)
     for name in args.dump:
         hooks.require_observable(executable._program, name)
-    chosen = cases.collect(
-        args, executable.inputs, executable._program, only_one_for="-o" if args.output else ""
-    )
     vm = pliant.VirtualMachine(executable, args.threads)
+    chosen = cases.collect(args, executable.inputs, vm, only_one_for="-o" if args.output else "")
     for case in chosen:
         start = time.perf_counter()
         with case.explaining_errors():

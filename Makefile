@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test fuzz golden lint examples example-ray bench
+.PHONY: demo test test-opencl fuzz golden lint examples example-schedule example-ray bench
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -19,6 +19,11 @@ SEEDS ?= 100:1100
 fuzz: $(VENV)/.has-test
 	PLIANT_SEEDS=$(SEEDS) PLIANT_FUZZ_IMPORTS=3000 PLIANT_FUZZ_FILES=3000 $(BIN)/python -m pytest -n 2 \
 	    tests/property/test_random_graphs.py tests/*/test_fuzz*.py $(ARGS)
+
+# All of ONNX's node tests, more random graphs, and the zoo, on the first OpenCL device.
+test-opencl: $(VENV)/.has-test $(VENV)/.has-zoo
+	PLIANT_OPENCL_FULL=1 $(BIN)/python -m pytest -n 2 tests/opencl $(ARGS)
+	$(BIN)/python -m benchmarks.opencl --check
 
 # Write the files that later releases must still run. Only a new format version calls for this.
 golden: $(VENV)/.has-test
@@ -36,6 +41,9 @@ examples: $(VENV)/.has-demo $(VENV)/.has-zoo
 	set -e; for example in $(filter-out examples/ray_%,$(wildcard examples/*.py)); do \
 	    echo "== $$example"; $(BIN)/python $$example; \
 	done
+
+example-schedule: $(VENV)/.has-demo
+	$(BIN)/python examples/hand_schedule.py $(ARGS)
 
 example-ray: $(VENV)/.has-demo $(VENV)/.has-ray
 	$(BIN)/python examples/ray_embed.py $(ARGS)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pliant.compiler.graph import Block, Branch, Call, Loop, Node, ReadSizes, Value
-from pliant.compiler.lowered import Launch, Layouts
+from pliant.compiler.lowered import DeviceCopy, Launch, Layouts
 from pliant.kernels import sizes
 from pliant.kernels.kernel import aligned
 from pliant.kernels.sizes import Size, Sym
@@ -112,7 +112,10 @@ def share_in_place(block: Block, region: Region, storages: dict[Value, Storage])
 
 
 def is_local(storage: Storage, block: Block, region: Region) -> bool:
+    """Device copies keep out of the shared block: there may be hundreds, each of its own size."""
     inside = region.start <= storage.first and storage.last < region.stop
+    if inside and not storage.arrives and isinstance(block.nodes[storage.first], DeviceCopy):
+        return False
     return inside and not storage.arrives and not is_control(block.nodes[storage.last])
 
 

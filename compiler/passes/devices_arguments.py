@@ -76,9 +76,9 @@ def merge_copies(module: Module, budget: int) -> Module:
                     nodes += [_joined(node, run)] if len(run) > 1 else []
                     parts.append(nodes[-1].output if len(run) > 1 else run[0])
                 node = replace(node, parts=tuple(parts))
-            if isinstance(node, Compute | Concat):
-                if not (is_view and computed.isdisjoint(node.inputs)):
-                    computed.add(node.output)
+            only_views = is_view and computed.isdisjoint(node.inputs)
+            if isinstance(node, Compute | Concat) and not only_views:
+                computed.add(node.output)
             nodes.append(node)
         return replace(block, nodes=tuple(nodes))
 

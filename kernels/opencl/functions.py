@@ -62,7 +62,7 @@ class _KernelWriter(ExpressionWriter):
                 self.line(f"{_SPACES[scope]} {declaration}{alignment};")
 
     def body(self, body: Body) -> None:
-        """A store may change what any expression reads, so none is remembered past its statement."""
+        """A store may change what any expression reads, so none outlives its statement."""
         for statement in body:
             with self.scope():
                 self.statement(statement)
@@ -124,12 +124,9 @@ class _KernelWriter(ExpressionWriter):
             for number, cell in enumerate(cells)
         }
         with self.block(f"for (long k = 0; k < {self.size(tile.depth)}; k++)"):
+            widen, step = f"convert_{vector}" * (stored != vector), tile.right_step // lanes
             columns = [
-                self.define(vector, f"{right}[k * {tile.right_step // lanes} + {v}]")
-                if stored == vector
-                else self.define(
-                    vector, f"convert_{vector}({right}[k * {tile.right_step // lanes} + {v}])"
-                )
+                self.define(vector, f"{widen}({right}[k * {step} + {v}])")
                 for v in range(tile.vectors)
             ]
             for r in range(tile.rows):

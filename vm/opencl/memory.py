@@ -7,7 +7,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from pliant.vm.opencl.program import FULL_HINT, OFFSET_BITS, DeviceProgram
+from pliant.vm.opencl.program import OFFSET_BITS, DeviceProgram
 
 _SMALLEST_BUFFER = 256
 
@@ -30,9 +30,7 @@ class DeviceMemory:
     def locate(self, address: int) -> tuple[Any, int]:
         return self._buffers[address >> OFFSET_BITS], address & ((1 << OFFSET_BITS) - 1)
 
-    def allocate(self, size: int, what: str) -> int:
-        hint = f'compile with disable=["share_storage"] for smaller buffers, {FULL_HINT}'
-        self._program.require_room(size, what, hint)
+    def allocate(self, size: int) -> int:
         number = self._spare_numbers.pop() if self._spare_numbers else next(self._numbers)
         self._buffers[number], self._requested[number] = self._buffer(max(size, 1)), size
         return number << OFFSET_BITS

@@ -19,7 +19,7 @@ from pliant.vm.memory import as_bytes
 from pliant.vm.program import DeviceCode, Program
 
 OFFSET_BITS = 40  # An address on the device is a buffer's number, above a byte offset.
-FULL_HINT = "pass smaller inputs, or run on a device with more memory"
+_FULL_HINT = "pass smaller inputs, or run on a device with more memory"
 _PROGRAMS_KEPT = 32
 
 
@@ -42,13 +42,15 @@ class DeviceProgram:
                     self.constant_addresses[index] = number << OFFSET_BITS
 
     def _upload(self, name: str, data: Array) -> Any:
-        self.require_room(data.size, f"the constant {name!r}")
+        self.require_room(
+            data.size, f"the constant {name!r}", "pin the nodes that read it to the CPU"
+        )
         flags = cl.mem_flags.READ_ONLY
         if not data.size:
             return cl.Buffer(self.context, flags, 1)
         return cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 
-    def require_room(self, size: int, what: str, hint: str = FULL_HINT) -> None:
+    def require_room(self, size: int, what: str, hint: str) -> None:
         if size > self.largest_buffer:
             raise RunError(
                 f"{what} needs {size:,} bytes, but the largest buffer on {self.device.name} has"
@@ -71,7 +73,7 @@ def explained(device: Any, action: str) -> Iterator[None]:
 
 def explanation(error: Exception, device: Any, action: str) -> RunError:
     if isinstance(error, cl.MemoryError) or "OUT_OF_" in str(error):
-        return RunError(f"{device.name} has too little memory to {action} ({error})", FULL_HINT)
+        return RunError(f"{device.name} has too little memory to {action} ({error})", _FULL_HINT)
     hint = 'update its OpenCL driver, or compile with target="cpu"'
     return RunError(f"{device.name} failed to {action}: {error}", hint)
 

@@ -23,6 +23,7 @@ from pliant.vm.program import PackedFunction
 # A loop that never needs a value must not run far ahead: Ctrl-C and timeouts would have to wait.
 _MOST_PENDING = 1024
 _MOST_STAGED_BYTES = 256 << 20
+_SMALLER_BUFFERS_HINT = 'pass smaller inputs, or compile with disable=["share_storage"]'
 _word = struct.Struct("q").pack
 
 
@@ -50,9 +51,7 @@ class DeviceQueue:
         require_same_process()
         try:
             if instruction.opcode == Opcode.ALLOC_STORAGE:
-                what = f"the device's storage for {instruction.note or 'intermediate tensors'}"
-                size = words[0]
-                return [self._host.counted(size, what, lambda: self._memory.allocate(size, what))]
+                return [self._allocate(words[0], instruction.note or "intermediate tensors")]
             if instruction.opcode == Opcode.KILL:
                 self._host.uncount(self._memory.free(words[0]))
             elif instruction.opcode == Opcode.INVOKE_OP:
@@ -63,6 +62,11 @@ class DeviceQueue:
         except cl.Error as error:
             raise explanation(error, self._program.device, "run the model") from error
         return ()
+
+    def _allocate(self, size: int, note: str) -> int:
+        what = f"the device's storage for {note}"
+        self._program.require_room(size, what, _SMALLER_BUFFERS_HINT)
+        return self._host.counted(size, what, lambda: self._memory.allocate(size))
 
     def _record(self, event: Any) -> None:
         if self.timed is not None:

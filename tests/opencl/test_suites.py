@@ -1,0 +1,29 @@
+"""A share of the suites that the host passes. `make test-opencl` runs far more of them."""
+
+import functools
+import os
+
+import pytest
+
+from pliant import backend
+from tests.conformance import node_cases
+from tests.property.test_random_graphs import check_seed
+
+FULL = bool(os.environ.get("PLIANT_OPENCL_FULL"))
+SHARDS = 64
+
+
+@pytest.mark.parametrize("shard", range(SHARDS if FULL else 1))
+def test_node_cases(shard, monkeypatch):
+    monkeypatch.setattr(backend, "prepare", functools.partial(backend.prepare, target="opencl"))
+    listed, surprises = node_cases.listed(), []
+    for case in node_cases.cases()[shard::SHARDS]:
+        outcome, details = node_cases.attempt(case)
+        if outcome != "passes" and case.name not in listed:
+            surprises.append(f"{case.name}: {outcome}. {details}")
+    assert not surprises, "\n".join(surprises)
+
+
+@pytest.mark.parametrize("seed", range(200 if FULL else 4))
+def test_random_graphs(seed):
+    check_seed(seed, target=("opencl", "opencl:portable")[seed % 2])

@@ -16,9 +16,9 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 
 
 class _Prepared(base.BackendRep):
-    def __init__(self, exe: pliant.Executable) -> None:
+    def __init__(self, exe: pliant.Executable, seed: int | None) -> None:
         self._exe = exe
-        self._vm = pliant.VirtualMachine(exe)
+        self._vm = pliant.VirtualMachine(exe, seed=seed)
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
         """`inputs` is a dict, a list in the model's order, or one array. The results come in that
@@ -38,13 +38,15 @@ def supports_device(device: str) -> bool:
     return device.partition(":")[0] == "CPU"
 
 
-def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> base.BackendRep:
-    """`options` are those of `pliant.compile`."""
+def prepare(
+    model: onnx.ModelProto, device: str = "CPU", seed: int | None = None, **options: Any
+) -> base.BackendRep:
+    """`seed` makes random ops repeatable. `options` are those of `pliant.compile`."""
     if not supports_device(device):
         raise pliant.TargetError(f"the device {device!r} is not supported", "use 'CPU'")
     for name in "rtol", "atol":  # ONNX's test runner passes these along.
         options.pop(name, None)
-    return _Prepared(pliant.compile(model, **options))
+    return _Prepared(pliant.compile(model, **options), seed)
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:

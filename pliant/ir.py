@@ -1,6 +1,8 @@
 """Builds a graph without ONNX files, with functions and recursion. `pliant.compile` takes it.
 
-b = pliant.ir.Builder()
+from pliant import ir
+
+b = ir.Builder()
 x = b.input("x", "float32", ["batch", 3])
 b.output("y", b.op("Softmax", b.op("Mul", x, 2.0), axis=1))
 exe = pliant.compile(b)

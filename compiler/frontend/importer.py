@@ -118,6 +118,7 @@ class Importer:
         origin = self.g.origin
         self._run_nodes(body, range(len(body.nodes)), scope)
         self.g.origin = origin
+        self._spend(0)  # An arm that ran out must not pass for one that is not valid.
         return self._results(scope, body.outputs)
 
     def _run_nodes(self, body: Body, span: range, scope: Scope) -> None:
@@ -181,6 +182,11 @@ class Importer:
             raise ModelError(f"nothing defines the output {names[items.index(None)]!r}")
         return [item for item in items if item is not None]
 
+    def _spend(self, nodes: int) -> None:
+        self._budget -= nodes
+        if self._budget < 0:
+            raise self.g.unsupported("functions, loops or varying ranks expand into too many nodes")
+
     def _item(self, scope: Scope, name: str) -> Item | None:
         try:
             return scope.items[name]
@@ -194,9 +200,7 @@ class Importer:
 
     def apply(self, node: Node, inputs: Sequence[Item | None], scope: Scope) -> Sequence[Item]:
         """Gives at least as many results as the node names."""
-        self._budget -= 1
-        if self._budget < 0:
-            raise self.g.unsupported("functions, loops or varying ranks expand into too many nodes")
+        self._spend(1)
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         node = _resolved(node, scope.attributes)

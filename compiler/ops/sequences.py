@@ -221,8 +221,13 @@ def _spliced(
 ) -> AnySequence:
     """With `new` in place of the items in [start, stop)."""
     ranked = tuple(item for item in new if isinstance(item, Value))
-    is_fixed = isinstance(sequence, Listed) and ranked == new
-    if is_fixed and isinstance(start, int) and isinstance(stop, int):
+    is_ranked = ranked == new
+    if (
+        isinstance(sequence, Listed)
+        and isinstance(start, int)
+        and isinstance(stop, int)
+        and is_ranked
+    ):
         return Listed(sequence.dtype, (*sequence.items[:start], *ranked, *sequence.items[stop:]))
     packed = containers.pack(g, sequence)
     before = containers.section(g, packed, 0, start)

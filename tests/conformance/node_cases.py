@@ -37,7 +37,7 @@ def listed():
 def attempt(case):
     """Gives "passes", "refused" or "differs", and the details."""
     try:
-        model = backend.prepare(case.model)
+        model = backend.prepare(case.model, seed=0)
         results = [model.run(_arrays(list(inputs))) for inputs, _ in case.data_sets]
     except pliant.Error as error:
         return "refused", error.message

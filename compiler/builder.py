@@ -24,11 +24,11 @@ from pliant.compiler.graph import (
     Value,
 )
 from pliant.kernels import sizes
-from pliant.kernels.evaluate import NotConstantError, evaluate
+from pliant.kernels.evaluate import NotConstantError, effort, evaluate
 from pliant.kernels.expr import Expr, guard, load, loads, to_size
 from pliant.kernels.loops import Buffer, Code
 from pliant.kernels.sizes import Shape, Size, Sym
-from pliant.kernels.terms import substitute, walk
+from pliant.kernels.terms import substitute
 
 MAX_RANK = 32
 _MAX_ELEMENTS_TRACKED = 64
@@ -251,8 +251,7 @@ class Graph:
             ]
             known = [element for element in elements if element is not None]
             return self.from_sizes(known, dims, body.dtype) if len(known) == count else None
-        every_axis = {term for term in walk(body) if term.op == "var"}
-        work = sizes.product([*dims, *(axis.extent for axis in every_axis.difference(axes))])
+        work = effort(body, axes)
         limit = max(_FOLD_FREELY, _FOLD_GROWTH * sum(source.data.size for source in sources))
         if not isinstance(work, int) or work > limit:
             return None

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import BOOL, FLOATS, I64, INTEGERS, STRING, Array, DType, widened
+from pliant._dtypes import BOOL, F32, FLOATS, I64, INTEGERS, STRING, Array, DType, widened
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, neutral
 from pliant.kernels.sizes import Size, Sym
+from pliant.kernels.terms import walk
+
+_PRODUCTS_PER_WRITE = 256  # Roughly what a BLAS does while numpy writes one element.
 
 
 class NotConstantError(Exception):
@@ -92,10 +95,38 @@ class _Evaluator:
         return data[tuple(np.clip(self.value(i), 0, n - 1) for i, n in zip(indices, data.shape))]
 
     def reduce(self, kind: str, axes: tuple[Sym, ...], element: Expr) -> Any:
+        if factors := _factors(kind, element):
+            return self.contract(axes, factors)
         elements = evaluate(element, self.axes + axes, self.data_of)
         dims = tuple(range(len(self.axes), elements.ndim))
         initial = neutral(kind, element.dtype).value
         return _ON_ELEMENTS[kind].reduce(elements, dims, element.dtype, initial=initial)
+
+    def contract(self, axes: tuple[Sym, ...], factors: Sequence[Expr]) -> Any:
+        """A sum of products, without an array of all of them."""
+        inner, kept = _Evaluator(self.axes + axes, self.data_of), len(self.axes)
+        operands: list[Any] = []
+        for factor in factors:
+            array = np.array(inner.value(factor), copy=None, ndmin=len(inner.axes))
+            whole = np.broadcast_to(array, array.shape[:kept] + inner.shape[kept:])
+            operands += whole, range(whole.ndim)
+        return np.einsum(*operands, range(kept), optimize=True)
+
+
+def _factors(kind: str, element: Expr) -> tuple[Expr, ...]:
+    is_contraction = kind == "add" and element.op == "mul" and element.dtype == F32
+    return element.operands if is_contraction else ()
+
+
+def effort(expr: Expr, axes: Sequence[Size]) -> Size:
+    """About how much `evaluate` has to do, in elements written."""
+    count = sizes.product(axis.extent for axis in axes if isinstance(axis, Sym))
+    summed = {term for term in walk(expr) if term.op == "var"}.difference(axes)
+    every = count * sizes.product(axis.extent for axis in summed)
+    if expr.op != "reduce" or not (factors := _factors(expr.operands[0], expr.operands[2])):
+        return every
+    operands = (effort(f, tuple(f.variables | set(expr.operands[1]))) for f in factors)
+    return count + sizes.total(operands) + every // _PRODUCTS_PER_WRITE
 
 
 def _strided(data: Array, start: int, shape: list[int], strides: list[int]) -> Array:

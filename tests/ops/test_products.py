@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests import oracle
 from tests.ops.nodes import Input, Node, weights
 from tests.oracle import assert_same
 
@@ -58,3 +59,16 @@ def test_grouped_matmul_refuses_a_group_that_does_not_exist():
         "GroupedMatMul", Input(1, 2), weights(3, 2, 2), Input(1, 1, dtype=np.int64), opset=29
     )
     node.refuses("group_indices holds 3", weights(1, 2), np.int64([[3]]))
+
+
+def test_a_product_of_constants_is_computed_once_when_compiling():
+    model = oracle.parse(
+        """g (float[n, 2, 70, 90] x) => (y) {
+            table = MatMul(positions, projection)
+            y = Add(x, table)
+        }""",
+        positions=weights(2, 70, 80),
+        projection=weights(80, 90),
+    )
+    exe = oracle.check(model, {"x": weights(3, 2, 70, 90)}, atol=1e-4)
+    assert [f.name for f in exe.packed_functions if f.kind == "kernel"] == ["add"]

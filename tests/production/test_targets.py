@@ -49,7 +49,7 @@ def test_every_family_compiles_and_needs_only_the_c_library(level):
     packed = " ".join(a.text for row in exe.packed_functions for a in row.arguments)
     assert "packed bfloat16" in packed and "packed int8" in packed
     assert ("packed float16" in packed) == cpu.converts_float16
-    assert any("winograd" in row.name for row in exe.packed_functions)
+    assert "packed float32[36, " in packed  # Winograd has 6 x 6 products for each tile.
 
 
 def test_a_model_compiles_to_the_same_bytes_in_any_process(tmp_path):

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from random import Random
 
+import numpy as np
+
 from pliant._errors import ScheduleError
 from pliant._tuner.bench import WHOLE, Timing, Variant
 from pliant._tuner.proposals import DEFAULT, propose
@@ -20,6 +22,7 @@ from pliant.kernels.tuning.functions import HandRecord
 from pliant.kernels.tuning.workload import Workload
 
 _MARGIN = 0.03  # Smaller differences between two builds of one kernel come and go.
+_NEGLIGIBLE = 0.002  # Of the model's time.
 _KERNELS_PER_TRIAL = 6
 _TRIAL = 2, 0.2  # The fewest turns, and the fewest seconds, of a race.
 _REMATCH = 6, 0.6
@@ -169,7 +172,8 @@ class Search:
 
     def _beats(self, key: str, new: Timing, old: Timing) -> bool:
         """One schedule serves every shape, so a gain at one does not buy a loss at another."""
-        loses_somewhere = (new[key] > old[key] * (1 + _MARGIN)).any()
+        allowed = np.maximum(old[key] * _MARGIN, old[WHOLE] * _NEGLIGIBLE)
+        loses_somewhere = (new[key] > old[key] + allowed).any()
         return not loses_somewhere and self._cost(key, new) < self._cost(key, old) * (1 - _MARGIN)
 
     def _cost(self, key: str, timing: Timing) -> float:

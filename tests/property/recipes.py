@@ -22,9 +22,11 @@ def random_graph(seed):
     g = Graph(seed)
     while not g.attempt(_first_input):
         pass
+    # Each graph favours a few recipes, so that those meet each other often.
+    weights = [weight * g.one_of(0.2, 0.2, 1, 6) for weight in RECIPES.values()]
     steps = g.random.randint(3, 12)
     while steps:
-        steps -= bool(g.attempt(*g.random.choices([*RECIPES], [*RECIPES.values()])))
+        steps -= bool(g.attempt(*g.random.choices([*RECIPES], weights)))
     return g.finish()
 
 
@@ -37,6 +39,7 @@ def _first_input(g):
             (g.batch, g.length, fixed(48)),
             (g.batch, channels, g.side),
             (g.batch, channels, g.side, g.side),
+            (g.batch, fixed(g.one_of(32, 64)), g.side, (5, 12, 3, 4)),
             (g.batch, channels, g.side, fixed(7)),
             (fixed(1), channels, fixed(8), fixed(8)),
         )
@@ -163,7 +166,7 @@ def _window(g, x):
     return {"kernel_shape": kernel, "pads": pads, "strides": [stride] * len(sides)}
 
 
-@recipe(9)
+@recipe(16)
 def conv(g):
     x = _image(g)
     channels, window = g.shape(x)[1][0], _window(g, x)

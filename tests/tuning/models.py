@@ -11,11 +11,11 @@ def normal(*shape):
 
 
 def network(width=48, x="x"):
-    """Two kernels: matmul_relu and softmax."""
+    """Two kernels: matmul_relu and abs."""
     text = f"""g (float[n, 32] {x}, float[n, 10] z) => (float[n, {width}] y, float[n, 10] p) {{
         {x}_product = MatMul({x}, w)
         y = Relu({x}_product)
-        p = Softmax(z)
+        p = Abs(z)
     }}"""
     return oracle.parse(text, w=normal(32, width))
 

@@ -62,9 +62,9 @@ def test_records_rank_by_trials_and_then_by_time():
 def test_a_hand_schedule_loses_to_a_timed_record_unless_it_is_put_first(key):
     hand, tuned = ScheduleFnDatabase(lambda sch: True), holding(Record(*key, SHORT_TILE, 1.0))
     both = pliant.compile(MODEL, database=UnionDatabase(hand, tuned))
-    assert origins(both) == {"matmul_relu": "tuned", "softmax": "schedule_fn"}
+    assert origins(both) == {"matmul_relu": "tuned", "abs": "schedule_fn"}
     both = pliant.compile(MODEL, database=OrderedUnionDatabase(hand, tuned))
-    assert origins(both) == {"matmul_relu": "schedule_fn", "softmax": "schedule_fn"}
+    assert origins(both) == {"matmul_relu": "schedule_fn", "abs": "schedule_fn"}
 
 
 def test_a_union_commits_to_its_first_member_that_keeps_records():
@@ -105,7 +105,7 @@ def test_a_subclass_cannot_slip_in_a_record_for_another_target(key):
             return [self.record]
 
     exe = oracle.check(MODEL, feed(7), database=Fixed(Record(*key, SHORT_TILE)))
-    assert origins(exe) == {"matmul_relu": "tuned", "softmax": "default"}
+    assert origins(exe) == {"matmul_relu": "tuned", "abs": "default"}
     exe = pliant.compile(MODEL, database=Fixed(Record(key[0], "opencl", SHORT_TILE)))
     assert origins(exe)["matmul_relu"] == "default"
 
@@ -137,7 +137,7 @@ def test_what_a_function_returns(verdict, changes, origin):
 
     def schedule(sch):
         seen.append(sch.task_name)
-        if sch.task_name == "softmax":
+        if sch.task_name == "abs":
             return True
         assert (sch.op_types, sch.output_shapes) == (("MatMul", "Relu"), [("s0", 48)])
         if changes:
@@ -146,7 +146,7 @@ def test_what_a_function_returns(verdict, changes, origin):
 
     exe = oracle.check(MODEL, feed(13), database=ScheduleFnDatabase(schedule))
     assert origins(exe)["matmul_relu"] == origin
-    assert sorted(seen) == ["matmul_relu", "softmax"]
+    assert sorted(seen) == ["abs", "matmul_relu"]
 
 
 def test_setting_only_a_tile_keeps_the_threads():
@@ -169,7 +169,7 @@ def test_registered_functions_match_patterns(pattern):
 
     with pytest.warns(TuningWarning, match="elsewhere matched no kernel.*matmul_relu") as caught:
         exe = pliant.compile(MODEL, database=database)
-    assert origins(exe) == {"matmul_relu": "schedule_fn", "softmax": "default"}
+    assert origins(exe) == {"matmul_relu": "schedule_fn", "abs": "default"}
     assert len(caught) == 1
 
 
@@ -179,6 +179,6 @@ def test_registered_functions_match_patterns(pattern):
 )
 def test_an_exception_names_the_kernel(function, cause):
     database = ScheduleFnDatabase()
-    database.register("softmax")(function)
-    with pytest.raises(pliant.ScheduleError, match=f"on kernel softmax: {cause}"):
+    database.register("abs")(function)
+    with pytest.raises(pliant.ScheduleError, match=f"on kernel abs: {cause}"):
         pliant.compile(MODEL, database=database)

@@ -27,7 +27,7 @@ def test_a_file_from_the_first_release_still_applies():
     exe = pliant.compile(network(), target=TARGET, database=JSONDatabase(GOLDEN))
     assert {name: f.schedule for name, f in kernels(exe).items()} == {
         "matmul_relu": "tuned: tile 0 rows=4 vectors=3; reorder columns rows; parallel columns",
-        "softmax": "tuned: split i0 8; parallel i0.o",
+        "abs": "tuned: split i0 8; parallel i0.o",
     }
 
 
@@ -81,7 +81,7 @@ def test_a_stale_record_is_named_by_its_line(path):
     path.write_text(GOLDEN.read_text().replace('"i0"', '"gone"'))
     with pytest.warns(TuningWarning, match="line 2: skipped a record that no longer applies"):
         exe = pliant.compile(network(), target=TARGET, database=JSONDatabase(path))
-    assert kernels(exe)["softmax"].schedule.startswith("default")
+    assert kernels(exe)["abs"].schedule.startswith("default")
 
 
 def test_half_a_line_from_a_killed_writer_spoils_no_other(path):

@@ -43,7 +43,7 @@ class Pretend:
         for variant in variants:
             matmul = np.array(self.cost(depth_of(variant[MATMUL])), float)
             rest = np.array([0.001, 0.001])
-            timings.append({MATMUL: matmul, WORKLOADS["softmax"]: rest, WHOLE: matmul + rest})
+            timings.append({MATMUL: matmul, WORKLOADS["abs"]: rest, WHOLE: matmul + rest})
         return timings
 
 
@@ -66,11 +66,11 @@ def best_at_96(depth):
 
 def test_it_finds_the_best_and_spends_its_trials_where_the_time_goes():
     database = MemoryDatabase()
-    matmul, softmax = search(best_at_96, database).kernels
+    matmul, slight = search(best_at_96, database).kernels
     assert depth_of(recorded(database).trace) == 96
     assert (matmul.before, matmul.after) == (sum(best_at_96(DEPTH)), 2)
-    assert matmul.trials > 20 * softmax.trials
-    assert recorded(database, WORKLOADS["softmax"]).trace == DEFAULT
+    assert matmul.trials > 20 * slight.trials
+    assert recorded(database, WORKLOADS["abs"]).trace == DEFAULT
 
 
 @pytest.mark.parametrize("other", [(0.99, 0.99), (0.5, 1.1)], ids=["slight", "one-sided"])
@@ -127,12 +127,12 @@ def test_the_worker_comes_back_after_a_hang_and_after_a_crash():
 
 
 def test_tuning_leaves_a_hand_schedule_alone_and_the_results_as_they_were():
-    hand, records = ScheduleFnDatabase(lambda sch: sch.task_name == "softmax"), MemoryDatabase()
+    hand, records = ScheduleFnDatabase(lambda sch: sch.task_name == "abs"), MemoryDatabase()
     with OrderedUnionDatabase(hand, records):
         report = tune(MODEL, JOB.feeds, budget=0.1, threads=1)
         exe = oracle.check(MODEL, feed(0), feed(77))
-    assert origins(exe) == {"matmul_relu": "tuned", "softmax": "schedule_fn"}
-    assert recorded(records).trials > 1 and recorded(records, WORKLOADS["softmax"]) is None
+    assert origins(exe) == {"matmul_relu": "tuned", "abs": "schedule_fn"}
+    assert recorded(records).trials > 1 and recorded(records, WORKLOADS["abs"]) is None
     assert len(report.before) == 2 and not report.interrupted and not report.failures
 
 

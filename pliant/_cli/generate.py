@@ -11,9 +11,10 @@ import numpy as np
 from pliant._cli.values import Feed
 from pliant._dtypes import BOOL, FLOATS, NARROW_INTEGERS, STRING, Array
 from pliant._errors import InputError
+from pliant.vm.host import usable_bytes
 from pliant.vm.program import Port
 
-_MAX_ELEMENTS = 1 << 33
+_BYTES_PER_ELEMENT = 16  # At most: a value as it is drawn, and again in the input's type.
 
 
 def complete(ports: Sequence[Port], given: Feed, sizes: Mapping[str, int]) -> Feed:
@@ -41,7 +42,7 @@ def complete(ports: Sequence[Port], given: Feed, sizes: Mapping[str, int]) -> Fe
 
 def _values(port: Port, shape: Sequence[int], length: int, rng: np.random.Generator) -> Array:
     dtype, words = port.dtype, re.findall("[a-z]+", port.name.lower())
-    if math.prod(size or 1 for size in shape) > _MAX_ELEMENTS:
+    if math.prod(size or 1 for size in shape) * _BYTES_PER_ELEMENT > usable_bytes():
         raise InputError(f"input {port.name!r} is too large to generate with shape {list(shape)}")
     values: object
     if dtype == STRING:

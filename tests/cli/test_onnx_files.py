@@ -127,6 +127,12 @@ def test_views_and_relaid_tensors_are_dumped_in_the_models_terms(cli, write_mode
         np.testing.assert_array_equal(np.load("out.npz")[name], expected[name], strict=True)
 
 
+def test_an_input_beyond_this_machines_memory_is_not_generated(cli, monkeypatch):
+    monkeypatch.setattr("pliant._cli.generate.usable_bytes", lambda: 1 << 20)
+    cli("run model.onnx --dim n=1000")
+    assert "'x' is too large to generate" in cli("run model.onnx --dim n=1000000", status=1).err
+
+
 def test_a_folded_tensor_is_said_to_be_constant(cli, write_model):
     write_model(VIEWS)
     assert "it is a constant" in cli("run model.onnx --dim n=1 --dump twice", status=1).err

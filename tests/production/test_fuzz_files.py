@@ -53,7 +53,8 @@ def test_inspect_shows_or_refuses_any_program(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("number", range(len(MODELS)))
-def test_a_damaged_model_is_refused_or_runs_within_its_storage(number):
+def test_a_damaged_model_is_refused_or_runs_within_its_storage(number, monkeypatch):
+    monkeypatch.setattr("pliant._cli.generate.usable_bytes", lambda: 1 << 26)
     compiled = 0
     for seed in range(ROUNDS // 6):
         try:

@@ -151,7 +151,7 @@ class _Writer:
         if built := self.request.build(self.shared.table):
             row, function = built
             operands = (*sources, *(self.registers[symbol] for symbol in function.sizes))
-            results = tuple(self.registers[result] for result in function.results)
+            results = tuple(self.registers[result] for result in self.request.results)
             self.prologue.append(Instruction(Opcode.INVOKE_OP, row, operands, results))
         self.code[start:start] = self.prologue
 
@@ -196,7 +196,8 @@ class _Writer:
         starting = [s for p in range(region.start, stop) for s in plan.starting.get(p, ())]
         everything = [*starting, *scratch.values()]
         for storage in everything:
-            self.request.limit(storage.size, storage.note)
+            if not isinstance(plan.block.nodes[storage.first], DeviceCopy):  # Its source fits.
+                self.request.limit(storage.size, storage.note)
         places: dict[Storage, tuple[Storage, Size]] = {}
         local = [s for s in everything if memory.is_local(s, plan.block, region)]
         for device in sorted(

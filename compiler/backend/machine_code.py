@@ -16,6 +16,7 @@ from pliant.kernels.opencl.grid import GridProcedure
 from pliant.kernels.target import Cpu
 
 _FUNCTIONS_PER_OBJECT = 16  # Few objects link quickly, and many move the progress bar.
+_MOST_OPTIMISED_SIZES = 100  # LLVM takes minutes over the overflow checks of a sum of 300.
 Code: TypeAlias = Mapping[Procedure | ShapeFunction, str]  # Each function's symbol.
 
 
@@ -36,9 +37,16 @@ def compile_objects(code: Code, options: Options) -> list[ObjectFile]:
                 unit.add_kernel(code[function], function)
             else:
                 unit.add_shape_function(code[function], function)
+                if len(function.sizes) > _MOST_OPTIMISED_SIZES:
+                    _leave_unoptimised(unit.module, code[function])
         objects.append(_compiled(unit.module, cpu))
         tiles |= unit.tiles
     return objects + [_tile_object(tile, cpu) for tile in tiles]
+
+
+def _leave_unoptimised(module: Module, symbol: str) -> None:
+    head, _, body = module.definitions[symbol].partition("{\n")
+    module.definitions[symbol] = f"{head}noinline optnone {{\n{body}"
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pliant.compiler.backend.table import Table
 from pliant.compiler.graph import ReadSizes, Require
@@ -11,9 +11,11 @@ from pliant.kernels import sizes
 from pliant.kernels.kernel import Check, ShapeFunction
 from pliant.kernels.loops import Buffer
 from pliant.kernels.sizes import Size, Sym
-from pliant.kernels.terms import free_variables
+from pliant.kernels.terms import T, free_variables, rewrite
 
 _MAX_BYTES = 1 << 48  # No address space is larger, and sums of such sizes cannot overflow.
+_WIDE_SUM = 32
+_SUMS_REMEMBERED = 6
 
 
 @dataclass
@@ -52,8 +54,12 @@ class ShapeRequest:
             (*self.results, *((check.condition, check.details) for check in checks))
         )
         params = sorted(used - {sizes.THREADS, *dict(reads)}, key=lambda symbol: symbol.name)
+        results, conditions = _with_shared_sums(
+            (tuple(self.results), tuple(check.condition for check in checks))
+        )
+        checks = [replace(check, condition=new) for check, new in zip(checks, conditions)]
         function = ShapeFunction(
-            tuple(buffers), tuple(params), tuple(reads), tuple(checks), tuple(self.results)
+            tuple(buffers), tuple(params), tuple(reads), tuple(checks), results
         )
         origins = dict.fromkeys(
             o for node in (*self.reads, *self.requirements) for o in node.origins
@@ -62,3 +68,26 @@ class ShapeRequest:
         return table.add_shape_function(
             function, sources, messages, list(origins), self.sized
         ), function
+
+
+def _with_shared_sums(root: T) -> T:
+    """The offsets into a wide Concat are long sums that differ by a few terms. Computing each from
+    an earlier one keeps the code linear in the number of operands.
+    """
+    earlier: list[tuple[sizes.Terms, Sym]] = []
+
+    def shared(term: Sym) -> Sym:
+        if term.op != "sum" or len(term.args) <= _WIDE_SUM:
+            return term
+        best = terms = sizes.terms_of(term)
+        for known, atom in earlier[-_SUMS_REMEMBERED:]:
+            times = next((terms[m] // known[m] for m in known if m and m in terms), 0)
+            rest = {m: terms.get(m, 0) - times * known.get(m, 0) for m in (*terms, *known)}
+            rest = {monomial: factor for monomial, factor in rest.items() if factor}
+            if len(rest) + 1 < len(best):
+                best = rest | {(atom,): rest.get((atom,), 0) + times}
+        short = sizes.from_terms(best)
+        earlier.append((terms, Sym.make("max", short, short)))  # As an atom, it is not spelled out.
+        return earlier[-1][1]
+
+    return rewrite(root, shared)

@@ -68,7 +68,7 @@ class _Mover:
         for node in block.nodes:
             scope.add(self.node(node))
         if holders is None:
-            results = tuple(self.on(value, HOST) for value in block.results)
+            results = tuple(self.on(value, HOST, may_view=False) for value in block.results)
         else:
             results = self.passed(block.results, holders)
         self.scopes.pop()
@@ -119,7 +119,7 @@ class _Mover:
         self.layouts.devices[copy.output] = device
         return copy.output
 
-    def on(self, value: Value, device: int) -> Value:
+    def on(self, value: Value, device: int, may_view: bool = True) -> Value:
         layouts = self.layouts
         if value.data is not None or layouts.device(value) == device:
             return value
@@ -127,7 +127,7 @@ class _Mover:
             scope = next(scope for scope in reversed(self.scopes) if value in scope.defined)
             twin = Value(f"{value.name}.{('host', 'device')[device]}", value.dtype, value.shape)
             source, offset = layouts.aliases.get(value, (None, 0))
-            if source and source not in layouts.slices and self.is_cheap(source, value):
+            if may_view and source and self.is_cheap(source, value):
                 layouts.aliases[twin] = (self.on(source, device), offset)
                 scope.add(Alias(layouts.aliases[twin][0], outputs=(twin,)))
             else:
@@ -142,6 +142,8 @@ class _Mover:
 
     def is_cheap(self, source: Value, view: Value) -> bool:
         """Whether to copy `source` and view that: when it is no more, or would leave a loop."""
+        if source in self.layouts.slices:
+            return False
         outside = source not in next(s for s in reversed(self.scopes) if view in s.defined).defined
         return source in self.twins or source.size == view.size or outside
 

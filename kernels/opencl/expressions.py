@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pliant._dtypes import BOOL, NARROW, DType
+from pliant._dtypes import I64, NARROW, DType
 from pliant.kernels import maths, sizes
 from pliant.kernels.expr import Expr, neutral
 from pliant.kernels.loops import Buffer, address
@@ -105,7 +105,7 @@ class ExpressionWriter:
             if sizes.proves_non_negative(size.args[0]):
                 return f"(ulong){a} / (ulong){b}"
             return f"(long)((ulong)({a} ^ ({a} >> 63)) / (ulong){b}) ^ ({a} >> 63)"
-        return scalars.apply(size.op, BOOL, a, *rest)
+        return scalars.apply(size.op, I64, a, *rest)
 
     def value(self, expr: Expr) -> str:
         if expr.op == "const":

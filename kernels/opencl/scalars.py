@@ -16,8 +16,8 @@ _ON_INTEGERS |= {"rem": "{} % {}", "shr": "{} >> {}", "abs": "abs({})"}
 _ON_INTEGERS |= {"min": "{0} < {1} ? {0} : {1}", "max": "{0} > {1} ? {0} : {1}"}
 _ON_FLOATS = _COMMON | _WRAPPING | {"abs": "fabs({})", "rem": "fmod({}, {})"}
 # fmin and fmax would drop a NaN.
-_ON_FLOATS |= {"min": "{1} < {0} | {1} != {1} ? {1} : {0}"}
-_ON_FLOATS |= {"max": "{1} > {0} | {1} != {1} ? {1} : {0}"}
+_ON_FLOATS |= {"min": "({1} < {0}) | isnan({1}) ? {1} : {0}"}
+_ON_FLOATS |= {"max": "({1} > {0}) | isnan({1}) ? {1} : {0}"}
 
 
 def memory_type(dtype: DType) -> str:

@@ -56,11 +56,12 @@ class SharedRows(Teamwork):
 
     def __init__(self, rows: tuple[Sym, ...], stages: Sequence[Stage], device: Device) -> None:
         self.axes = rows
-        lengths = [extent_of(stage.axes) for stage in stages]
-        lengths += [extent_of(r.operands[1]) for stage in stages for r in _sure_reductions(stage)]
-        wanted = max(map(sizes.estimate, lengths)) // _ELEMENTS_PER_ITEM
-        self.items = power_of_two(wanted, min(_LARGEST_TEAM, device.group_size))
-        self._room = device.local_bytes // 2  # The rest is for partial results.
+        summed = [term.operands[1] for stage in stages for term in _sure_reductions(stage)]
+        loops = (*summed, *(stage.axes for stage in stages))
+        wanted = max(sizes.estimate(extent_of(axes)) for axes in loops) // _ELEMENTS_PER_ITEM
+        self._room = device.local_bytes // 2  # The other half is for partial results.
+        affordable = max(self._room // (8 * len(summed) or 1), 1)
+        self.items = power_of_two(wanted, min(_LARGEST_TEAM, device.group_size, affordable))
         self._shared: dict[Buffer, Buffer] = {}
         for element in loads(tuple(stage.terms() for stage in stages)):
             self._share(element.tensor)

@@ -8,7 +8,7 @@ from tests.opencl.families import floats
 from tests.oracle import check, parse
 
 LOOP = """g (float[n, 80] x, float[n, 80] step, int64 trips) => (float[n, 80] y) {
-    y = Loop(trips, , x) <body = body (int64 i, bool go, float[n, 80] a) => (bool on, float[n, 80] b) {
+    y = Loop(trips, , x) <body = b (int64 i, bool go, float[n, 80] a) => (bool on, float[n, 80] b) {
         on = Identity(go)
         scaled = Mul(a, scale)
         b = Add(scaled, step)

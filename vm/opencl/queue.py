@@ -33,6 +33,7 @@ class DeviceQueue:
     def __init__(
         self, program: DeviceProgram, rows: Sequence[PackedFunction], host: Allocator, exact: bool
     ) -> None:
+        require_same_process()
         self._program, self._rows, self._host = program, rows, host
         self._memory = DeviceMemory(program, exact)
         self._report: Array = np.zeros(2 + abi.MAX_DETAILS, I64)

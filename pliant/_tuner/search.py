@@ -11,6 +11,7 @@ from random import Random
 
 import numpy as np
 
+from pliant._dtypes import Array
 from pliant._errors import ScheduleError
 from pliant._tuner.bench import WHOLE, Timing, Variant
 from pliant._tuner.proposals import DEFAULT, propose
@@ -116,15 +117,26 @@ class Search:
         return f"{sum(task.trials - 1 for task in self.tasks)} candidates, {speed:.2f}x"
 
     def _review(self) -> None:
-        """Go back to the baseline wherever the best so far is no longer better."""
-        self.before, self.after = self._race(_REMATCH, self._baselines, self._bests)
+        self._take_stock(*self._race(_REMATCH, self._baselines, self._bests))
+
+    def _take_stock(self, before: Timing, after: Timing) -> None:
+        """Go back to the baseline wherever the best so far has turned out slower."""
+        self.before, self.after = before, dict(after)
         for task in self.tasks:
             was, now = self.before[task.key], self.after[task.key]
-            if task.best == task.baseline or (was.any() and now.sum() > was.sum() * (1 + _MARGIN)):
-                task.trials += task.best != task.baseline
-                task.best, self.after[task.key] = task.baseline, was
+            if task.best == task.baseline:
+                self.after[task.key] = was
+            elif was.any() and now.sum() > was.sum() * (1 + _MARGIN):
+                self._adopt(task, task.baseline, was)
         if self._bests == self._baselines:
             self.after = dict(self.before)
+
+    def _adopt(self, task: Task, trace: list[Step], seconds: Array) -> None:
+        self.after[WHOLE] = self.after[WHOLE] + seconds - self.after[task.key]
+        task.best, self.after[task.key] = trace, seconds
+        if task.recorded is not None:  # The new record must outrank the last.
+            task.trials = max(task.trials, task.recorded.trials + 1)
+        self._record(task)
 
     def _draw(self) -> dict[Task, list[Step]]:
         """Trials go to kernels in proportion to their time. Slight ones wait their turn."""
@@ -160,15 +172,13 @@ class Search:
     def _rematch(self, leaders: dict[Task, list[Step]]) -> None:
         """The best of many noisy timings is partly luck, so it has to win again, at more length."""
         before, best, new = self._race(_REMATCH, self._baselines, self._bests, self._with(leaders))
+        self._take_stock(before, best)
         # A kernel can gain by leaving its results where the next one finds them less easily.
         if self._cost(WHOLE, new) > self._cost(WHOLE, best) * (1 + _MARGIN / 3):
             return
-        self.before, self.after = before, best
         for task, trace in leaders.items():
             if self._beats(task.key, new, best) and self._beats(task.key, new, before):
-                best[WHOLE] = best[WHOLE] + new[task.key] - best[task.key]
-                task.best, best[task.key] = trace, new[task.key]
-                self._record(task)
+                self._adopt(task, trace, new[task.key])
 
     def _beats(self, key: str, new: Timing, old: Timing) -> bool:
         """One schedule serves every shape, so a gain at one does not buy a loss at another."""

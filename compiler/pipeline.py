@@ -133,7 +133,7 @@ def generate(
         strings=module.strings,
         fused_away=table.fused_away(),
         metadata=module.metadata,
-        opencl=options.target.device and write_device_code(table.code, options.target.device),
+        opencl=write_device_code(table.code, options.target.device),
     )
 
 

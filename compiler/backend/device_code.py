@@ -16,7 +16,11 @@ from pliant.vm.program import DeviceCode, KernelInfo
 _ENABLE_FLOAT64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
 
 
-def write_device_code(code: Mapping[Procedure | ShapeFunction, str], device: Device) -> DeviceCode:
+def write_device_code(
+    code: Mapping[Procedure | ShapeFunction, str], device: Device | None
+) -> DeviceCode | None:
+    if device is None:
+        return None
     kernels = {symbol: f for f, symbol in code.items() if isinstance(f, GridProcedure)}
     float64 = any(F64 in element_types(terms_of(f.body)) for f in kernels.values())
     sources = [kernel_source(symbol, procedure) for symbol, procedure in kernels.items()]

@@ -88,6 +88,8 @@ class GpuSchedule(Schedule):
         raise ScheduleError("vectorize: this kernel runs on a device", "use bind")
 
     def _lower(self) -> GridProcedure:
+        if isinstance(self._form, Teamwork):
+            self._form.repeats = any(x.kind != "group" and x.extent != 1 for x in self._loops)
         plain = super()._lower()
         return GridProcedure(
             plain.buffers,

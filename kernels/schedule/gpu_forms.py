@@ -29,14 +29,17 @@ class Teamwork(Form):
 
     items: int
     cost = 1
+    repeats = False  # Whether one work-group takes several indices in turn.
 
     @contextmanager
     def team(self, code: Code) -> Iterator[Sym]:
         item = sizes.axis("item", self.items)
         with code.block(lambda body: For(item, self.items, body, "item", self.items)):
+            # This index must not overwrite what a slower work-item still reads of the last one.
+            # The barrier cannot go at the end: PoCL 3.0 miscompiles a kernel that ends on one.
+            if self.repeats:
+                code.emit(Barrier(covers_global=True))
             yield item
-            # A next index must not overwrite what a slower work-item still reads.
-            code.emit(Barrier(covers_global=True))
 
 
 class OwnLoops(Form):

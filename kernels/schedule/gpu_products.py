@@ -133,9 +133,9 @@ class BlockProduct(Teamwork):
                 right = self._stage_right(code, item, index, (tap, start, depth, step))
                 code.emit(Barrier())
                 with code.when((first_row < self.rows) * (first_column < self.column.extent)):
-                    steps = (step | 1, right.tensor.shape[-1])
-                    shape = (tile.rows, tile.vectors, self.device.lanes, depth)
-                    code.emit(ItemTile(sums[0, 0], left[row, 0], right, *steps, *shape))
+                    operands = (sums[0, 0], left[row, 0], right, step | 1, right.tensor.shape[-1])
+                    shape = (tile.rows, tile.vectors, self.device.lanes)
+                    code.emit(ItemTile(*operands, *shape, depth=depth))
                 code.emit(Barrier())
             self._finish(code, batch, first_row, first_column, sums)
 

@@ -10,7 +10,7 @@ from tests.conformance import node_cases
 from tests.property.test_random_graphs import check_seed
 
 FULL = bool(os.environ.get("PLIANT_OPENCL_FULL"))
-SHARDS = 64
+SHARDS = 128
 
 
 @pytest.mark.parametrize("shard", range(SHARDS if FULL else 1))
@@ -24,6 +24,6 @@ def test_node_cases(shard, monkeypatch):
     assert not surprises, "\n".join(surprises)
 
 
-@pytest.mark.parametrize("seed", range(200 if FULL else 4))
+@pytest.mark.parametrize("seed", range(200) if FULL else range(4, 8))
 def test_random_graphs(seed):
     check_seed(seed, target=("opencl", "opencl:portable")[seed % 2])

@@ -34,7 +34,7 @@ class DeviceProgram:
         self.constant_addresses: dict[int, int] = {}
         with explained(self.device, "load the model"):
             self.context = _context(self.device)
-            self.built = _build(self.device, code.source) if code.kernels else None
+            self.built: Any = _build(self.device, code.source) if code.kernels else None
             for index, constant in enumerate(program.constants):
                 if constant.device == DEVICE:
                     number = len(self.buffers) + 1

@@ -24,8 +24,9 @@ def op(name: str, since: int = 1, domain: str = "") -> Callable[[Definition], De
     It returns the node's output, or a sequence of them that may be longer than the node needs.
     - An omitted input is None. Those omitted at the end take the parameter's default.
     - Attributes are keyword-only parameters: ints, floats, strs, numpy arrays or lists of them.
-      One that has no parameter is refused. One with the name of a positional parameter arrives there
-      as a constant, which serves ops whose attributes became inputs in a later opset.
+      One that has no parameter is refused, unless a `**` parameter takes it. One with the name of
+      a positional parameter arrives there as a constant, which serves ops whose attributes became
+      inputs in a later opset.
     - A keyword-only `opset` receives the model's version of the domain, and `outputs` one bool for
       each of the node's outputs: whether it is named.
     The importer has already checked arity and element types against ONNX's schema, if it has one.

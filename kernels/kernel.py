@@ -53,6 +53,7 @@ class Kernel:
     stages: tuple[Stage, ...] = ()
     body: Body = ()
     weights: tuple[tuple[Buffer, DType], ...] = ()
+    seven_bit: tuple[Buffer, ...] = ()  # The int8 weights that lie within -64 to 64.
     turn: Size = 0  # In a loop's body, 0 and 1 by turns. It does not change the results.
 
     def terms(self) -> tuple[Any, ...]:

@@ -99,33 +99,46 @@ class Tile:
         result[r, c] (+)= sum of left[starts[t, r] + k * left_step] * right[t * depth + k, c]
                           over t < taps and k < depth
 
-    `result`, `left`, `right` and `starts` are loads that name the first element of a dense array,
-    but the rows of `result` and `right` lie `result_step` and `right_step` apart. A start of
-    PADDING stands for zeros. `rows` is at most `max_rows`, and `depth` at most MAX_TILE_DEPTH.
-    Where the operands are bytes, each k stands for 4 that lie side by side.
+    `result`, `left`, `right` and `starts` are loads that name the first element of an array, whose
+    rows lie a step apart. A start of PADDING stands for zeros. `rows` is at most `max_rows`, and
+    `depth` at most MAX_TILE_DEPTH. Where the operands are integers, each k stands for as many as
+    fill 32 bits.
 
     `ahead` is memory that later tiles will read. For each k it is fetched at `ahead_streams` places
-    `ahead_gap` bytes apart, which move on by `ahead_step` bytes. With a step of 0, a tile of up to
-    MAX_STREAMING_ROWS reads `right` itself in several streams, since memory is what it waits for.
+    `ahead_gap` bytes apart, which move on by `ahead_step` bytes.
+
+    A tile with few rows waits for memory, so it can instead read `right` in several streams. Then
+    `panels` is not 0, and it takes that many at once: `panel_step` apart, with their results side
+    by side.
     """
 
     result: Expr
     result_step: Size
     accumulate: Size
     left: Expr
-    starts: Expr
     left_step: Size
+    starts: Expr
+    starts_step: Size
     right: Expr
     right_step: Size
-    ahead: Expr
-    ahead_streams: int
-    ahead_step: Size
-    ahead_gap: Size
     rows: Size
     max_rows: int
     columns: int
     taps: Size
     depth: Size
+    ahead: Expr
+    ahead_streams: int = 0
+    ahead_step: Size = 0
+    ahead_gap: Size = 0
+    panels: int = 0
+    panel_step: Size = 0
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint that the elements, spelled as loads, are needed soon. They may be out of range."""
+
+    elements: tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
@@ -157,8 +170,7 @@ class Barrier:
 
 PADDING = -(1 << 62)
 MAX_TILE_DEPTH = 4096
-MAX_STREAMING_ROWS = 4
-Statement: TypeAlias = Store | For | If | While | Tile | ItemTile | Barrier
+Statement: TypeAlias = Store | For | If | While | Tile | Prefetch | ItemTile | Barrier
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -206,9 +218,11 @@ def format_body(body: Body, indent: str = "") -> Iterator[str]:
             case If() | While():
                 yield f"{indent}{type(statement).__name__.lower()} {statement.condition}:"
             case Tile():
-                shape = f"{statement.max_rows}x{statement.columns}"
+                shape = f"{statement.max_rows}x{statement.columns * max(statement.panels, 1)}"
                 operands = f"{statement.left.tensor}, {statement.right}, depth={statement.depth}"
                 yield f"{indent}{statement.result} = tile_{shape}({operands})"
+            case Prefetch(elements):
+                yield f"{indent}prefetch({', '.join(map(str, elements))})"
             case ItemTile(sums, left, right, rows=rows, vectors=vectors, lanes=lanes, depth=depth):
                 yield f"{indent}{sums} += tile_{rows}x{vectors * lanes}({left}, {right}, {depth=})"
             case Barrier():

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pliant._dtypes import F32, I8, I32, U8
+from pliant._dtypes import F32, I8, I16, I32, U8
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr
 from pliant.kernels.sizes import Size, Sym
-
-BYTES_PER_WORD = 4
+from pliant.kernels.target import Cpu
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,19 @@ class Product:
 
     @property
     def group(self) -> int:
-        """How many steps of `depth` the tile takes at once."""
-        return 1 if self.left.dtype == F32 else BYTES_PER_WORD
+        """How many steps of `depth` the tile takes at once: those that fill 32 bits."""
+        return 4 // self.left.dtype.itemsize
+
+    def as_multiplied(self, cpu: Cpu, seven_bit: bool) -> Product:
+        """Bytes become int16, unless the CPU sums products of unsigned and signed ones exactly.
+
+        AVX2 does that only for a `seven_bit` right operand, since it clamps each pair to int16.
+        """
+        left, right = self.left, self.right
+        exact = cpu.has_byte_dot or (seven_bit and "avx2" in cpu.features)
+        if left.dtype == F32 or (exact and left.dtype != right.dtype):
+            return self
+        return replace(self, left=left.cast(I16), right=right.cast(I16))
 
     def padded_load(self) -> tuple[Size, Expr] | None:
         """A condition and a load, if `left` is that load where the condition holds and else 0."""

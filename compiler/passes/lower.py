@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import BF16, F16, F32, Array, DType
+from pliant._dtypes import BF16, F16, F32, I8, Array, DType
 from pliant.compiler.graph import Block, Loop, Module, Node, Routine, Value
 from pliant.compiler.lowered import Fused, Launch, Layouts
 from pliant.compiler.options import Options
@@ -82,6 +82,7 @@ class _Lowering:
     def launch(self) -> Launch:
         node = self.node
         fused = node if isinstance(node, Fused) else Fused((), ())
+        weights = _weights(fused.stages)
         kernel = Kernel(
             inputs=tuple(self.buffers[value] for value in self.inputs),
             outputs=tuple(self.buffers[value] for value in node.outputs),
@@ -89,7 +90,8 @@ class _Lowering:
             axes=self.renamed(node.axes),
             stages=tuple(Stage.of(self.renamed(stage.terms())) for stage in fused.stages),
             body=map_terms(node.body, self.renamed) if isinstance(node, Routine) else (),
-            weights=self.weights(fused.stages),
+            weights=tuple((self.buffers[w], narrowest(w, self.options)) for w in weights),
+            seven_bit=tuple(self.buffers[w] for w in weights if _has_seven_bits(w)),
             turn=self.renamed(self.turn),
         )
         return Launch(
@@ -106,12 +108,6 @@ class _Lowering:
             origins=node.origins,
         )
 
-    def weights(self, stages: Sequence[Stage]) -> tuple[tuple[Buffer, DType], ...]:
-        products = (Product.of(stage.product) for stage in stages if stage.product is not None)
-        operands = loads(tuple(product.right for product in products if product))
-        constants = dict.fromkeys(e.tensor for e in operands if e.tensor.data is not None)
-        return tuple((self.buffers[value], narrowest(value, self.options)) for value in constants)
-
     def reusable(self, stages: Sequence[Stage]) -> tuple[tuple[Value, Value], ...]:
         """An output may overwrite an input that is only ever read at the element being written."""
         if len(stages) != 1:
@@ -127,6 +123,17 @@ class _Lowering:
             if self.strides[element.tensor] == self.strides[target.tensor]
             if all(other is element for other in read if root(other.tensor) is element.tensor)
         )
+
+
+def _weights(stages: Sequence[Stage]) -> list[Value]:
+    products = (Product.of(stage.product) for stage in stages if stage.product is not None)
+    operands = loads(tuple(product.right for product in products if product))
+    return list(dict.fromkeys(e.tensor for e in operands if e.tensor.data is not None))
+
+
+def _has_seven_bits(value: Value) -> bool:
+    assert value.data is not None
+    return value.dtype == I8 and bool(np.all((value.data >= -64) & (value.data <= 64)))
 
 
 def narrowest(value: Value, options: Options) -> DType:

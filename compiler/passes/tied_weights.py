@@ -16,7 +16,7 @@ from pliant.compiler.options import Options
 from pliant.compiler.passes.lower import narrowest
 from pliant.kernels.expr import Expr, load, loads, replace_loads
 from pliant.kernels.product import Product
-from pliant.kernels.schedule.tiling import default_tile_sizes
+from pliant.kernels.schedule.tile_sizes import default_tile_sizes
 from pliant.kernels.sizes import Sym
 
 _SMALLEST_TABLE = (

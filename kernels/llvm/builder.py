@@ -270,6 +270,11 @@ class Function:
         """Call an LLVM intrinsic whose result has the type of its first argument."""
         return self.call(first.type, f"llvm.{name}.{first.type.suffix}", first, *rest)
 
+    def prefetch(self, address: Value, level: int) -> None:
+        """Into the first or the second level of cache."""
+        flags = (self.constant(I32, flag) for flag in (0, 4 - level, 1))
+        self.call(VOID, "llvm.prefetch.p0", address, *flags)
+
     def ret(self, value: Operand | None = None) -> None:
         if value is not None and not isinstance(value, Value):
             value = self.constant(self.result, value)

@@ -11,7 +11,18 @@ from pliant.kernels.kernel import Procedure, ShapeFunction, aligned
 from pliant.kernels.llvm.builder import I1, I32, I64, PTR, VOID, Function, Module, Type, Value
 from pliant.kernels.llvm.expressions import ExpressionEmitter
 from pliant.kernels.llvm.tile import TileFunction
-from pliant.kernels.loops import Body, Buffer, For, If, Statement, Store, Tile, While, map_terms
+from pliant.kernels.loops import (
+    Body,
+    Buffer,
+    For,
+    If,
+    Prefetch,
+    Statement,
+    Store,
+    Tile,
+    While,
+    map_terms,
+)
 from pliant.kernels.sizes import Size, Sym
 from pliant.kernels.target import Cpu
 from pliant.kernels.terms import substitute, walk
@@ -147,12 +158,13 @@ class _StatementEmitter(ExpressionEmitter):
                     self.body(body)
             case Tile():
                 self.tile(statement)
+            case Prefetch(elements):
+                with self.scope():
+                    for element in elements:
+                        self.f.prefetch(self.pointer(element), level=1)
 
     def tile(self, tile: Tile) -> None:
-        shape = tile.max_rows, tile.starts.tensor.shape[-1], tile.columns
-        function = TileFunction(
-            *shape, tile.left.dtype, tile.right.dtype, tile.ahead_streams, tile.left_step == 1
-        )
+        function = TileFunction.of(tile)
         self.unit.tiles[function] = None
         with self.scope():
             fields = (getattr(tile, name) for name in function.params)

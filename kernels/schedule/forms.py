@@ -8,15 +8,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pliant.kernels import access, sizes
-from pliant.kernels.expr import Expr, replace_loads
+from pliant.kernels.expr import Expr, reduction, replace_loads
 from pliant.kernels.kernel import Kernel, Pack, Stage, extent_of, reduction_length, reductions
 from pliant.kernels.loops import Buffer, Code, map_terms
 from pliant.kernels.product import Product
+from pliant.kernels.schedule.operands import Index, Rows
 from pliant.kernels.schedule.stages import emit_stage, emit_store, stage_cost
-from pliant.kernels.schedule.tiling import Index, Multiplier, Rows, TileSizes
+from pliant.kernels.schedule.tile_sizes import TileSizes
+from pliant.kernels.schedule.tiling import Multiplier
 from pliant.kernels.sizes import Size, Sym, ceildiv, maximum, minimum
 from pliant.kernels.target import Cpu
-from pliant.kernels.terms import substitute
+from pliant.kernels.terms import rewrite, substitute
 
 _ROUTINE_COST = 1024
 _FEW_ROWS = 2  # Up to here, packing an operand at run time costs more than tiles save.
@@ -73,7 +75,9 @@ class Contraction(Form):
         (self.stage,) = kernel.stages
         self.tile, self.cpu, self.turn = tile, cpu, kernel.turn
         weights = dict(kernel.weights)
-        self.multiplier = m = Multiplier("t", self.stage, tile, cpu, weights, tile.block_panels)
+        self.multiplier = m = Multiplier(
+            "t", self.stage, tile, cpu, weights, kernel.seven_bit, tile.block_panels
+        )
         right = m.product.right.variables
         self.batch = tuple(axis for axis in self.stage.axes[:-1] if axis in right)
         self.row_axes = tuple(axis for axis in self.stage.axes[:-1] if axis not in right)
@@ -140,7 +144,8 @@ class ProductChain(Form):
     def __init__(self, kernel: Kernel, row: Sym, tiles: Sequence[TileSizes], cpu: Cpu) -> None:
         self.row, self.cpu, self.plain = row, cpu, RowChain(kernel, cpu)
         self.local = sizes.axis("local", _CHAIN_ROWS)
-        self.stages = [Stage.of(replace_loads(s.terms(), self._per_row)) for s in kernel.stages]
+        stages = [_scaled_last(stage, kernel.stages) for stage in kernel.stages]
+        self.stages = [Stage.of(replace_loads(s.terms(), self._per_row)) for s in stages]
         products = [stage for stage in self.stages if stage.product is not None]
         self.multipliers = {
             stage: Multiplier(f"t{number}", stage, tile, cpu, {})
@@ -207,6 +212,24 @@ def form_of(kernel: Kernel, tiles: Sequence[TileSizes], cpu: Cpu) -> Form:
     products = [Product.of(s.product) for s in kernel.stages if s.product is not None]
     rows = [a for a in kernel.axes if not any(p and a in p.right.variables for p in products)]
     return ProductChain(kernel, rows[-1], tiles, cpu) if tiles and rows else RowChain(kernel, cpu)
+
+
+def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
+    """Softmax's scale moves from the many terms of a product to its few sums.
+
+    Those terms are at most 1, so the sums stay in range without it.
+    """
+    product = None if stage.product is None else Product.of(stage.product)
+    if stage.product is None or product is None or product.left.op != "mul":
+        return stage
+    (term, scale), summed = product.left.operands, stage.product.operands[1]
+    stored = (pair for other in chain for pair in zip(other.store.targets, other.store.values))
+    powers = [target.tensor for target, value in stored if value.op == "decay"]
+    if term.op != "load" or term.tensor not in powers or not scale.variables.isdisjoint(summed):
+        return stage
+    sums = reduction("add", summed, term * product.right)
+    values = rewrite(stage.store.values, replacements={stage.product: sums * scale})
+    return Stage.of((stage.axes, stage.store.targets, values, sums))
 
 
 def _row_cost(stages: Sequence[Stage]) -> Size:

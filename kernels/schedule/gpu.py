@@ -18,7 +18,7 @@ from pliant.kernels.schedule.gpu_forms import (
 )
 from pliant.kernels.schedule.gpu_products import BlockProduct, default_tile_sizes, fits
 from pliant.kernels.schedule.schedule import Loop, Schedule
-from pliant.kernels.schedule.tiling import TileSizes
+from pliant.kernels.schedule.tile_sizes import TileSizes
 from pliant.kernels.target import Device
 
 _USUAL_GROUP = 256

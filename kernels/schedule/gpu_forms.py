@@ -11,8 +11,8 @@ from pliant.kernels.kernel import Kernel, Stage, extent_of
 from pliant.kernels.loops import Barrier, Buffer, Code, For, Store, map_terms
 from pliant.kernels.opencl.grid import bytes_of
 from pliant.kernels.schedule.forms import Form
+from pliant.kernels.schedule.operands import Index
 from pliant.kernels.schedule.stages import emit_store
-from pliant.kernels.schedule.tiling import Index
 from pliant.kernels.sizes import Size, Sym
 from pliant.kernels.target import Device
 from pliant.kernels.terms import rewrite, substitute, walk

@@ -11,8 +11,9 @@ from pliant.kernels.kernel import Kernel, Pack, extent_of
 from pliant.kernels.loops import Barrier, Buffer, Code, ItemTile, Store
 from pliant.kernels.product import Product
 from pliant.kernels.schedule.gpu_forms import Teamwork, power_of_two, strided
+from pliant.kernels.schedule.operands import Index
 from pliant.kernels.schedule.stages import emit_store
-from pliant.kernels.schedule.tiling import Index, TileSizes
+from pliant.kernels.schedule.tile_sizes import TileSizes
 from pliant.kernels.sizes import Size, Sym, ceildiv, minimum
 from pliant.kernels.target import Device
 from pliant.kernels.terms import rewrite, substitute

@@ -17,7 +17,7 @@ from pliant.kernels.kernel import Kernel, Procedure, buffers_in, extent_of, redu
 from pliant.kernels.loops import Body, Code, For, If
 from pliant.kernels.schedule.defaults import apply_default
 from pliant.kernels.schedule.forms import Elements, Form, form_of
-from pliant.kernels.schedule.tiling import MAX_TILE_ROWS, TileSizes, default_tile_sizes
+from pliant.kernels.schedule.tile_sizes import MAX_TILE_ROWS, TileSizes, default_tile_sizes
 from pliant.kernels.schedule.trace import FORM_STEPS, Step, parse_trace
 from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.target import Target

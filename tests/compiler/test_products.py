@@ -18,7 +18,7 @@ PRODUCT = "g ({type}[n, {depth}] x) => (y) {{ y = {op}(x, w) }}"
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("depth, columns", [(1, 3), (37, 65), (1100, 130)])
+@pytest.mark.parametrize("depth, columns", [(1, 3), (37, 65), (1100, 130), (50, 24)])
 def test_every_tile_height_and_tail(target, depth, columns):
     model = oracle.parse(
         PRODUCT.format(type="float", depth=depth, op="MatMul"), w=normal(depth, columns)
@@ -66,6 +66,17 @@ def test_products_of_bytes_never_saturate(target, left, right, depth):
     vm = oracle.machine(model, target=target)
     for x in extremes(left, 1, depth), extremes(left, 11, depth):
         np.testing.assert_array_equal(vm.run({"x": x})["y"], x.astype(np.int32) @ weights)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("weight", [-65, -64, 64, 65])
+def test_weights_at_the_edge_of_seven_bits_never_saturate(target, weight):
+    weights = np.full((70, 130), weight, np.int8)
+    model = oracle.parse(PRODUCT.format(type="uint8", depth=70, op="MatMulInteger"), w=weights)
+    vm = oracle.machine(model, target=target)
+    for rows in 1, 3, 20:
+        y = vm.run({"x": np.full((rows, 70), 255, np.uint8)})["y"]
+        np.testing.assert_array_equal(y, np.full((rows, 130), 70 * 255 * weight))
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,9 @@ def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
         return max(2, 1 << (extent - 1).bit_length())
     if len(terms) > _MOST_TERMS_WORTH_WIDENING or scattered_loads(root, axis):
         return cpu.lanes
+    if isinstance(extent, int) and extent % cpu.lanes == 0 and extent > 4 * cpu.lanes:
+        if any(term.op == "reduce" for term in terms):
+            return 4 * cpu.lanes  # The tail is of whole registers, and so needs no masks.
     return next((n * cpu.lanes for n in (4, 2) if extent % (n * cpu.lanes) == 0), cpu.lanes)
 
 

@@ -23,12 +23,12 @@ from pliant.compiler.fusion.ordering import (
     with_constants_in_order,
 )
 from pliant.compiler.fusion.products import is_constant, is_untiled_product, oriented
-from pliant.compiler.graph import Block, Call, Compute, Concat, Module, Node, Routine, Value
-from pliant.compiler.lowered import Alias, Layouts
+from pliant.compiler.graph import Block, Call, Compute, Concat, Module, Node, Origin, Routine, Value
+from pliant.compiler.lowered import Alias, Fused, Layouts
 from pliant.compiler.options import Options
 from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr, loads, reduction, replace_loads
-from pliant.kernels.kernel import extent_of, only_moves, reductions
+from pliant.kernels.kernel import Stage, extent_of, only_moves, reductions
 from pliant.kernels.loops import map_terms
 from pliant.kernels.product import Product
 from pliant.kernels.sizes import Size, Sym
@@ -54,7 +54,7 @@ class Fuser:
         for node in block.nodes:
             for value in node.inputs:
                 self.readers.setdefault(value, []).append(node)
-            if not isinstance(node, Compute | Concat):
+            if not isinstance(node, Compute | Concat | Fused):
                 self.pinned.update(node.operands() if isinstance(node, Routine) else node.inputs)
         self.kept, self.stored = kept, self.pinned | kept
         self.waiting: dict[Value, Formula] = {}
@@ -70,6 +70,8 @@ class Fuser:
                 self.compute(node)
             elif isinstance(node, Concat):
                 self.concat(node)
+            elif isinstance(node, Fused):
+                self.adopt(node)
             else:
                 self.other(node)
             # Ending the kernel there lets a hook tell the nodes on either side apart.
@@ -99,12 +101,31 @@ class Fuser:
         if value in self.waiting:
             self.place(self.waiting.pop(value))
 
+    def views_read_by(self, node: Node) -> dict[Value, Formula]:
+        return {v: f for v in node.inputs if (f := self.waiting.get(v)) and f.cost == 0}
+
+    def adopt(self, node: Fused) -> None:
+        """A pass has already cut it into stages. Epilogues may join the last of several."""
+        views = self.views_read_by(node)
+        stages = tuple(Stage.of(_inlined(stage.terms(), views)) for stage in node.stages)
+        inlined = replace(node, stages=stages, origins=_origins(views, node))
+        *earlier, last = stages
+        if not earlier:
+            self.emit(inlined)
+            return
+        self.read_from_memory(inlined.inputs)
+        group = Group(0, self.epoch, rows=node.axes, prelude=tuple(earlier))
+        group.reads.update(dict.fromkeys(inlined.inputs))
+        (target,), (element,) = last.store.targets, last.store.values
+        nodes = (*(inner for view in views.values() for inner in view.nodes), node)
+        member = Member(Draft((*node.axes, *last.axes), by_rows=False), target.indices, element)
+        self.admit(group, Formula(node.output, target.indices, element.like(0), nodes), member)
+
     def other(self, node: Node) -> None:
         if isinstance(node, Routine):
-            views = {v: f for v in node.inputs if (f := self.waiting.get(v)) and f.cost == 0}
+            views = self.views_read_by(node)
             body = map_terms(node.body, lambda term: _inlined(term, views))
-            origins = [o for f in views.values() for inner in f.nodes for o in inner.origins]
-            node = replace(node, body=body, origins=tuple(dict.fromkeys((*origins, *node.origins))))
+            node = replace(node, body=body, origins=_origins(views, node))
             self.movable.update(dict.fromkeys(() if node.updates else node.outputs, self.epoch))
         self.emit(node)
         self.epoch += bool(node.symbols or node.blocks) or isinstance(node, Call)
@@ -310,6 +331,11 @@ class Fuser:
             self.waiting[value] = self.formula(node, axes, concat_element(node, axes), False)
         else:
             place_concat(self, node)
+
+
+def _origins(views: dict[Value, Formula], reader: Node) -> tuple[Origin, ...]:
+    nodes = (*(node for view in views.values() for node in view.nodes), reader)
+    return tuple(dict.fromkeys(origin for node in nodes for origin in node.origins))
 
 
 def _inlined(root: Any, formulas: dict[Value, Formula]) -> Any:

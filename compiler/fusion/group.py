@@ -44,7 +44,10 @@ class Member:
 
 @dataclass(eq=False)
 class Group:
-    """It runs at `time`. It is open, and can move later, until something else reads from it."""
+    """It runs at `time`. It is open, and can move later, until something else reads from it.
+
+    `prelude` are stages that came ready-made, and run first.
+    """
 
     time: int
     epoch: int
@@ -54,6 +57,7 @@ class Group:
     reads: dict[Value, None] = field(default_factory=dict)
     nodes: dict[Node, None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    prelude: tuple[Stage, ...] = ()
     reduces: bool = False
     is_open: bool = True
 
@@ -174,6 +178,7 @@ class Group:
                 axes = tuple(axis for axis in stage.axes if axis not in rows)
                 terms = replace_loads((axes, targets, values, stage.product), localised)
                 stages.append(Stage.of(terms))
+        stages += reversed(self.prelude)
         if len(stages) == 1:
             stages, rows = [Stage((*rows, *stages[0].axes), stages[0].store, stages[0].product)], ()
         outputs = tuple(value for value in self.members if value in stored)

@@ -26,13 +26,13 @@ _FEWEST_FILTERS = 8  # For fewer, the copy costs more than it saves.
 
 def deepen_convolutions(module: Module, options: Options) -> Module:
     def rewrite(block: Block) -> Block:
-        nodes = (new for node in block.nodes for new in _deepened(node, options.target.cpu.lanes))
+        nodes = (new for node in block.nodes for new in _deepened(node))
         return replace(block, nodes=tuple(nodes))
 
     return module.transformed(rewrite) if options.target.kind == "cpu" else module
 
 
-def _deepened(node: Node, lanes: int) -> list[Node]:
+def _deepened(node: Node) -> list[Node]:
     product = Product.of(node.body) if isinstance(node, Compute) else None
     window = product.window() if product else None
     if not isinstance(node, Compute) or product is None or window is None:
@@ -52,7 +52,7 @@ def _deepened(node: Node, lanes: int) -> list[Node]:
     rows = (x.shape[0], *x.shape[2:-1])
     with g.routine([(F32, (*rows, length * channels))], rows) as code:
         (copy,), (image, *row) = code.outputs, code.indices
-        with code.loop(channels) as c, code.loop(length, "vectorize", lanes) as i:
+        with code.loop(length) as i, code.loop(channels, "unroll") as c:
             pixel = guard(sizes.in_range(start + i, x.shape[-1]), x[image, c, *row, start + i], 0)
             code.set(copy[*code.indices, i * channels + c], pixel)
     g.nodes[-1].origins = node.origins

@@ -6,9 +6,6 @@ channels is a batch of matrix products), and transformed back.
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,19 +14,23 @@ import numpy as np
 from pliant._dtypes import F32, Array
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Block, Compute, Module, Node, Value
+from pliant.compiler.lowered import Fused
 from pliant.compiler.options import Options
 from pliant.kernels import sizes
-from pliant.kernels.expr import Expr, fma, guard, loads, reduce, replace_loads
-from pliant.kernels.loops import Store
+from pliant.kernels.expr import Expr, fma, guard, load, reduce
+from pliant.kernels.kernel import Stage
+from pliant.kernels.loops import Buffer, Store
 from pliant.kernels.product import Product
 from pliant.kernels.sizes import Size, Sym
-from pliant.kernels.terms import substitute
 
 _FEWEST_CHANNELS = 32  # With fewer, the transforms cost more than the products save.
 _SMALLEST_SIDE = 8
 # Transformed weights are 4 times larger for tiles of 4, and 1.8 times for tiles of 2. Above these
 # counts of filters times channels, streaming them from memory takes longer than the sums would.
 _MOST_WEIGHTS = {4: 256 * 256, 2: 512 * 512}
+# Up to here, one kernel takes a few tiles through every step, which keeps them in the cache. Larger
+# weights come with few tiles, and are better shared out between the threads.
+_MOST_WEIGHTS_IN_ONE_KERNEL = 128 * 96
 
 
 def _input_of_4(d: Sequence[Expr]) -> list[Expr]:
@@ -77,22 +78,12 @@ class _Convolution:
 
 
 def use_winograd(module: Module, options: Options) -> Module:
-    kept, lanes = module.values_named(options.keep), options.target.cpu.lanes
+    def rewritten(node: Node) -> list[Node]:
+        found = _recognise(node) if isinstance(node, Compute) else None
+        return [node] if found is None else _build(found, node)
 
     def rewrite(block: Block) -> Block:
-        uses = Counter(
-            [*(value for node in block.nodes for value in node.inputs), *block.results, *kept]
-        )
-        reader = {value: node for node in block.nodes for value in node.inputs if uses[value] == 1}
-        replacements: dict[Node, Sequence[Node]] = {}
-        for node in block.nodes:
-            if isinstance(node, Compute) and (found := _recognise(node)):
-                chain = [node]
-                while follower := _per_channel_step(reader.get(chain[-1].output), chain[-1].output):
-                    chain.append(follower)
-                replacements |= dict.fromkeys(chain, ()) | {node: _build(found, chain, lanes)}
-        nodes = (new for node in block.nodes for new in replacements.get(node, (node,)))
-        return replace(block, nodes=tuple(nodes))
+        return replace(block, nodes=tuple(new for node in block.nodes for new in rewritten(node)))
 
     return module.transformed(rewrite) if options.target.kind == "cpu" else module
 
@@ -117,21 +108,6 @@ def _recognise(node: Compute) -> _Convolution | None:
     return _Convolution(pixel.tensor, weights, (top, left), tile) if whole else None
 
 
-def _per_channel_step(node: Node | None, value: Value) -> Compute | None:
-    """`node`, if it is a bias, a scale or an activation that the output transform can apply."""
-    if (
-        not isinstance(node, Compute)
-        or node.output.shape != value.shape
-        or node.output.dtype != F32
-    ):
-        return None
-    element = value[node.axes]
-    others = [other for other in loads(node.body) if other is not element]
-    rest = replace_loads(node.body, lambda e: e.like(0) if e is element else e)
-    constant = all(other.tensor.data is not None for other in others)
-    return node if constant and rest.variables <= {node.axes[1]} else None
-
-
 def _both_ways(
     transform: Callable[[Sequence[Expr]], list[Expr]], tile: list[list[Expr]]
 ) -> list[Expr]:
@@ -139,61 +115,58 @@ def _both_ways(
     return [element for row in zip(*columns) for element in transform(row)]
 
 
-def _build(conv: _Convolution, chain: list[Compute], lanes: int) -> list[Node]:
-    g, x, side, result = Graph(), conv.source, conv.tile, chain[-1].output
+def _build(conv: _Convolution, node: Node) -> list[Node]:
+    g, x, side, result = Graph(), conv.source, conv.tile, node.output
     transforms, span = _TRANSFORMS[side], range(side + 2)
-    filters, channels = conv.weights.shape[:2]
-    tiles = (result.shape[0], *(sizes.maximum(sizes.ceildiv(n, side), 0) for n in result.shape[2:]))
-    positions = len(span) ** 2
+    (filters, channels), positions = conv.weights.shape[:2], len(span) ** 2
+    images, _, height, width = result.shape
+    counts = (images, *(sizes.maximum(sizes.ceildiv(n, side), 0) for n in (height, width)))
+    tile = sizes.axis("tile", sizes.product(counts))
+    n, row, column = sizes.unravel(tile, counts)
+    c, m, p = sizes.axis("c", channels), sizes.axis("m", filters), sizes.axis("p", positions)
+    together = filters * channels <= _MOST_WEIGHTS_IN_ONE_KERNEL
 
-    def pixel(n: Size, c: Size, y: Size, x_: Size) -> Expr:
-        inside = sizes.in_range(y, x.shape[2]) * sizes.in_range(x_, x.shape[3])
-        return guard(inside, x[n, c, y, x_], 0)
+    def per_tile(name: str, count: int) -> Callable[[Size, Size], Expr]:
+        if together:
+            buffer = Buffer(name, F32, (positions, count), scope="scratch")
+            return lambda *index: buffer[index]
+        value = g.value(F32, (tile.extent, positions, count))
+        return lambda *index: load(value, (tile, *index))
 
-    with g.routine([(F32, (*tiles, positions, channels))], tiles) as code:
-        (patches,), (n, *corner) = code.outputs, code.indices
-        top, left = (index * side - pad for index, pad in zip(corner, conv.pads))
-        with code.loop(channels, "vectorize", lanes) as c:
-            tile = [[pixel(n, c, top + i, left + j) for j in span] for i in span]
-            targets = tuple(patches[*code.indices, p, c] for p in range(positions))
-            code.emit(Store(targets, tuple(_both_ways(transforms.input, tile))))
+    def pixel(i: int, j: int) -> Expr:
+        at = row * side - conv.pads[0] + i, column * side - conv.pads[1] + j
+        return guard(sizes.product(map(sizes.in_range, at, x.shape[2:])), x[n, c, *at], 0)
 
-    both = np.kron(transforms.weights, transforms.weights)
-    weights = g.constant(
-        (both @ conv.weights.T.transpose(1, 0, 2, 3).reshape(9, -1))
-        .astype(F32)
-        .reshape(positions, channels, filters)
+    patch, sums = per_tile("patch", channels), per_tile("sums", filters)
+    spread = _both_ways(transforms.input, [[pixel(i, j) for j in span] for i in span])
+    inward = Stage((c,), Store(tuple(patch(k, c) for k in range(positions)), tuple(spread)))
+
+    flat = conv.weights.transpose(2, 3, 1, 0).reshape(9, -1)
+    both = (np.kron(transforms.weights, transforms.weights) @ flat).astype(F32)
+    weights = g.constant(both.reshape(positions, channels, filters))
+    total = reduce("add", [channels], lambda k: patch(p, k) * weights[p, k, m])
+    product = Stage((p, m), Store((sums(p, m),), (total,)), total)
+
+    block = Buffer("block", F32, (side, side, filters), scope="scratch")
+    gathered = _both_ways(
+        transforms.output, [[sums(i * len(span) + j, m) for j in span] for i in span]
     )
+    places = tuple(block[i, j, m] for i in range(side) for j in range(side))
+    outward = Stage((m,), Store(places, tuple(gathered)))
 
-    def product(*index: Size) -> Expr:
-        *at, p, m = index
-        return reduce("add", [channels], lambda c: patches[*at, p, c] * weights[p, c, m])
+    # A tile that hangs over the edge writes its last row or column again. Epilogues join here.
+    i, j = sizes.axis("i", side), sizes.axis("j", side)
+    y, x_ = sizes.minimum(row * side + i, height - 1), sizes.minimum(column * side + j, width - 1)
+    element = block[y - row * side, x_ - column * side, m]
+    last = Stage((i, j, m), Store((load(result, (n, m, y, x_)),), (element,)))
 
-    sums = g.compute((*tiles, positions, filters), product)
+    def kernel(*stages: Stage) -> Node:
+        output = stages[-1].store.targets[0].tensor
+        if len(stages) > 1:
+            return Fused((tile,), stages, outputs=(output,), origins=node.origins)
+        whole = replace(stages[0], axes=(tile, *stages[0].axes))
+        return Fused((), (whole,), outputs=(output,), origins=node.origins)
 
-    def finished(m: Size, value: Expr) -> Expr:
-        for before, step in itertools.pairwise(chain):
-            body = replace_loads(step.body, functools.partial(_swapped, before.output, value))
-            value = substitute(body, {step.axes[1]: m})
-        return value
-
-    with g.routine([(F32, (tiles[0], tiles[1] * side, tiles[2] * side, filters))], tiles) as code:
-        (whole,), (n, row, column) = code.outputs, code.indices
-        with code.loop(filters, "vectorize", lanes) as m:
-            tile = [[sums[*code.indices, i * len(span) + j, m] for j in span] for i in span]
-            values = tuple(finished(m, value) for value in _both_ways(transforms.output, tile))
-            places = itertools.product(range(side), repeat=2)
-            targets = tuple(whole[n, row * side + i, column * side + j, m] for i, j in places)
-            code.emit(Store(targets, values))
-
-    n, m, y, x_ = chain[-1].axes
-    g.add(Compute(chain[-1].axes, whole[n, y, x_, m], outputs=(result,)))
-    for node in g.nodes:
-        node.origins = chain[0].origins
-    g.nodes[-2].origins = tuple(dict.fromkeys(origin for node in chain for origin in node.origins))
-    g.nodes[-1].origins = ()
-    return g.nodes
-
-
-def _swapped(source: Value, value: Expr, element: Expr) -> Expr:
-    return value if element.tensor is source else element
+    if together:
+        return [kernel(inward, product, outward, last)]
+    return [kernel(inward), kernel(product), kernel(outward, last)]

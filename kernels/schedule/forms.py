@@ -148,15 +148,18 @@ class ProductChain(Form):
         self.stages = [Stage.of(replace_loads(s.terms(), self._per_row)) for s in stages]
         products = [stage for stage in self.stages if stage.product is not None]
         self.multipliers = {
-            stage: Multiplier(f"t{number}", stage, tile, cpu, {})
+            stage: Multiplier(f"t{number}", stage, tile, cpu, dict(kernel.weights))
             for number, (stage, tile) in enumerate(zip(products, tiles, strict=True))
         }
         batch = tuple(axis for axis in kernel.axes if axis is not row)
         shares = maximum(_shares(row.extent, extent_of(batch)), 1)
-        self.height = ceildiv(row.extent, shares * _CHAIN_ROWS) * _CHAIN_ROWS
+        self.height = ceildiv(row.extent, shares * tiles[0].rows) * tiles[0].rows
         self.share = sizes.axis("rows", ceildiv(row.extent, self.height))
         self.axes = (*batch, self.share)
         self.cost = minimum(self.height, row.extent) * self.plain.cost
+
+    def packs(self) -> dict[Buffer, Pack]:
+        return {b: pack for m in self.multipliers.values() for b, pack in m.packs().items()}
 
     def _per_row(self, element: Expr) -> Expr:
         old = element.tensor
@@ -169,26 +172,33 @@ class ProductChain(Form):
         batch = {axis: index[axis] for axis in self.axes[:-1]}
         start = index[self.share] * self.height
         count = minimum(self.height, self.row.extent - start)
+        if any(m.is_packed for m in self.multipliers.values()):
+            self._in_tiles(code, batch, start, count)
+            return
         with code.when(self.row.extent <= _FEW_ROWS), code.loop(count) as row:
             self.plain.emit(code, {**batch, self.row: start + row})
         with code.otherwise():
-            for m in self.multipliers.values():
-                m.pack_right(code, batch, 0, m.panels)
-            with code.loop(ceildiv(count, _CHAIN_ROWS)) as block:
-                first = block * _CHAIN_ROWS
-                rows = Rows(
-                    minimum(_CHAIN_ROWS, count - first),
-                    _CHAIN_ROWS,
-                    lambda row: {self.row: start + first + row, self.local: row},
-                )
-                for run in self._runs():
-                    if run[0] in self.multipliers:
-                        m = self.multipliers[run[0]]
-                        m.multiply(code, batch, rows, 0, m.panels)
-                        continue
-                    with code.loop(rows.count) as row:
-                        for stage in run:
-                            emit_stage(code, stage, {**batch, **rows.index(row)}, self.cpu)
+            self._in_tiles(code, batch, start, count)
+
+    def _in_tiles(self, code: Code, batch: Index, start: Size, count: Size) -> None:
+        for m in self.multipliers.values():
+            m.pack_right(code, batch, 0, m.panels)
+        with code.loop(ceildiv(count, _CHAIN_ROWS)) as block:
+            first = block * _CHAIN_ROWS
+            rows = Rows(
+                minimum(_CHAIN_ROWS, count - first),
+                _CHAIN_ROWS,
+                lambda row: {self.row: start + first + row, self.local: row},
+            )
+            for run in self._runs():
+                if run[0] in self.multipliers:
+                    m, outer = self.multipliers[run[0]], run[0].axes[:-1]
+                    with code.loops([axis.extent for axis in outer]) as at:
+                        m.multiply(code, {**batch, **dict(zip(outer, at))}, rows, 0, m.panels)
+                    continue
+                with code.loop(rows.count) as row:
+                    for stage in run:
+                        emit_stage(code, stage, {**batch, **rows.index(row)}, self.cpu)
 
     def _runs(self) -> list[list[Stage]]:
         """Long rows go through the plain stages one by one, to stay in the nearest cache. Short

@@ -91,8 +91,28 @@ def test_winograd_agrees_with_the_direct_sum(channels, pads):
         bias=normal(channels),
     )
     feeds = [{"x": normal(b, channels, h, w)} for b, h, w in [(1, 3, 3), (2, 9, 14), (0, 4, 4)]]
-    assert len(kernels(oracle.check(model, *feeds, atol=1e-4))) > 2
-    assert len(kernels(oracle.check(model, *feeds, atol=1e-4, disable=["winograd"]))) == 1
+    fast, direct = (oracle.check(model, *feeds, atol=1e-4, disable=d) for d in ([], ["winograd"]))
+    assert len(kernels(fast)) == (1 if channels < 100 else 3)
+    assert constant_bytes(fast) > 1.7 * constant_bytes(direct)
+
+
+@pytest.mark.parametrize("channels, launches", [(32, 1), (128, 3)])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "s = Sigmoid(c)  m = Mul(c, s)  y = Add(m, x)",
+        "r = Relu(c)  y = Concat<axis=1>(c, r)",
+        "t = Transpose<perm=[0, 2, 3, 1]>(c)  y = Flatten(t)",
+        "y = Flatten<axis=2>(c)",
+    ],
+)
+def test_winograd_takes_any_epilogue_also_in_tiles_over_the_edge(channels, launches, ending):
+    model = oracle.parse(
+        f"g (float[b, {channels}, h, w] x) => (y) {{ c = Conv<pads=[1, 1, 1, 1]>(x, k) {ending} }}",
+        k=normal(channels, channels, 3, 3) / (3 * channels**0.5),
+    )
+    feeds = [{"x": normal(b, channels, h, w)} for b, h, w in [(1, 1, 1), (2, 9, 14), (1, 31, 28)]]
+    assert len(kernels(oracle.check(model, *feeds, atol=1e-4))) == launches
 
 
 @pytest.mark.parametrize(

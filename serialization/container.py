@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import stat
@@ -30,6 +31,7 @@ _HEADER = struct.Struct("<8s6Q")
 _HEADER_BYTES = _HEADER.size + 8
 _PAGE = 4096
 _PAGE_ALIGNED_FROM = 64 << 10
+_CHECKED_AT_ONCE = 8 * HUGE_PAGE
 _RECOPY = "copy or compile it again"
 
 
@@ -60,7 +62,7 @@ def load(path: str | os.PathLike[str], verify_weights: bool = True) -> Program:
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {name}: {_reason(error)}") from error
     prefer_huge_pages(pages)
-    return _parse(name, np.frombuffer(pages, U8), verify_weights)
+    return _parse(name, np.frombuffer(pages, U8), verify_weights, pages)
 
 
 def from_bytes(data: bytes) -> Program:
@@ -103,7 +105,7 @@ def _in_huge_pages(pieces: Iterable[memoryview]) -> Iterator[bytearray | memoryv
     yield pending
 
 
-def _parse(name: str, data: Array, verify_weights: bool) -> Program:
+def _parse(name: str, data: Array, verify_weights: bool, pages: mmap.mmap | None = None) -> Program:
     head = data[:_HEADER_BYTES].tobytes()
     header, header_sum = head[: _HEADER.size], head[_HEADER.size :]
     if not MAGIC.startswith(head[: len(MAGIC)]):
@@ -125,7 +127,7 @@ def _parse(name: str, data: Array, verify_weights: bool) -> Program:
     body, weights = data[_HEADER_BYTES:start], data[start:]
     if xxh3_64_intdigest(body.data) != body_sum:
         raise FileError(f"{name} is damaged: its program fails its checksum", _RECOPY)
-    if verify_weights and xxh3_64_intdigest(weights.data) != weights_sum:
+    if verify_weights and _sum_from(start, data, pages) != weights_sum:
         raise FileError(f"{name} is damaged: its weights fail their checksum", _RECOPY)
     try:
         packed = body[:packed_size].data
@@ -133,6 +135,17 @@ def _parse(name: str, data: Array, verify_weights: bool) -> Program:
         return schema.decode(plain, weights)
     except (ValueError, msgpack.UnpackException) as error:
         raise FileError(f"{name} is not a valid .plx file: {_reason(error)}", _RECOPY) from error
+
+
+def _sum_from(start: int, data: Array, pages: mmap.mmap | None) -> int:
+    """Mapped pages are let go on the way, so that the process holds only those that runs read."""
+    total = xxh3_64()
+    for offset in range(start - start % _CHECKED_AT_ONCE, len(data), _CHECKED_AT_ONCE):
+        total.update(data[max(offset, start) : offset + _CHECKED_AT_ONCE].data)
+        if pages is not None:
+            with contextlib.suppress(OSError):  # Locked pages stay.
+                pages.madvise(mmap.MADV_DONTNEED, offset, _CHECKED_AT_ONCE)
+    return total.intdigest()
 
 
 def _checksum(header: bytes) -> bytes:

@@ -124,6 +124,7 @@ def pack(storages: Sequence[Storage]) -> tuple[dict[Storage, Size], Size]:
 
     They are fitted, largest first, at typical sizes. That fixes which lies below which, and then
     each starts where the highest of those below it ends, whatever the sizes turn out to be.
+    Scratch is fitted last, since it hardly grows with the shapes that make memory matter.
     """
     rivals: dict[Storage, list[Storage]] = {storage: [] for storage in storages}
     live: list[Storage] = []
@@ -135,7 +136,7 @@ def pack(storages: Sequence[Storage]) -> tuple[dict[Storage, Size], Size]:
         live.append(storage)
     typical = {storage: max(sizes.estimate(storage.size), 1) for storage in storages}
     fitted: dict[Storage, int] = {}
-    for storage in sorted(storages, key=lambda storage: -typical[storage]):
+    for storage in sorted(storages, key=lambda storage: (not storage.roots, -typical[storage])):
         start = 0
         for low, high in sorted(
             (fitted[r], fitted[r] + typical[r]) for r in rivals[storage] if r in fitted

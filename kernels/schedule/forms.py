@@ -116,7 +116,7 @@ class Contraction(Form):
         extents = [axis.extent for axis in self.row_axes]
         rows = Rows(
             minimum(self.height, self.rows - first_row),
-            self.tile.block_rows,
+            minimum(self.rows, self.tile.block_rows),
             lambda row: dict(zip(self.row_axes, sizes.unravel(first_row + row, extents))),
         )
         panels = span if m.panels % span == 0 else minimum(span, m.panels - first_panel)
@@ -144,11 +144,14 @@ class ProductChain(Form):
     def __init__(self, kernel: Kernel, row: Sym, tiles: Sequence[TileSizes], cpu: Cpu) -> None:
         self.row, self.cpu, self.plain = row, cpu, RowChain(kernel, cpu)
         self.local = sizes.axis("local", _CHAIN_ROWS)
+        self.in_tiles = 1 if kernel.weights else row.extent > _FEW_ROWS
+        self.held = minimum(row.extent, _CHAIN_ROWS)
         stages = [_scaled_last(stage, kernel.stages) for stage in kernel.stages]
         self.stages = [Stage.of(replace_loads(s.terms(), self._per_row)) for s in stages]
         products = [stage for stage in self.stages if stage.product is not None]
+        weights = dict(kernel.weights)
         self.multipliers = {
-            stage: Multiplier(f"t{number}", stage, tile, cpu, dict(kernel.weights))
+            stage: Multiplier(f"t{number}", stage, tile, cpu, weights, is_used=self.in_tiles)
             for number, (stage, tile) in enumerate(zip(products, tiles, strict=True))
         }
         batch = tuple(axis for axis in kernel.axes if axis is not row)
@@ -165,17 +168,18 @@ class ProductChain(Form):
         old = element.tensor
         if old.scope == "global":
             return element
-        rows = Buffer(f"{old.name}_rows", old.dtype, (_CHAIN_ROWS, *old.shape), scope="scratch")
+        shape = (self.held * self.in_tiles, *old.shape)
+        rows = Buffer(f"{old.name}_rows", old.dtype, shape, scope="scratch")
         return rows[self.local, *element.indices]
 
     def emit(self, code: Code, index: Index) -> None:
         batch = {axis: index[axis] for axis in self.axes[:-1]}
         start = index[self.share] * self.height
         count = minimum(self.height, self.row.extent - start)
-        if any(m.is_packed for m in self.multipliers.values()):
+        if self.in_tiles == 1:
             self._in_tiles(code, batch, start, count)
             return
-        with code.when(self.row.extent <= _FEW_ROWS), code.loop(count) as row:
+        with code.when(sizes.is_zero(self.in_tiles)), code.loop(count) as row:
             self.plain.emit(code, {**batch, self.row: start + row})
         with code.otherwise():
             self._in_tiles(code, batch, start, count)
@@ -187,7 +191,7 @@ class ProductChain(Form):
             first = block * _CHAIN_ROWS
             rows = Rows(
                 minimum(_CHAIN_ROWS, count - first),
-                _CHAIN_ROWS,
+                self.held,
                 lambda row: {self.row: start + first + row, self.local: row},
             )
             for run in self._runs():

@@ -25,7 +25,7 @@ class Rows:
     """`count` rows, at most `limit`. `index` gives the row axes' values for each."""
 
     count: Size
-    limit: int
+    limit: Size
     index: Callable[[Size], Index]
 
 
@@ -42,7 +42,7 @@ class Operands:
     """Those of a stage's product. `batch` are the axes other than the column that `right` uses.
 
     Weights are packed when the model is compiled. Any other right operand is packed into scratch,
-    `panels_held` panels at a time (by default all of them).
+    `panels_held` panels at a time (by default all of them). Scratch is empty unless `is_used`.
     """
 
     def __init__(
@@ -54,12 +54,14 @@ class Operands:
         weights: Mapping[Buffer, DType],
         seven_bit: Collection[Buffer] = (),
         panels_held: int | None = None,
+        is_used: Size = 1,
     ) -> None:
         product = None if stage.product is None else Product.of(stage.product)
         assert stage.product is not None and product is not None
         self.sum, right = stage.product, product.right
         product = product.as_multiplied(cpu, right.op == "load" and right.tensor in seven_bit)
         self.name, self.stage, self.product, self.tile, self.cpu = name, stage, product, tile, cpu
+        self.is_used = is_used
         self.column = stage.axes[-1]
         self.width = tile.vectors * cpu.lanes
         self.panels = ceildiv(self.column.extent, self.width)
@@ -81,7 +83,8 @@ class Operands:
             self.packed = self._scratch("right", product.right.dtype, shape)
 
     def _scratch(self, role: str, dtype: DType, shape: Sequence[Size]) -> Buffer:
-        return Buffer(f"{self.name}_{role}", dtype, shape, scope="scratch")
+        sized = (shape[0] * self.is_used, *shape[1:])
+        return Buffer(f"{self.name}_{role}", dtype, sized, scope="scratch")
 
     def packs(self) -> dict[Buffer, Pack]:
         if not self.is_packed:

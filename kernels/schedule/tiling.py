@@ -101,7 +101,7 @@ class Multiplier(Operands):
         right = self.packed[*batch, first + p if self.is_packed else p, block.tap, block.word, 0, 0]
         wide = self._widen(code, right, block, rows)
         # With one block a tile is finished at once, while its sums are still in the nearest cache.
-        held = self.tile.rows if whole_sum else rows.limit
+        held = minimum(self.tile.rows, rows.limit) if whole_sum else rows.limit
         slots, slot = (1, 0) if whole_sum and not self.is_packed else (self.panels_held, p)
         sums = self._scratch("sums", self.sum.dtype, (held, slots, self.width))
         tiles = ceildiv(rows.count, self.tile.rows)
@@ -139,8 +139,8 @@ class Multiplier(Operands):
     def _size(self, block: _Block) -> Size:
         return block.taps * block.depth * self.width * self.product.group
 
-    def _shares_widening(self, rows: Rows) -> Size:
-        return rows.count > 2 * self.tile.rows
+    def _shares_widening(self, rows: Size) -> Size:
+        return rows > 2 * self.tile.rows
 
     def _widen(self, code: Code, right: Expr, block: _Block, rows: Rows) -> Expr | None:
         """Widening narrow weights takes the FMA's ports, so many tiles share the result."""
@@ -148,9 +148,10 @@ class Multiplier(Operands):
         if self.packed.dtype == dtype:
             return None
         taps, depth, _ = self._blocks()
-        wide = self._scratch("wide", dtype, (taps * depth * self.width * self.product.group,))
+        size = taps * depth * self.width * self.product.group
+        wide = self._scratch("wide", dtype, (size * self._shares_widening(rows.limit),))
         with (
-            code.when(self._shares_widening(rows)),
+            code.when(self._shares_widening(rows.count)),
             code.loop(self._size(block), "vectorize", self.cpu.lanes * self.product.group) as i,
         ):
             code.set(wide[i], element_at(self.packed, address(right) + i).cast(dtype))
@@ -178,7 +179,7 @@ class Multiplier(Operands):
             if wide is None:
                 code.emit(tile)
                 return
-            with code.when(self._shares_widening(rows)):
+            with code.when(self._shares_widening(rows.count)):
                 code.emit(replace(tile, right=wide))
             with code.otherwise():
                 code.emit(tile)

@@ -5,6 +5,7 @@ The files are in the page cache and Pliant's runtime in its disk cache, as after
 
 from __future__ import annotations
 
+import os
 import statistics
 import subprocess
 import sys
@@ -28,8 +29,10 @@ print("done", flush=True)
 
 def first_result(engine: str, model: Path, case: Path, threads: int) -> float:
     command = [sys.executable, "-c", PROGRAM, engine, str(model), str(case), str(threads)]
+    # An installed package comes with its bytecode. A checkout gets that in the first round.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT, env=env) as process:
         if not process.stdout or not process.stdout.readline():
             raise WorkerError(f"{engine} gave no result")
         return time.perf_counter() - start

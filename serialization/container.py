@@ -19,7 +19,7 @@ from pliant.kernels.abi import ALIGNMENT
 from pliant.serialization import schema
 from pliant.vm.dtypes import U8, Array
 from pliant.vm.files import replacing
-from pliant.vm.memory import HUGE_PAGE, aligned, as_bytes, prefer_huge_pages
+from pliant.vm.memory import HUGE_PAGE, aligned, as_bytes, prefer_huge_pages, prefer_small_pages
 from pliant.vm.program import Program
 
 MAGIC = b"\x89PLX\r\n\x1a\n"  # As in PNG, these bytes show up a transfer in text mode.
@@ -32,20 +32,21 @@ _HEADER_BYTES = _HEADER.size + 8
 _PAGE = 4096
 _PAGE_ALIGNED_FROM = 64 << 10
 _CHECKED_AT_ONCE = 8 * HUGE_PAGE
+_SMALLEST_TABLE, _TABLE_BLOCK = 8 * HUGE_PAGE, 64 << 10
 _RECOPY = "copy or compile it again"
 
 
 def save(program: Program, path: str | os.PathLike[str]) -> None:
     try:
         with replacing(Path(path)) as file:
-            for block in _in_huge_pages(_pieces(program)):
+            for block in _in_blocks(_pieces(program)):
                 file.write(block)
     except (OSError, ValueError) as error:
         raise FileError(f"cannot write {os.fspath(path)!r}: {_reason(error)}") from error
 
 
 def to_bytes(program: Program) -> bytes:
-    return b"".join(_pieces(program))
+    return b"".join(as_bytes(piece).data for piece in _pieces(program))
 
 
 def load(path: str | os.PathLike[str], verify_weights: bool = True) -> Program:
@@ -62,22 +63,31 @@ def load(path: str | os.PathLike[str], verify_weights: bool = True) -> Program:
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {name}: {_reason(error)}") from error
     prefer_huge_pages(pages)
-    return _parse(name, np.frombuffer(pages, U8), verify_weights, pages)
+    program = _parse(name, np.frombuffer(pages, U8), verify_weights, pages)
+    for constant in program.constants:
+        if _is_table(constant.data):
+            prefer_small_pages(pages, constant.data)
+    return program
 
 
 def from_bytes(data: bytes) -> Program:
     return _parse("the data", aligned(np.frombuffer(data, U8)), verify_weights=True)
 
 
-def _pieces(program: Program) -> list[memoryview]:
+def _is_table(array: Array) -> bool:
+    """Products' weights are packed into more dims, so of a large matrix a run picks a few rows."""
+    return array.ndim == 2 and array.nbytes >= _SMALLEST_TABLE
+
+
+def _pieces(program: Program) -> list[Array]:
     """The file from start to end. The weights are not copied."""
-    weights: list[memoryview] = []
+    weights: list[Array] = []
     size = 0
 
     def place(array: Array) -> int:
         nonlocal size
         gap = -size % (_PAGE if array.nbytes >= _PAGE_ALIGNED_FROM else ALIGNMENT)
-        weights.extend([memoryview(bytes(gap)), as_bytes(array).data])
+        weights.extend([np.zeros(gap, U8), array])
         size += gap + array.nbytes
         return size - array.nbytes
 
@@ -87,20 +97,24 @@ def _pieces(program: Program) -> list[memoryview]:
     start = _HEADER_BYTES + len(body)
     weights_sum = xxh3_64()
     for piece in weights:
-        weights_sum.update(piece)
+        weights_sum.update(as_bytes(piece).data)
     sums = xxh3_64_intdigest(body), weights_sum.intdigest()
     header = _HEADER.pack(MAGIC, VERSION, len(packed), start, start + size, *sums)
-    return [memoryview(header + _checksum(header) + body), *weights]
+    return [np.frombuffer(header + _checksum(header) + body, U8), *weights]
 
 
-def _in_huge_pages(pieces: Iterable[memoryview]) -> Iterator[bytearray | memoryview]:
-    """The same bytes cut at huge pages, since the page cache keeps the shape of the writes."""
-    pending = bytearray()
-    for piece in pieces:
-        while len(pending) + len(piece) >= HUGE_PAGE:
-            cut = HUGE_PAGE - len(pending)
+def _in_blocks(pieces: Iterable[Array]) -> Iterator[bytearray | memoryview]:
+    """The same bytes, cut at huge pages except in tables.
+
+    The page cache keeps the shape of the writes, and a read maps the whole block that it falls in.
+    """
+    pending, position = bytearray(), 0
+    for array in pieces:
+        piece, block = as_bytes(array).data, _TABLE_BLOCK if _is_table(array) else HUGE_PAGE
+        while len(piece) >= (cut := block - position % block):
             yield pending + piece[:cut] if pending else piece[:cut]
-            pending, piece = bytearray(), piece[cut:]
+            pending, piece, position = bytearray(), piece[cut:], position + cut
+        position += len(piece)
         pending += piece
     yield pending
 

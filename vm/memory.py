@@ -40,6 +40,14 @@ def prefer_huge_pages(pages: mmap.mmap) -> None:
             pages.madvise(mmap.MADV_HUGEPAGE)
 
 
+def prefer_small_pages(pages: mmap.mmap, part: Array) -> None:
+    """For a part of `pages` of which little is read."""
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        start = address_of(part) - address_of(np.frombuffer(pages, U8))
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_NOHUGEPAGE, start - start % mmap.PAGESIZE, part.nbytes)
+
+
 def aligned_bytes(size: int) -> Array:
     raw = np.empty(size + ALIGNMENT, U8)
     return raw[-address_of(raw) % ALIGNMENT :][:size]

@@ -7,6 +7,7 @@ import random
 import struct
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import ml_dtypes
 import msgpack
@@ -195,3 +196,18 @@ def test_nonsense_under_good_checksums_gives_only_file_errors():
         position = choose.randrange(len(packed))
         with contextlib.suppress(pliant.FileError):
             from_bytes(forged(packed[:position] + choose.randbytes(1) + packed[position + 1 :]))
+
+
+def test_a_large_table_is_saved_whole_and_loading_holds_little_of_it(path):
+    table = np.arange(4099 * 4099, dtype=np.int32).reshape(4099, 4099)
+    program = replace(PROGRAM, constants=(*CONSTANTS, Constant("table", table), *CONSTANTS))
+    container.save(program, path)
+    assert path.read_bytes() == container.to_bytes(program)
+
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    before = resident()
+    loaded = container.load(path)
+    assert resident() - before < table.nbytes / 4
+    np.testing.assert_array_equal(loaded.constants[len(CONSTANTS)].data, table)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pliant.kernels import access, sizes
-from pliant.kernels.expr import Expr, reduction, replace_loads
+from pliant.kernels.expr import Expr, reduction, replace_loads, select
 from pliant.kernels.kernel import Kernel, Pack, Stage, extent_of, reduction_length, reductions
 from pliant.kernels.loops import Buffer, Code, map_terms
 from pliant.kernels.product import Product
@@ -231,7 +231,7 @@ def form_of(kernel: Kernel, tiles: Sequence[TileSizes], cpu: Cpu) -> Form:
 def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
     """Softmax's scale moves from the many terms of a product to its few sums.
 
-    Those terms are at most 1, so the sums stay in range without it.
+    Those terms are at most 1, so only operands near float32's largest need it to stay in range.
     """
     product = None if stage.product is None else Product.of(stage.product)
     if stage.product is None or product is None or product.left.op != "mul":
@@ -242,6 +242,7 @@ def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
     if term.op != "load" or term.tensor not in powers or not scale.variables.isdisjoint(summed):
         return stage
     sums = reduction("add", summed, term * product.right)
+    scale = select(extent_of(summed) > 0, scale, 0)  # The scale of an empty row is 1 / 0.
     values = rewrite(stage.store.values, replacements={stage.product: sums * scale})
     return Stage.of((stage.axes, stage.store.targets, values, sums))
 

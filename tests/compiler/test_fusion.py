@@ -66,6 +66,14 @@ def test_masked_attention_is_one_kernel(guarded):
     assert names(exe) == ["attention"]
 
 
+def test_attention_over_no_keys_gives_zeros():
+    text = """g (float[n, 8] q, float[8, m] k, float[m, 5] v) => (y) {
+        r = MatMul(q, k)  p = Softmax(r)  y = MatMul(p, v)
+    }"""
+    feeds = ({"q": normal(n, 8), "k": normal(8, 0), "v": normal(0, 5)} for n in ROWS)
+    assert names(oracle.check(text, *feeds)) == ["attention"]
+
+
 def test_one_kernel_has_several_outputs():
     text = "g (float[n] x, float[n] z) => (a, b) { s = Add(x, z)  a = Relu(s)  b = Neg(s) }"
     exe = oracle.check(text, *({"x": normal(n), "z": normal(n, seed=1)} for n in ROWS))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from pliant._dtypes import F32, I8, I16, I32, U8
 from pliant.kernels import sizes
-from pliant.kernels.expr import Expr
+from pliant.kernels.expr import Expr, loads
 from pliant.kernels.sizes import Size, Sym
 from pliant.kernels.target import Cpu
 
@@ -51,9 +51,14 @@ class Product:
         return replace(self, left=left.cast(I16), right=right.cast(I16))
 
     def padded_load(self) -> tuple[Size, Expr] | None:
-        """A condition and a load, if `left` is that load where the condition holds and else 0."""
+        """A condition and a load, if `left` is that load where the condition holds and else 0.
+
+        Both the condition and the load's address are safe to compute in the padding too.
+        """
         condition: Size = 1
         left = self.left
+        if left.op == "guard" and len(loads(left)) > 1:  # An index is looked up under the guard.
+            return None
         while left.op == "guard" and left.operands[0].op == "test":
             test, left, otherwise = left.operands
             if otherwise.op != "const" or otherwise.value != 0 or self.depth in test.variables:

@@ -5,7 +5,7 @@ import pytest
 import pliant
 from pliant.kernels.target import CPU_LEVELS, host_cpu
 from tests import oracle
-from tests.compiler.helpers import constant_bytes, kernels, names, normal
+from tests.compiler.helpers import constant_bytes, ints, kernels, names, normal
 
 TARGETS = ["cpu"] + [
     f"cpu:{name}"
@@ -32,6 +32,22 @@ def test_all_sizes_of_a_product_may_be_dynamic():
     shapes = (2, 1, 5, 3), (1, 7, 0, 9), (2, 0, 4, 4), (1, 50, 600, 70), (3, 2, 33, 1)
     feeds = ({"x": normal(b, m, k), "w": normal(b, k, n, seed=1)} for b, m, k, n in shapes)
     oracle.check(text, *feeds, atol=2e-4)
+
+
+@pytest.mark.parametrize("shift", [1, 10**12])
+def test_padded_rows_look_up_no_index(shift):
+    model = oracle.parse(
+        """g (float[5, 8] x, float[8, 16] w, float[n, 0] shift) => (y) {
+            before = Shape(shift)  after = Neg(before)  pads = Concat<axis=0>(before, after)
+            rows = Gather(x, order)  shifted = Pad(rows, pads)  y = MatMul(shifted, w)
+        }""",
+        order=ints(4, 0, 2, 1),
+    )
+    x, w = normal(5, 8), normal(8, 16)
+    expected = np.zeros((4, 16), np.float32)
+    expected[shift:] = x[[4, 0, 2, 1]][:-shift] @ w
+    y = oracle.machine(model).run({"x": x, "w": w, "shift": np.zeros((shift, 0), np.float32)})["y"]
+    oracle.assert_same(y, expected)
 
 
 @pytest.mark.parametrize("narrow", [ml_dtypes.bfloat16, np.float16])

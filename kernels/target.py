@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import platform
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 from pliant._errors import TargetError
 
@@ -19,12 +18,10 @@ _ARM_FEATURES = ("neon", "dotprod")
 
 @dataclass(frozen=True)
 class Cpu:
-    """An instruction set, and the cache sizes that default schedules aim for."""
+    """An instruction set."""
 
     architecture: str
     features: tuple[str, ...]
-    l1_bytes: int = 32 << 10
-    l2_bytes: int = 512 << 10
 
     @property
     def lanes(self) -> int:
@@ -58,8 +55,8 @@ CPU_LEVELS = {
     "x86-64": Cpu("x86_64", ()),
     "x86-64-v2": Cpu("x86_64", _V2),
     "x86-64-v3": Cpu("x86_64", _V3),
-    "x86-64-v4": Cpu("x86_64", _V4, l2_bytes=1 << 20),
-    "aarch64": Cpu("aarch64", ("neon",), l1_bytes=64 << 10, l2_bytes=1 << 20),
+    "x86-64-v4": Cpu("x86_64", _V4),
+    "aarch64": Cpu("aarch64", ("neon",)),
 }
 
 
@@ -124,19 +121,7 @@ def host_cpu() -> Cpu:
     machine = platform.machine().lower()
     present = llvm.get_host_cpu_features()
     if machine in ("x86_64", "amd64"):
-        cpu = Cpu("x86_64", tuple(name for name in _X86_FEATURES if present.get(name)))
-    elif machine in ("aarch64", "arm64"):
-        cpu = Cpu("aarch64", tuple(n for n in _ARM_FEATURES if n == "neon" or present.get(n)))
-    else:
-        raise TargetError(f"Pliant has no code generator for {machine}", "use x86-64 or aarch64")
-    return replace(
-        cpu, l1_bytes=_cache_bytes(0) or cpu.l1_bytes, l2_bytes=_cache_bytes(2) or cpu.l2_bytes
-    )
-
-
-def _cache_bytes(index: int) -> int | None:
-    try:
-        text = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
-        return int(text.strip().removesuffix("K")) << 10
-    except (OSError, ValueError):
-        return None
+        return Cpu("x86_64", tuple(name for name in _X86_FEATURES if present.get(name)))
+    if machine in ("aarch64", "arm64"):
+        return Cpu("aarch64", tuple(n for n in _ARM_FEATURES if n == "neon" or present.get(n)))
+    raise TargetError(f"Pliant has no code generator for {machine}", "use x86-64 or aarch64")

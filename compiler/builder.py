@@ -85,8 +85,8 @@ class Graph:
         if node and node.origins[-1] != self.origin:
             node.origins += (self.origin,)
 
-    def error(self, message: str, hint: str = "") -> ModelError:
-        return ModelError(f"{self.origin}: {message}", hint)
+    def error(self, message: str) -> ModelError:
+        return ModelError(f"{self.origin}: {message}")
 
     def unsupported(self, message: str, hint: str = "") -> UnsupportedError:
         return UnsupportedError(f"{self.origin}: {message}", hint)

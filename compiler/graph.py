@@ -313,6 +313,12 @@ class Module:
         functions = {name: block.transformed(change) for name, block in self.functions.items()}
         return replace(self, functions=functions)
 
+    def rewritten(self, change: Callable[[Node], Iterable[Node]]) -> Module:
+        """With the nodes that `change` gives in place of each node, at every depth."""
+        return self.transformed(
+            lambda b: replace(b, nodes=tuple(new for node in b.nodes for new in change(node)))
+        )
+
     def values_named(self, names: Iterable[str]) -> set[Value]:
         return {self.names[name] for name in names if name in self.names}
 

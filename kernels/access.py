@@ -66,10 +66,5 @@ def reduction_width(axis: Sym, element: Expr, cpu: Cpu) -> int:
     width = vector_width(axis, element, cpu)
     if width != cpu.lanes or scattered_loads(element, axis) or cpu.lanes < 8:  # No cheap masks.
         return width
-    return width * (
-        4
-        if sizes.estimate(axis.extent) >= 16 * width
-        else 2
-        if sizes.estimate(axis.extent) >= 4 * width
-        else 1
-    )
+    vectors = sizes.estimate(axis.extent) // width
+    return width * (4 if vectors >= 16 else 2 if vectors >= 4 else 1)

@@ -148,6 +148,11 @@ def extent_of(axes: tuple[Sym, ...]) -> Size:
     return sizes.product(axis.extent for axis in axes)
 
 
+def unravel_axes(flat: Size, axes: tuple[Sym, ...]) -> dict[Sym, Size]:
+    """Each axis's value in iteration `flat` of their nest."""
+    return dict(zip(axes, sizes.unravel(flat, [axis.extent for axis in axes])))
+
+
 def only_moves(element: Expr) -> bool:
     """Whether it is a view, perhaps padded or pieced together. A lookup does more than move."""
     terms = list(walk(element))

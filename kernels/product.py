@@ -21,10 +21,12 @@ class Product:
     depth: Sym
 
     @staticmethod
-    def of(term: Expr) -> Product | None:
-        if term.op != "reduce" or term.operands[0] != "add" or term.operands[2].op != "mul":
+    def of(term: Expr | None) -> Product | None:
+        if term is None or term.op != "reduce":
             return None
-        _, axes, element = term.operands
+        kind, axes, element = term.operands
+        if kind != "add" or element.op != "mul":
+            return None
         factors = element.operands
         if term.dtype == I32 and all(factor.op == "cast" for factor in factors):
             factors = tuple(factor.operands[0] for factor in factors)

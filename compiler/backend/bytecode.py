@@ -269,7 +269,7 @@ class _Writer:
         operands = []
         for buffer in scheduled.procedure.buffers:
             if pack := scheduled.procedure.packs.get(buffer):
-                name = shared.table.name_of(values[kernel.weights[0][0]]) if kernel.weights else ""
+                name = shared.table.name_of_pack(pack, values)
                 operands.append(
                     self.constant(shared.constants.of_pack(pack, values, name, node.device))
                 )

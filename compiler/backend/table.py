@@ -13,7 +13,9 @@ from pliant.compiler.backend.size_steps import size_steps
 from pliant.compiler.graph import External, Origin, Value
 from pliant.compiler.lowered import Launch
 from pliant.kernels import sizes
-from pliant.kernels.kernel import Procedure, ShapeFunction
+from pliant.kernels.expr import loads
+from pliant.kernels.kernel import Pack, Procedure, ShapeFunction
+from pliant.kernels.loops import Buffer
 from pliant.kernels.opencl.grid import GridProcedure, count_parameters
 from pliant.kernels.sizes import Size, Sym
 from pliant.vm.program import Argument, PackedFunction, Polynomial
@@ -30,6 +32,10 @@ class Table:
 
     def name_of(self, value: Value) -> str:
         return self.names.get(value, "")
+
+    def name_of_pack(self, pack: Pack, values: dict[Buffer, Value]) -> str:
+        """That of the first weights in it."""
+        return next((self.name_of(values[element.tensor]) for element in loads(pack.element)), "")
 
     def fused_away(self) -> dict[str, int]:
         shown = {argument.name for row in self.rows for argument in row.arguments}
@@ -68,7 +74,7 @@ class Table:
         for buffer in procedure.buffers:
             shape = tuple(_polynomial(dim, positions) for dim in buffer.shape)
             if buffer in procedure.packs:
-                name = self.name_of(values[kernel.weights[0][0]]) if kernel.weights else ""
+                name = self.name_of_pack(procedure.packs[buffer], values)
                 text = f"packed {buffer.type_text}"
                 arguments.append(Argument("input", name, text, bits_type(buffer.dtype), shape))
                 continue

@@ -24,8 +24,8 @@ _FREE_OPERATORS = frozenset(["load", "const", "index", "test", "guard"])
 class Formula:
     """value[axes] = body, which stands for `nodes`, the longest chain of which is `depth`.
 
-    `routes` has the operands that it reads one to one. If `is_product`, the body is a sum of
-    left * right, and `column` is the axis to vectorise.
+    `routes` has the operands that it reads one to one. If it has a `column`, the body is a sum of
+    left * right, and that is the axis to vectorise.
     """
 
     value: Value

@@ -162,7 +162,7 @@ def assign_scopes(module: Module, layouts: Layouts, options: Options) -> Module:
         kernel = DeviceKernel(**parts, constants=_constant_scope(node, options.target.device))
         return replace(node, kernel=kernel, device=DEVICE)
 
-    return module.transformed(lambda b: replace(b, nodes=tuple(map(assigned, b.nodes))))
+    return module.rewritten(lambda node: [assigned(node)])
 
 
 def _constant_scope(launch: Launch, device: Device) -> tuple[Buffer, ...]:

@@ -106,11 +106,7 @@ def _joined(node: Concat, run: list[Value]) -> Compute:
 
 def merge_sizes(module: Module) -> Module:
     """Sizes that a kernel only ever adds up, as after a wide Concat, become one argument."""
-
-    def merged(node: Node) -> Node:
-        return _with_merged_sizes(node) if isinstance(node, Launch) else node
-
-    return module.transformed(lambda b: replace(b, nodes=tuple(map(merged, b.nodes))))
+    return module.rewritten(lambda n: [_with_merged_sizes(n) if isinstance(n, Launch) else n])
 
 
 def _with_merged_sizes(launch: Launch) -> Launch:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from pliant.compiler.builder import axes_of
 from pliant.compiler.fusion.products import is_constant
-from pliant.compiler.graph import Block, Compute, Loop, Module, Node, Require, Value
+from pliant.compiler.graph import Compute, Loop, Module, Node, Require, Value
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, load, replace_loads
 from pliant.kernels.product import Product
@@ -18,10 +18,7 @@ from pliant.kernels.terms import free_variables, substitute
 
 
 def hoist_products(module: Module) -> Module:
-    def hoist_in(block: Block) -> Block:
-        return replace(block, nodes=tuple(new for node in block.nodes for new in _hoisted(node)))
-
-    return module.transformed(hoist_in)
+    return module.rewritten(_hoisted)
 
 
 def _hoisted(loop: Node) -> list[Node]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pliant._dtypes import BF16, F16, F32, I8, Array, DType
-from pliant.compiler.graph import Block, Loop, Module, Node, Routine, Value
+from pliant.compiler.graph import Loop, Module, Node, Routine, Value
 from pliant.compiler.lowered import Fused, Launch, Layouts
 from pliant.compiler.options import Options
 from pliant.compiler.passes.naming import kernel_name
@@ -34,10 +33,7 @@ def lower(module: Module, layouts: Layouts, options: Options) -> Module:
         has_product = isinstance(node, Fused) and any(s.product is not None for s in node.stages)
         return _Lowering(node, layouts, options, turns.get(node, 0) if has_product else 0).launch()
 
-    def lower_block(block: Block) -> Block:
-        return replace(block, nodes=tuple(map(lowered, block.nodes)))
-
-    return module.transformed(lower_block)
+    return module.rewritten(lambda node: [lowered(node)])
 
 
 class _Lowering:
@@ -126,7 +122,7 @@ class _Lowering:
 
 
 def _weights(stages: Sequence[Stage]) -> list[Value]:
-    products = (Product.of(stage.product) for stage in stages if stage.product is not None)
+    products = (Product.of(stage.product) for stage in stages)
     operands = loads(tuple(product.right for product in products if product))
     return list(dict.fromkeys(e.tensor for e in operands if e.tensor.data is not None))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pliant._dtypes import F32
 from pliant.compiler.builder import Graph
-from pliant.compiler.graph import Block, Compute, Module, Node
+from pliant.compiler.graph import Compute, Module, Node
 from pliant.compiler.options import Options
 from pliant.kernels import sizes
 from pliant.kernels.expr import guard, reduction
@@ -25,11 +25,7 @@ _FEWEST_FILTERS = 8  # For fewer, the copy costs more than it saves.
 
 
 def deepen_convolutions(module: Module, options: Options) -> Module:
-    def rewrite(block: Block) -> Block:
-        nodes = (new for node in block.nodes for new in _deepened(node))
-        return replace(block, nodes=tuple(nodes))
-
-    return module.transformed(rewrite) if options.target.kind == "cpu" else module
+    return module.rewritten(_deepened) if options.target.kind == "cpu" else module
 
 
 def _deepened(node: Node) -> list[Node]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from pliant._dtypes import F32, Array
-from pliant.compiler.graph import Block, Compute, Module, Node, Value
+from pliant.compiler.graph import Compute, Module, Node, Value
 from pliant.compiler.options import Options
 from pliant.compiler.passes.lower import narrowest
 from pliant.kernels.expr import Expr, load, loads, replace_loads
@@ -19,9 +19,8 @@ from pliant.kernels.product import Product
 from pliant.kernels.schedule.tile_sizes import default_tile_sizes
 from pliant.kernels.sizes import Sym
 
-_SMALLEST_TABLE = (
-    1 << 18
-)  # A lookup in the packed layout is slower, which a small saving is not worth.
+# A lookup in the packed layout is slower, which a small saving is not worth.
+_SMALLEST_TABLE = 1 << 18
 
 
 def tie_weights(module: Module, options: Options) -> Module:
@@ -47,10 +46,7 @@ def tie_weights(module: Module, options: Options) -> Module:
             return replace(node, body=replace_loads(node.body, from_packed))
         return node
 
-    def tie_in(block: Block) -> Block:
-        return replace(block, nodes=tuple(map(tied, block.nodes)))
-
-    return module.transformed(tie_in) if packed else module
+    return module.rewritten(lambda node: [tied(node)]) if packed else module
 
 
 def _is_lookup(element: Expr) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pliant._dtypes import F32, Array
 from pliant.compiler.builder import Graph
-from pliant.compiler.graph import Block, Compute, Module, Node, Value
+from pliant.compiler.graph import Compute, Module, Node, Value
 from pliant.compiler.lowered import Fused
 from pliant.compiler.options import Options
 from pliant.kernels import sizes
@@ -82,10 +82,7 @@ def use_winograd(module: Module, options: Options) -> Module:
         found = _recognise(node) if isinstance(node, Compute) else None
         return [node] if found is None else _build(found, node)
 
-    def rewrite(block: Block) -> Block:
-        return replace(block, nodes=tuple(new for node in block.nodes for new in rewritten(node)))
-
-    return module.transformed(rewrite) if options.target.kind == "cpu" else module
+    return module.rewritten(rewritten) if options.target.kind == "cpu" else module
 
 
 def _recognise(node: Compute) -> _Convolution | None:

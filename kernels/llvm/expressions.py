@@ -289,9 +289,8 @@ class ExpressionEmitter:
         zero = self.f.constant(kind, 0)
         if step == 1:
             return self._contiguous(self.pointer(element, start), kind)
-        if (
-            step == 2 and self.mask is None
-        ):  # Two loads that overlap, so as to end on the last lane.
+        if step == 2 and self.mask is None:
+            # Two loads that overlap, so as to end on the last lane.
             low = self._contiguous(self.pointer(element, start), kind)
             high = self._contiguous(self.pointer(element, start + self.width - 1), kind)
             return low.shuffle(high, [2 * i + (2 * i >= self.width) for i in range(self.width)])

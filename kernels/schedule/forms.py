@@ -9,7 +9,15 @@ from collections.abc import Sequence
 
 from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr, reduction, replace_loads, select
-from pliant.kernels.kernel import Kernel, Pack, Stage, extent_of, reduction_length, reductions
+from pliant.kernels.kernel import (
+    Kernel,
+    Pack,
+    Stage,
+    extent_of,
+    reduction_length,
+    reductions,
+    unravel_axes,
+)
 from pliant.kernels.loops import Buffer, Code, map_terms
 from pliant.kernels.product import Product
 from pliant.kernels.schedule.operands import Index, Rows
@@ -113,11 +121,10 @@ class Contraction(Form):
             index[self.row_block] * self.height,
             self._there_and_back(index[self.column_block]) * span,
         )
-        extents = [axis.extent for axis in self.row_axes]
         rows = Rows(
             minimum(self.height, self.rows - first_row),
             minimum(self.rows, self.tile.block_rows),
-            lambda row: dict(zip(self.row_axes, sizes.unravel(first_row + row, extents))),
+            lambda row: unravel_axes(first_row + row, self.row_axes),
         )
         panels = span if m.panels % span == 0 else minimum(span, m.panels - first_panel)
         batch = {axis: index[axis] for axis in self.batch}
@@ -223,7 +230,7 @@ def form_of(kernel: Kernel, tiles: Sequence[TileSizes], cpu: Cpu) -> Form:
     """`tiles` has an entry for each product. Without any, products are summed by plain loops."""
     if len(kernel.stages) == 1:
         return Contraction(kernel, tiles[0], cpu) if tiles else Elements(kernel.stages[0])
-    products = [Product.of(s.product) for s in kernel.stages if s.product is not None]
+    products = [Product.of(stage.product) for stage in kernel.stages]
     rows = [a for a in kernel.axes if not any(p and a in p.right.variables for p in products)]
     return ProductChain(kernel, rows[-1], tiles, cpu) if tiles and rows else RowChain(kernel, cpu)
 
@@ -233,7 +240,7 @@ def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
 
     Those terms are at most 1, so only operands near float32's largest need it to stay in range.
     """
-    product = None if stage.product is None else Product.of(stage.product)
+    product = Product.of(stage.product)
     if stage.product is None or product is None or product.left.op != "mul":
         return stage
     (term, scale), summed = product.left.operands, stage.product.operands[1]

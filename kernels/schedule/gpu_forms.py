@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr, loads, neutral, replace_loads
-from pliant.kernels.kernel import Kernel, Stage, extent_of
+from pliant.kernels.kernel import Kernel, Stage, extent_of, unravel_axes
 from pliant.kernels.loops import Barrier, Buffer, Code, For, Store, map_terms
 from pliant.kernels.opencl.grid import bytes_of
 from pliant.kernels.schedule.forms import Form
@@ -100,7 +100,7 @@ class SharedRows(Teamwork):
     @contextmanager
     def _shared_loop(self, code: Code, item: Sym, axes: tuple[Sym, ...]) -> Iterator[Index]:
         with strided(code, item, self.items, extent_of(axes)) as flat:
-            yield dict(zip(axes, sizes.unravel(flat, [axis.extent for axis in axes])))
+            yield unravel_axes(flat, axes)
 
     def _reduce(self, code: Code, item: Sym, term: Expr, index: Index) -> Expr:
         """Gives what the first work-item must compute to finish it."""

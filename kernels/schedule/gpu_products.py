@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr, guard, loads
-from pliant.kernels.kernel import Kernel, Pack, extent_of
+from pliant.kernels.kernel import Kernel, Pack, extent_of, unravel_axes
 from pliant.kernels.loops import Barrier, Buffer, Code, ItemTile, Store
 from pliant.kernels.product import Product
 from pliant.kernels.schedule.gpu_forms import Teamwork, power_of_two, strided
@@ -61,7 +61,7 @@ class BlockProduct(Teamwork):
 
     def __init__(self, kernel: Kernel, tile: TileSizes, device: Device) -> None:
         (self.stage,) = kernel.stages
-        product = None if self.stage.product is None else Product.of(self.stage.product)
+        product = Product.of(self.stage.product)
         assert product is not None
         self.product, self.tile, self.device, self.items = product, tile, device, _items(tile)
         *others, self.column = self.stage.axes
@@ -103,7 +103,8 @@ class BlockProduct(Teamwork):
         return {self.packed: Pack((*self.batch, *axes), element)}
 
     def _right(self, batch: Index, tap: Size, k: Size, column: Size) -> Expr:
-        at = {**batch, **_split(tap, self.taps), **_split(k, self.depth_axes), self.column: column}
+        summed = unravel_axes(tap, self.taps) | unravel_axes(k, self.depth_axes)
+        at = {**batch, **summed, self.column: column}
         return guard(column < self.column.extent, substitute(self.product.right, at), 0)
 
     def emit(self, code: Code, index: Index) -> None:
@@ -125,8 +126,8 @@ class BlockProduct(Teamwork):
                 depth = step if self.depth % step == 0 else minimum(step, self.depth - start)
 
                 def copy_left(r: Size, k: Size) -> None:
-                    at = _split(minimum(top + r, self.rows - 1), self.row_axes)
-                    at |= _split(tap, self.taps) | _split(start + k, self.depth_axes)
+                    at = unravel_axes(minimum(top + r, self.rows - 1), self.row_axes)
+                    at |= unravel_axes(tap, self.taps) | unravel_axes(start + k, self.depth_axes)
                     code.set(left[r, k], substitute(product.left, {**batch, **at}))
 
                 rows = minimum(self.height, ceildiv(self.rows - top, tile.rows) * tile.rows)
@@ -195,9 +196,5 @@ class BlockProduct(Teamwork):
         with code.loop(minimum(self.tile.rows, self.rows - row)) as r:
             with code.loop(minimum(self.width, self.column.extent - column)) as c:
                 values = rewrite(store.values, replacements={self.stage.product: sums[r, c]})
-                at = {**batch, **_split(row + r, self.row_axes), self.column: column + c}
+                at = {**batch, **unravel_axes(row + r, self.row_axes), self.column: column + c}
                 emit_store(code, Store(store.targets, values), at)
-
-
-def _split(flat: Size, axes: tuple[Sym, ...]) -> dict[Sym, Size]:
-    return dict(zip(axes, sizes.unravel(flat, [axis.extent for axis in axes])))

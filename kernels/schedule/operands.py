@@ -9,7 +9,7 @@ from typing import TypeAlias
 from pliant._dtypes import DType
 from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr, guard, loads, scalar, select
-from pliant.kernels.kernel import Pack, Stage, extent_of
+from pliant.kernels.kernel import Pack, Stage, extent_of, unravel_axes
 from pliant.kernels.loops import PADDING, Buffer, Code, address
 from pliant.kernels.product import Product
 from pliant.kernels.schedule.tile_sizes import TileSizes
@@ -56,7 +56,7 @@ class Operands:
         panels_held: int | None = None,
         is_used: Size = 1,
     ) -> None:
-        product = None if stage.product is None else Product.of(stage.product)
+        product = Product.of(stage.product)
         assert stage.product is not None and product is not None
         self.sum, right = stage.product, product.right
         product = product.as_multiplied(cpu, right.op == "load" and right.tensor in seven_bit)
@@ -102,8 +102,7 @@ class Operands:
         return guard(inside, substitute(product.right, index), 0)
 
     def _tap_index(self, tap: Size) -> Index:
-        taps = self.product.taps
-        return dict(zip(taps, sizes.unravel(tap, [axis.extent for axis in taps])))
+        return unravel_axes(tap, self.product.taps)
 
     def pack_right(self, code: Code, index: Index, first: Size, count: Size) -> None:
         if self.is_packed:

@@ -13,7 +13,7 @@ from typing import Any
 from pliant._errors import ScheduleError
 from pliant.kernels import sizes
 from pliant.kernels.expr import holds
-from pliant.kernels.kernel import Kernel, Procedure, buffers_in, extent_of, reductions
+from pliant.kernels.kernel import Kernel, Procedure, buffers_in, extent_of, reductions, unravel_axes
 from pliant.kernels.loops import Body, Code, For, If
 from pliant.kernels.schedule.defaults import apply_default
 from pliant.kernels.schedule.forms import Elements, Form, form_of
@@ -216,7 +216,7 @@ class Schedule:
         axes = tuple(self._loops[position]._var for position in positions)
         if len(axes) > 1:
             fused = sizes.axis("_".join(axis.name for axis in axes), extent_of(axes))
-            self._substitute(dict(zip(axes, sizes.unravel(fused, [a.extent for a in axes]))))
+            self._substitute(unravel_axes(fused, axes))
             self._loops[positions[0] : positions[-1] + 1] = [Loop(fused)]
             self._trace.append(["fuse", *(axis.name for axis in axes)])
         return self._loops[positions[0]]

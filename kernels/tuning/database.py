@@ -109,9 +109,8 @@ class _Combination(Database):
 
     def commit(self, record: Record) -> None:
         """Into the first member that keeps records."""
-        next(leaf for leaf in check_keeps_records(self)._leaves() if leaf._keeps_records).commit(
-            record
-        )
+        leaves = check_keeps_records(self)._leaves()
+        next(leaf for leaf in leaves if leaf._keeps_records).commit(record)
 
     def _answers(self, workload: str, target: str, task_name: str) -> Iterator[Record]:
         answers = (answer(member, workload, target, task_name) for member in self._members)

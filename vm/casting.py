@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pliant._errors import InputError
+from pliant.vm.dlpack import from_dlpack
 from pliant.vm.dtypes import STRING, Array, DType, dtype_name, is_float, is_narrow
 from pliant.vm.strings import StringTable
 
@@ -52,7 +53,7 @@ def _always_fits(given: DType, wanted: DType) -> bool:
 def _unwrap(what: str, value: Any, dtype: DType | None) -> Array:
     try:
         if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
+            return from_dlpack(value)
         return np.asarray(value, dtype)
     except (BufferError, RuntimeError, TypeError, ValueError, OverflowError) as error:
         raise InputError(

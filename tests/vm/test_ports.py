@@ -1,5 +1,6 @@
 """What may be passed in, and what comes out."""
 
+import ctypes
 import pickle
 
 import ml_dtypes
@@ -180,3 +181,20 @@ def test_an_absent_optional_is_none_and_binds_no_dim():
     assert (results["maybe"] == X).all() and results["items"] == []
     with pytest.raises(pliant.InputError, match="'n' is 1"):
         vm.run({"x": X, "maybe": X[:1]})
+
+
+@pytest.mark.parametrize(("name", "code"), [("bfloat16", 4), ("float8_e4m3fn", 10)])
+def test_dlpack_carries_types_that_numpy_lacks(name, code):
+    values = X.astype(BY_NAME[name]).T
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+
+    class Narrow:
+        def __dlpack__(self, **options):
+            capsule = values.view(f"u{values.itemsize}").__dlpack__()
+            ctypes.c_uint8.from_address(pointer_in(capsule, b"dltensor") + 20).value = code
+            return capsule
+
+    for dtype in values.dtype, F32:
+        assert echo(port("x", "n", 2, dtype=dtype), Narrow()).tolist() == X.T.tolist()

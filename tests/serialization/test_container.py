@@ -211,3 +211,10 @@ def test_a_large_table_is_saved_whole_and_loading_holds_little_of_it(path):
     loaded = container.load(path)
     assert resident() - before < table.nbytes / 4
     np.testing.assert_array_equal(loaded.constants[len(CONSTANTS)].data, table)
+
+
+def test_saving_over_a_private_file_keeps_it_private(path):
+    tripler().save(path)
+    path.chmod(0o600)
+    tripler().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600

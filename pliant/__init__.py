@@ -26,6 +26,8 @@ from pliant._session import (
 )
 from pliant.vm.machine import VirtualMachine
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Error",
     "Executable",
@@ -59,8 +61,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "tuning":
-            return importlib.import_module("pliant.tuning")
+        if name in ("backend", "ir", "tuning"):
+            return importlib.import_module(f"pliant.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'pliant' has no attribute {name!r}")
         return getattr(importlib.import_module(f"pliant.{_LAZY[name]}"), name)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from pliant.vm.dtypes import STRING, Array, stored_type
-from pliant.vm.memory import view
+from pliant.vm.memory import address_of, view
 from pliant.vm.program import Argument, PackedFunction, Polynomial
 from pliant.vm.strings import StringTable
+
+Fetch = Callable[[int, int], Array]  # From a device's address and a size to a copy of those bytes.
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,8 @@ class HookCall:
     """What a hook receives, before and after each packed call.
 
     Each argument comes with its value: a read-only array, an int for a size, or None where there
-    is nothing to show (packed weights, scratch, device memory, an output not yet written). Arrays
-    are views of live storage, so copy one to keep it. `results` are the sizes that it returned.
+    is nothing to show (packed weights, scratch, an output not yet written). Arrays on the host are
+    views of live storage, so copy one to keep it. `results` are the sizes that it returned.
     """
 
     function: PackedFunction
@@ -33,26 +35,44 @@ def evaluate(polynomial: Polynomial, words: Sequence[int]) -> int:
 
 
 def tensor_view(
-    row: PackedFunction, position: int, words: Sequence[int], *, writable: bool, owner: object
+    row: PackedFunction,
+    position: int,
+    words: Sequence[int],
+    *,
+    writable: bool,
+    owner: object,
+    fetch: Fetch | None = None,
 ) -> Array:
+    """With `fetch`, the tensor is on a device, and the view is of a copy."""
     argument = row.arguments[position]
     shape = [evaluate(dim, words) for dim in argument.shape]
     strides = [evaluate(stride, words) for stride in argument.strides or ()] or None
     dtype = stored_type(argument.dtype)
-    return view(words[position], dtype, shape, strides, writable=writable, owner=owner)
+    address = words[position]
+    if fetch and 0 not in shape:
+        reaches = [(dim - 1) * stride * dtype.itemsize for dim, stride in zip(shape, strides or ())]
+        before = -sum(reach for reach in reaches if reach < 0)
+        owner = copy = fetch(address - before, sum(map(abs, reaches)) + dtype.itemsize)
+        address = address_of(copy) + before
+    return view(address, dtype, shape, strides, writable=writable, owner=owner)
 
 
 def shown_arguments(
-    row: PackedFunction, words: Sequence[int], has_run: bool, strings: StringTable, owner: object
+    row: PackedFunction,
+    words: Sequence[int],
+    has_run: bool,
+    strings: StringTable,
+    owner: object,
+    fetch: Fetch | None,
 ) -> tuple[tuple[Argument, Array | int | None], ...]:
     def value(position: int, argument: Argument) -> Array | int | None:
         if argument.role == "size":
             return words[position]
         has_layout = argument.strides is not None or row.kind == "external"
         is_filled = argument.role in ("input", "inout") or (has_run and argument.role == "output")
-        if not (has_layout and is_filled and row.device == "cpu"):
+        if not (has_layout and is_filled):
             return None
-        array = tensor_view(row, position, words, writable=False, owner=owner)
+        array = tensor_view(row, position, words, writable=False, owner=owner, fetch=fetch)
         return strings.decode(array) if argument.dtype == STRING else array
 
     return tuple((argument, value(at, argument)) for at, argument in enumerate(row.arguments))

@@ -187,15 +187,14 @@ class Runner:
                 return [self._memory.guarded_storage(words[0], instruction.note)]
             case Opcode.KILL if instruction.immediate == HOST:
                 self._memory.guarded_kill(words[0], instruction.note)
-            case _:
-                return self._execute_on_device(instruction, words)
+            case _:  # A launch, a device_copy, or an alloc_storage or kill of device memory.
+                return self._queue().execute(instruction, words)
         return ()
 
-    def _execute_on_device(self, instruction: Instruction, words: list[int]) -> Sequence[int]:
-        """A launch, a device_copy, or an alloc_storage or kill of device memory."""
+    def _queue(self) -> DeviceQueue:
         if self._device is None:
             raise TargetError("the model uses OpenCL, but has no code for it", "compile it again")
-        return self._device.execute(instruction, words)
+        return self._device
 
     def _hook_call(
         self, row: PackedFunction, trap: int, words: list[int], ends: object
@@ -204,7 +203,8 @@ class Runner:
         if not has_run:
             self._hooked_words = words  # The second trap brings only the results.
         strings, owner = self._string_table(), self._owner(ends)
-        arguments = shown_arguments(row, self._hooked_words, has_run, strings, owner)
+        fetch = None if row.device == "cpu" else self._queue().fetch
+        arguments = shown_arguments(row, self._hooked_words, has_run, strings, owner, fetch)
         if has_run:
             return HookCall(row, "after", arguments, tuple(words))
         return HookCall(row, "before", arguments)

@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from pliant import __version__
 from pliant._cli.text import caution, complain
 from pliant._errors import Error
 
@@ -46,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pliant", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"pliant {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", title="commands")
     for name in COMMANDS:
         module = importlib.import_module(f"pliant._cli.commands.{name}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import re
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -22,10 +23,8 @@ from pliant.vm.program import Port
 def read(spec: str, ports: Sequence[Port]) -> Feed:
     """`spec` is FILE or NAME=FILE."""
     by_name = {port.name: port for port in ports}
-    path, chosen = Path(spec), None
-    if "=" in spec and not path.exists():
-        name, _, rest = spec.partition("=")
-        path, chosen = Path(rest), _port(name, by_name, f"--inputs {spec}")
+    name, path = _split(spec)
+    chosen = None if name is None else _port(name, by_name, f"--inputs {spec}")
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
         raise FileError(f"cannot tell what {path} holds", f"use one of {', '.join(_READERS)}")
@@ -35,6 +34,26 @@ def read(spec: str, ports: Sequence[Port]) -> Feed:
         raise type(error)(f"{path}: {error.message}", error.hint) from None
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def _split(spec: str) -> tuple[str | None, Path]:
+    name, equals, rest = spec.partition("=")
+    return (name, Path(rest)) if equals and not Path(spec).exists() else (None, Path(spec))
+
+
+def require_writable(path: Path | None, args: argparse.Namespace) -> None:
+    """Refuse an output before the wait, not after it, and never destroy what the command reads."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise FileError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise FileError(f"cannot write {path}: there is no folder {path.parent}")
+    inputs = [_split(spec)[1] for spec in getattr(args, "inputs", ())]
+    for source in args.model, getattr(args, "onnx", None), *inputs:
+        if source and source.exists() and path.exists() and path.samefile(source):
+            what = "an input" if source in inputs else "the model"
+            raise FileError(f"writing {path} would destroy {what}", "choose another name")
 
 
 def write(path: Path, values: Mapping[str, Value]) -> None:

@@ -25,13 +25,12 @@ def observable(program: Program) -> list[str]:
     """The tensors that a hook sees whole, or that the caller holds anyway."""
     names = [port.name for port in (*program.inputs, *program.outputs)]
     for function in program.packed_functions:
-        if function.device == "cpu":
-            names += [
-                argument.name
-                for argument in function.arguments
-                if argument.role in (*_READ, *_WRITTEN)
-                and (argument.strides is not None or function.kind == "external")
-            ]
+        names += [
+            argument.name
+            for argument in function.arguments
+            if argument.role in (*_READ, *_WRITTEN)
+            and (argument.strides is not None or function.kind == "external")
+        ]
     return [name for name in dict.fromkeys(names) if name]
 
 
@@ -47,8 +46,7 @@ def require_observable(program: Program, name: str) -> None:
         )
     for function in program.packed_functions:
         if any(argument.name == name for argument in function.arguments):
-            where = "in a packed layout" if function.device == "cpu" else "on the device"
-            raise Error(f"{name!r} exists only {where}, where a hook cannot see it")
+            raise Error(f"{name!r} exists only in a packed layout, which a hook cannot show")
     raise Error(
         f"no tensor called {name!r} is computed when the model runs:"
         " there is none, it is a constant, or it needs --keep when compiling",

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pliant
 from pliant._cli.options import positive
-from pliant._cli.text import console
-from pliant._errors import Error
+from pliant._cli.text import console, suggest
+from pliant._errors import Error, FileError
 from pliant._session import _is_compiled
 
 _COMPILER_OPTIONS = ("target", "shape", "database", "keep", "max_function_args", "dump_ir")
@@ -46,6 +46,9 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 def is_onnx(path: Path) -> bool:
     """Whatever is not compiled goes to the compiler, which can say what else it is."""
+    if path.is_dir():
+        found = sorted(str(file) for suffix in ("onnx", "plx") for file in path.glob(f"*.{suffix}"))
+        raise FileError(f"{path} is a folder, not a model", suggest("", found) if found else "")
     return not _is_compiled(path)
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -17,8 +17,13 @@ from rich.text import Text
 from pliant._dtypes import DType, dtype_name
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with the status of an error.
+
+
 def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -54,7 +59,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
             grid.add_column(plain(header), overflow="fold")
     for row in rows:
         grid.add_row(*map(plain, row))
-    console().print(grid)
+    _print_trimmed(grid)
 
 
 def fields(rows: Iterable[tuple[str, str]], indent: int = 0, label_width: int = 0) -> None:
@@ -65,7 +70,16 @@ def fields(rows: Iterable[tuple[str, str]], indent: int = 0, label_width: int = 
     for label, value in rows:
         if value:
             grid.add_row(plain(label), plain(value))
-    console().print(Padding(grid, (0, 0, 0, indent), expand=False))
+    _print_trimmed(Padding(grid, (0, 0, 0, indent), expand=False))
+
+
+def _print_trimmed(block: RenderableType) -> None:
+    """Padding at the ends of lines would wrap in a narrower window, and clutter a saved file."""
+    out = console()
+    for segments in out.render_lines(block, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        out.print(line, soft_wrap=True)
 
 
 def print_json(document: object) -> None:

@@ -120,7 +120,8 @@ def test_results_can_be_fed_back_in(echo):
     Path("in.json").write_text('{"items": [[1, 2], [3]], "file": ["a", "é"]}', encoding="utf-8")
     first = echo(ports, "--inputs in.json")
     np.testing.assert_equal(first, {"items/0": [1, 2], "items/1": [3], "file": ["a", "é"]})
-    np.testing.assert_equal(echo(ports, "--inputs out.npz"), first)
+    Path("out.npz").rename("first.npz")
+    np.testing.assert_equal(echo(ports, "--inputs first.npz"), first)
 
 
 def test_bfloat16_is_read_as_numpy_saves_it(echo):

@@ -149,3 +149,63 @@ def test_a_session_takes_an_onnx_file_or_its_bytes():
         (given,) = session.get_inputs()
         assert (given.name, given.type, given.shape) == ("x", "tensor(float)", ["n", 2])
         np.testing.assert_allclose(session.run(["y"], {"x": X})[0], -np.sqrt(PRODUCT), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compile model.onnx -o model.onnx",
+        "run model.onnx --inputs x.npz -o x.npz",
+        "run model.onnx --inputs x=x.npz -o link.npz",
+        "profile model.onnx --inputs x.npz --trace model.onnx",
+        "bench model.onnx --inputs x.npz --plot x.npz",
+        "tune model.onnx --inputs x.json --database x.json",
+    ],
+)
+def test_no_command_writes_over_what_it_reads(cli, command):
+    np.savez("x", x=X)
+    Path("x.json").write_text('{"x": [[1, 2]]}')
+    Path("link.npz").symlink_to("x.npz")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "would destroy" in cli(command, status=1).err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("command", ["run -o", "bench --plot", "profile --trace"])
+def test_a_missing_folder_is_named_before_the_wait(cli, command):
+    finished = cli(command, "absent/out.npz", "model.onnx", "--dim", "n=1", status=1)
+    assert "there is no folder absent" in finished.err
+    assert not finished.out
+
+
+@pytest.mark.parametrize("command", ["compile", "run", "bench", "verify"])
+def test_a_folder_is_not_a_model(cli, command):
+    assert "did you mean 'model.onnx'?" in cli(command, ".", status=1).err
+
+
+def test_no_line_ends_in_padding(cli):
+    text = cli("compile model.onnx").out + cli("inspect model.plx").out
+    text += cli("run model.plx --dim n=1").out + cli("profile model.plx --dim n=1").out
+    assert " \n" not in text
+
+
+def test_the_version_is_shown(cli):
+    assert cli("--version").out == f"pliant {pliant.__version__}\n"
+
+
+def test_tensors_on_a_device_can_be_watched(cli, write_model):
+    on_device = "model.onnx --target opencl --inputs x.npy"
+    cli(f"run {on_device} --dump product -o out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["product"], PRODUCT, rtol=1e-6)
+    np.save("x", -X)
+    assert "'/root'" in cli(f"run {on_device} --stop-at-nan", status=1).err
+
+    write_model("""
+        g (float[n, 2] x) => (float[n, 4] y)
+        <int64[1] last = {-1}, int64[1] stop = {-9}, int64[1] one = {1}> {
+            a = Softmax(x)
+            flipped = Slice(a, last, stop, one, last)
+            b = LogSoftmax(flipped)
+            y = Concat<axis = 1>(a, b)
+        }""")
+    assert "agrees with" in cli(f"verify {on_device} --keep flipped --keep a --keep b").out

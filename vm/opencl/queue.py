@@ -15,7 +15,7 @@ from pliant.kernels.opencl.drivers import require_same_process
 from pliant.vm.allocator import Allocator
 from pliant.vm.bytecode import DEVICE, Instruction, Opcode
 from pliant.vm.dtypes import I64, U8, Array
-from pliant.vm.memory import view
+from pliant.vm.memory import address_of, view
 from pliant.vm.opencl.memory import DeviceMemory
 from pliant.vm.opencl.program import DeviceProgram, explained, explanation
 from pliant.vm.program import PackedFunction
@@ -63,6 +63,14 @@ class DeviceQueue:
         except cl.Error as error:
             raise explanation(error, self._program.device, "run the model") from error
         return ()
+
+    def fetch(self, address: int, size: int) -> Array:
+        """A copy of the device's bytes, once everything before has run."""
+        require_same_process()
+        copy = np.empty(size, U8)
+        with explained(self._program.device, "show a tensor to the hook"):
+            self._download(address_of(copy), address, size)
+        return copy
 
     def _allocate(self, size: int, note: str) -> int:
         what = f"the device's storage for {note}"

@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pliant
-from pliant._cli import cases, models, options, rivals
+from pliant._cli import cases, files, models, options, rivals
 from pliant._cli.text import complain, counted, duration, figure, print_json, say, size, table
 from pliant._cli.timing import Measurement, plot, time_in_turns
 from pliant._cli.values import Feed, relative_error
@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if args.plot and not importlib.util.find_spec("matplotlib"):
         raise Error("--plot needs matplotlib", "pip install matplotlib")
+    files.require_writable(args.plot, args)
     compiles = models.is_onnx(args.model)
     source: Path = args.onnx or (args.model if compiles else args.model.with_suffix(".onnx"))
     if args.against and not source.exists():

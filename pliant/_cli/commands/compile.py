@@ -6,10 +6,9 @@ import argparse
 import time
 from pathlib import Path
 
-from pliant._cli import cases, models
+from pliant._cli import cases, files, models
 from pliant._cli.signature import print_signature
 from pliant._cli.text import counted, duration, say, size
-from pliant._errors import Error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +34,7 @@ def _pinned(text: str) -> tuple[str, int]:
 def main(args: argparse.Namespace) -> int:
     models.require_onnx(args.model)
     output: Path = args.output or args.model.with_suffix(".plx")
-    if output.resolve() == args.model.resolve():
-        raise Error(f"writing {output} would destroy the model", "choose another name with -o")
-    if not output.parent.is_dir():  # Say so before the wait, not after it.
-        raise Error(f"cannot write {output}: there is no folder {output.parent}")
+    files.require_writable(output, args)
     start = time.perf_counter()
     executable = models.compile_model(args, dims=dict(args.dim))
     executable.save(output)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pliant
-from pliant._cli import cases, models, options
+from pliant._cli import cases, files, models, options
 from pliant._cli.text import counted, duration, print_json, say, size, table
 from pliant.vm.profile import Calls, Profile
 
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    files.require_writable(args.trace, args)
     executable = models.executable(args)
     vm = pliant.VirtualMachine(executable, args.threads)
     chosen = cases.collect(

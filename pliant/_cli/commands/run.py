@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if args.output and args.output.suffix.lower() != ".npz":
         raise Error(f"results are saved as .npz, so -o cannot be {args.output}")
+    files.require_writable(args.output, args)
     executable = models.executable(args, keep=args.dump)
     for name in args.dump:
         hooks.require_observable(executable._program, name)

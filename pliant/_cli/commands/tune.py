@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pliant._cli import cases, models, options
+from pliant._cli import cases, files, models, options
 from pliant._cli.text import counted, duration, say, table
-from pliant._errors import Error
 
 if TYPE_CHECKING:
     from pliant.tuning import Report
@@ -34,8 +33,7 @@ def main(args: argparse.Namespace) -> int:
 
     models.require_onnx(args.model)
     path: Path = args.database
-    if not path.parent.is_dir():  # Say so before the wait, not after it.
-        raise Error(f"cannot write {path}: there is no folder {path.parent}")
+    files.require_writable(path, args)
     database, shapes = JSONDatabase(path), dict(args.shape or ()) or None
     chosen = cases.collect(args, import_model(args.model, shapes).inputs)
     with models.progress_bar() as progress, chosen[0].explaining_errors():

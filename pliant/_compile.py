@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import numbers
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +22,17 @@ from pliant.kernels.target import parse_target
 from pliant.kernels.tuning.database import Database, chosen_database
 
 T = TypeVar("T")
+
+# The compiler's table of terms and Python's recursion limit are shared by the whole process.
+_one_at_a_time = threading.RLock()
+
+
+def _forget_other_threads() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def compile(
@@ -45,13 +58,12 @@ def compile(
     `dump_ir` is a folder for the module after each pass. `progress(stage, done, total)` is told of
     each step.
     """
-    if max_function_args is not None and (
-        not isinstance(max_function_args, int) or max_function_args < 1
-    ):
-        raise Error(f"`max_function_args` must be an int from 1 up, not {max_function_args!r}")
+    if not isinstance(dump_ir, str | os.PathLike | None):
+        raise Error(f"`dump_ir` must be the path of a folder, not {dump_ir!r}")
+    check_progress(progress)
     options = Options(
         parse_target(target),
-        max_function_args,
+        argument_limit(max_function_args),
         frozenset(_listed("keep", keep, str)),
         frozenset(_listed("disable", disable, str)),
         None if dump_ir is None else Path(dump_ir),
@@ -66,12 +78,26 @@ def compile(
     user_code = _listed("externals", externals, External)
     try:
         options.progress("reading the model", 0, 1)
-        # No name holds the module, so that the back end can let go of weights that it has packed.
-        return Executable(compile_module(imported(model, shapes, user_code, options), options))
+        with _one_at_a_time:
+            # No name holds the module, so that the back end can let go of weights it has packed.
+            return Executable(compile_module(imported(model, shapes, user_code, options), options))
     except RecursionError:
         raise UnsupportedError("the model is nested too deeply to compile") from None
     except MemoryError:
         raise Error("there is not enough memory to compile the model") from None
+
+
+def argument_limit(given: object) -> int | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, numbers.Integral) or int(given) < 1:
+        raise Error(f"`max_function_args` must be an int from 1 up, not {given!r}")
+    return int(given)
+
+
+def check_progress(given: object) -> None:
+    if not (given is None or callable(given)):
+        raise Error(f"`progress` must be a function of (stage, done, total), not {given!r}")
 
 
 def imported(
@@ -97,7 +123,9 @@ def _pins(pin: object, options: Options) -> dict[str, str]:
 
 
 def _listed(option: str, given: object, kind: type[T]) -> list[T]:
-    """One item may stand for a list of itself."""
+    """One item may stand for a list of itself, and None for an empty one."""
+    if given is None:
+        return []
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     checked = [item for item in items if isinstance(item, kind)]
     if len(checked) < len(items) or isinstance(given, Mapping):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from pliant._errors import FileError
+from pliant._errors import Error, FileError
 from pliant.serialization import container
 from pliant.vm.disassembler import disassemble
 from pliant.vm.program import PackedFunction, Port, Program
@@ -16,6 +16,8 @@ class Executable:
     """Bytecode, machine code and weights. It comes from `compile` or `load`, and can be pickled."""
 
     def __init__(self, program: Program) -> None:
+        if not isinstance(program, Program):
+            raise Error("an Executable is not made directly", "use pliant.compile or pliant.load")
         verify(program)
         self._program = program
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
@@ -46,5 +46,10 @@ class External:
         if not (self.shape_rule is None or callable(self.shape_rule)):
             raise Error(f"the shape rule of external function {self.name!r} is not callable")
         for field in "nodes", "attributes":
-            names = getattr(self, field)
-            object.__setattr__(self, field, (names,) if isinstance(names, str) else tuple(names))
+            given = getattr(self, field)
+            is_list = isinstance(given, Iterable) and not isinstance(given, str)
+            names = tuple(given) if is_list else () if given is None else (given,)
+            if not all(isinstance(name, str) for name in names):
+                who = f"external function {self.name!r}"
+                raise Error(f"`{field}` of {who} must be a list of names, not {given!r}")
+            object.__setattr__(self, field, names)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pliant
-from pliant._errors import InputError
+from pliant._errors import Error, InputError
 from pliant._executable import Executable, from_bytes, load
 from pliant.serialization.container import MAGIC
 from pliant.vm.dtypes import dtype_name
@@ -75,15 +75,20 @@ class InferenceSession:
 
     def __init__(
         self,
-        path_or_bytes: str | os.PathLike[str] | bytes,
+        path_or_bytes: str | os.PathLike[str] | bytes | Executable,
         sess_options: Any = None,
         providers: _Providers = None,
         provider_options: object = None,
         **kwargs: object,
     ) -> None:
-        self.set_providers(providers)
         self._options = sess_options or SessionOptions()
+        if not hasattr(self._options, "intra_op_num_threads"):
+            hint = "providers go in `providers=`"
+            raise Error(f"`sess_options` must be a SessionOptions, not {sess_options!r}", hint)
+        _check_providers(providers)
         self._exe = _executable(path_or_bytes)
+        self._output_names = [port.name for port in self._exe.outputs]
+        self._known_outputs = frozenset(self._output_names)
         self._vm = VirtualMachine(self._exe, self._options.intra_op_num_threads or None)
 
     def run(
@@ -93,20 +98,29 @@ class InferenceSession:
         run_options: object = None,
     ) -> list[Any]:
         """The named outputs, or with None all of them."""
-        if isinstance(output_names, str | Mapping):
-            raise InputError("the first argument must be a list of output names, or None")
+        names = self._output_names if output_names is None else self._chosen(output_names)
         results = self._vm.run(input_feed)
-        try:
-            return [results[name] for name in output_names or (p.name for p in self._exe.outputs)]
-        except KeyError as error:
-            names = ", ".join(map(repr, results))
-            raise InputError(f"unknown output {error}", f"the model gives {names}") from None
+        return [results[name] for name in names]
+
+    def _chosen(self, given: object) -> list[str]:
+        if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+            raise InputError("the first argument must be a list of output names, or None")
+        names = list(given)
+        for name in names:
+            if not (isinstance(name, str) and name in self._known_outputs):
+                known = ", ".join(map(repr, self._output_names))
+                raise InputError(f"unknown output {name!r}", f"the model gives {known}")
+        return names or self._output_names
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(port) for port in self._exe.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
         return [_node_arg(port) for port in self._exe.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """None: initializers are compiled in."""
+        return []
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(dict(self._exe._program.metadata))
@@ -119,10 +133,16 @@ class InferenceSession:
 
     def set_providers(self, providers: _Providers = None, provider_options: object = None) -> None:
         """As in ONNX Runtime, a provider that is not available earns a warning."""
-        for provider in providers or ():
-            name = provider if isinstance(provider, str) else provider[0]
-            if name != _CPU:
-                warnings.warn(f"provider {name!r} is not available; using {_CPU!r}", stacklevel=2)
+        _check_providers(providers)
+
+
+def _check_providers(providers: object) -> None:
+    if isinstance(providers, str) or not isinstance(providers, Iterable):
+        providers = [providers or _CPU]
+    for provider in providers:
+        name = provider[0] if isinstance(provider, tuple | list) and provider else provider
+        if name != _CPU:
+            warnings.warn(f"provider {name!r} is not available; using {_CPU!r}", stacklevel=3)
 
 
 def get_available_providers() -> list[str]:
@@ -137,9 +157,11 @@ def set_default_logger_severity(level: int) -> None:
     """Accepted and ignored: Pliant logs nothing."""
 
 
-def _executable(model: str | os.PathLike[str] | bytes) -> Executable:
-    if isinstance(model, bytes) and model.startswith(MAGIC):
-        return from_bytes(model)
+def _executable(model: object) -> Executable:
+    if isinstance(model, Executable):
+        return model
+    if isinstance(model, bytes | bytearray | memoryview) and model[: len(MAGIC)] == MAGIC:
+        return from_bytes(bytes(model))
     if isinstance(model, str | os.PathLike) and _is_compiled(model):
         return load(model)
     return pliant.compile(model)
@@ -147,7 +169,7 @@ def _executable(model: str | os.PathLike[str] | bytes) -> Executable:
 
 def _is_compiled(path: str | os.PathLike[str]) -> bool:
     """A damaged or missing .plx counts too, so that the error comes from its own reader."""
-    if os.fspath(path).endswith(".plx"):
+    if os.fsdecode(path).lower().endswith(".plx"):
         return True
     try:
         with open(path, "rb") as file:

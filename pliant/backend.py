@@ -35,7 +35,7 @@ class _Prepared(base.BackendRep):
 
 
 def supports_device(device: str) -> bool:
-    return device.partition(":")[0] == "CPU"
+    return isinstance(device, str) and device.partition(":")[0] == "CPU"
 
 
 def prepare(
@@ -63,7 +63,7 @@ def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **option
 
 def run_node(
     node: onnx.NodeProto,
-    inputs: Sequence[Any],
+    inputs: Sequence[Any] | Mapping[str, Any],
     device: str = "CPU",
     outputs_info: object = None,
     opset_version: int | None = None,
@@ -71,6 +71,10 @@ def run_node(
 ) -> Any:
     """`inputs` has an array for each input that the node names. `outputs_info` is not needed."""
     names = [name for name in node.input if name]
+    if isinstance(inputs, Mapping):
+        if inputs.keys() != set(names):
+            raise pliant.InputError(f"the node takes {names}, not {list(inputs)}")
+        inputs = [inputs[name] for name in names]
     if len(names) != len(inputs):
         raise pliant.InputError(f"the node takes {len(names)} inputs, not {len(inputs)}")
     arrays = dict(zip(names, map(np.asarray, inputs)))

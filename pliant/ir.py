@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from pliant._dtypes import BY_NAME, F32, STRING, Array, DType, dtype_name
 from pliant._errors import ModelError
 from pliant.compiler.frontend import schemas, source
+from pliant.vm.externals import accepts
 
 __all__ = ["Builder", "Tensor"]
 
@@ -55,7 +56,9 @@ class Builder:
 
     def __init__(self, opset: int = 23) -> None:
         """`opset` is the version of ONNX whose ops `op` means."""
-        self._opset = opset
+        if not isinstance(opset, int | np.integer):
+            raise ModelError(f"`opset` must be a whole number, not {opset!r}")
+        self._opset = int(opset)
         self._shared = _Frame(())  # Of the constants.
         self._frame = self._main = _Frame((self._shared,))
         self._inputs: dict[str, source.Declared] = {}
@@ -72,6 +75,8 @@ class Builder:
 
     def output(self, name: str, value: Tensor | ArrayLike) -> None:
         self._check_port(name)
+        if value is None:
+            raise ModelError(f"output {name!r} is None", "give a tensor")
         self._main.nodes.append(
             source.Node(name, "Identity", "", self._names([value]), (name,), {})
         )
@@ -104,6 +109,10 @@ class Builder:
 
         Gives a `Tensor`, or a tuple of them if `outputs` is not 1.
         """
+        if not isinstance(op_type, str):
+            raise ModelError(f"an op's type is a string such as 'Relu', not {op_type!r}")
+        if not isinstance(outputs, int | np.integer):
+            raise ModelError(f"`outputs` is how many results {op_type} gives, not {outputs!r}")
         domain, _, name = op_type.rpartition(".")
         schema = schemas.find(domain, name, 1 if domain else self._opset)
         types = schema.attribute_types if schema else {}
@@ -132,7 +141,7 @@ class Builder:
         It is compiled once, and may call itself and others. Of the values outside, it may use only
         constants. A call gives a tuple if there is not exactly one result.
         """
-        taken, given = ([_declared(*pair) for pair in types] for types in (parameters, results))
+        taken, given = _signature(parameters), _signature(results)
 
         def decorate(build: Callable[..., Any]) -> Callable[..., Any]:
             name = getattr(build, "__name__", "function")
@@ -156,6 +165,9 @@ class Builder:
         self, frame: _Frame, build: Callable[..., Any], types: Sequence[source.Declared]
     ) -> tuple[source.Body, bool]:
         """Also tells whether `build` gave a tuple."""
+        if not (callable(build) and accepts(build, len(types))):
+            count = f"{len(types)} argument{'s' * (len(types) != 1)}"
+            raise ModelError(f"expected a Python function of {count}, not {build!r}")
         declared = {self._name("parameter"): each for each in types}
         outer, self._frame = self._frame, frame
         try:
@@ -216,13 +228,25 @@ class Builder:
 
 def _dtype(dtype: Any) -> DType:
     try:
+        if dtype is None:  # To numpy it means float64.
+            raise TypeError
         known = BY_NAME[dtype] if isinstance(dtype, str) and dtype in BY_NAME else np.dtype(dtype)
         return STRING if known.kind == "U" else BY_NAME[dtype_name(known)]
-    except (TypeError, KeyError):
+    except (KeyError, SyntaxError, TypeError, ValueError):
         raise ModelError(f"{dtype!r} is not an element type that a model can have") from None
 
 
+def _signature(types: Sequence[_Type]) -> list[source.Declared]:
+    if not isinstance(types, Sequence) or not all(
+        isinstance(pair, tuple | list) and len(pair) == 2 for pair in types
+    ):
+        raise ModelError(f"expected a list of (dtype, shape) pairs, not {types!r}")
+    return [_declared(*pair) for pair in types]
+
+
 def _declared(dtype: DTypeLike, shape: _Dims) -> source.Declared:
+    if isinstance(shape, str) or not isinstance(shape, Iterable):
+        raise ModelError(f"{shape!r} is not a shape", "use a list of sizes, names and None")
     dims = tuple(int(dim) if isinstance(dim, numbers.Integral) else dim for dim in shape)
     if not all(dim >= 0 if isinstance(dim, int) else isinstance(dim, str | None) for dim in dims):
         raise ModelError(f"{shape!r} is not a shape", "use sizes, names and None")
@@ -231,6 +255,8 @@ def _declared(dtype: DTypeLike, shape: _Dims) -> source.Declared:
 
 def _attribute(value: Any, kind: str) -> Any:
     """As the file reader would give it."""
+    if isinstance(value, np.ndarray) and kind in ("INT", "INTS", "FLOAT", "FLOATS"):
+        value = value.tolist()
     if isinstance(value, list | tuple):
         return [_attribute(item, kind.removesuffix("S")) for item in value]
     if isinstance(value, numbers.Real):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -88,9 +89,15 @@ def call_python(
         if is_output:
             outputs.append((argument, memory, value))
 
-    returned = function(*passed)
-
     who = f"external function {row.symbol!r} (for {row.description})"
+    try:
+        returned = function(*passed)
+    except TypeError as error:
+        if accepts(function, len(passed)):
+            raise
+        counts = f"{len(passed) - len(outputs)} for its inputs, then {len(outputs)} for its outputs"
+        raise RunError(f"{who} must take {len(passed)} arrays: {counts}") from error
+
     values: Sequence[object]
     if returned is None or not outputs:
         values = [value for _, _, value in outputs]
@@ -112,6 +119,17 @@ def call_python(
             rule = f"its shape rule gives {list(memory.shape)}"
             raise RunError(f"{what} has shape {list(array.shape)}, but {rule}")
         memory[...] = array
+
+
+def accepts(function: Callable[..., object], count: int) -> bool:
+    """Whether it can be called with that many positional arguments."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # A built-in need not have a signature.
+        pass
+    return True
 
 
 def _all_arrays(values: list[object]) -> bool:

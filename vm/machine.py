@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from pliant.vm.profile import Profile
     from pliant.vm.runner import Runner
 
+_FOREVER = 1e18  # Seconds. A larger int need not fit a float.
+
 
 class _Executable(Protocol):
     _program: Program
@@ -87,8 +89,10 @@ class VirtualMachine:
         `out` gives arrays to write some or all of the outputs into. `timeout` is in seconds, and
         like Ctrl-C takes effect between kernels. `hook` is called around each packed call.
         """
-        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
-            raise Error(f"`timeout` must be a number of seconds above 0, not {timeout!r}")
+        if timeout is not None:
+            if not (isinstance(timeout, numbers.Real) and timeout > 0):
+                raise Error(f"`timeout` must be a number of seconds above 0, not {timeout!r}")
+            timeout = float(min(timeout, _FOREVER))
         if hook is not None and not callable(hook):
             raise Error(f"`hook` must be a function, not {hook!r}")
         runner = self._take_runner()

@@ -50,6 +50,10 @@ class Runtime:
 
 _link_once = functools.cache(Runtime)
 _LOCK = threading.Lock()
+# A child must not inherit it from a thread that the child does not have.
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
 
 
 def runtime() -> Runtime:

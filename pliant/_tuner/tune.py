@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pliant._compile import argument_limit, check_progress
 from pliant._errors import Error, InputError
 from pliant._tuner.bench import Job
 from pliant._tuner.proposals import DEFAULT
@@ -48,7 +49,9 @@ def tune(
     feeds = list(inputs) if isinstance(inputs, Sequence) else [inputs]
     if not feeds or not all(isinstance(feed, Mapping) for feed in feeds):
         raise InputError("`inputs` must be a dict from names to arrays, or a list of such dicts")
-    job = Job(model, [dict(feed) for feed in feeds], threads, target, shapes, max_function_args)
+    check_progress(progress)
+    limit = argument_limit(max_function_args)
+    job = Job(model, [dict(feed) for feed in feeds], threads, target, shapes, limit)
     return run_job(job, check_keeps_records(chosen), float(budget), progress)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import socket
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pliant._errors import Error, ScheduleError
+from pliant._errors import Error, InputError, ScheduleError
 from pliant._tuner.bench import Bench, Job, Timing, Variant
 from pliant.compiler.pipeline import deep_recursion
 
@@ -48,7 +49,7 @@ class Worker:
         assert self._running is not None
         process, connection = self._running
         try:
-            connection.send(request)
+            connection.send_bytes(_pickled(request))
             if not connection.poll(limit):
                 self.stop()
                 raise TrialFailed(f"it took more than {limit:.3g} s")
@@ -66,6 +67,14 @@ class Worker:
             process.kill()
             process.wait()
             connection.close()
+
+
+def _pickled(request: object) -> bytes:
+    try:
+        return pickle.dumps(request)
+    except (AttributeError, TypeError, pickle.PicklingError) as error:
+        message = f"the inputs cannot be sent to the tuner's worker: {error}"
+        raise InputError(message, "pass numpy arrays") from None
 
 
 def serve() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,6 @@ from pliant._cli import files, generate
 from pliant._cli.dims import resolve
 from pliant._cli.values import Feed
 from pliant._errors import InputError, RunError
-from pliant.vm.machine import VirtualMachine
 from pliant.vm.program import Port
 
 _TRIAL_SECONDS = 10
@@ -66,21 +65,19 @@ def assignment(text: str) -> tuple[str, list[str]]:
 def collect(
     args: argparse.Namespace,
     ports: Sequence[Port],
-    vm: VirtualMachine | None = None,
+    run: Callable[..., object],
     only_one_for: str = "",
 ) -> list[Case]:
-    """With `--dim`, files may omit inputs. Trials on `vm` may size a dim that is left out."""
+    """With `--dim`, files may omit inputs. Trials with a VM's `run` may size a missing dim."""
 
     def run_at(sizes: Mapping[str, int]) -> object:
-        return vm and vm.run(generate.complete(ports, {}, sizes), timeout=_TRIAL_SECONDS)
+        return run(generate.complete(ports, {}, sizes), timeout=_TRIAL_SECONDS)
 
     cases = []
     for label, given, dims in choices(args, ports):
         feed = given
         if dims or not label:
-            feed = generate.complete(
-                ports, given, resolve(ports, given, dims, run_at if vm else None)
-            )
+            feed = generate.complete(ports, given, resolve(ports, given, dims, run_at))
         cases.append(Case(label or "generated inputs", feed, len(feed) > len(given)))
     if only_one_for and len(cases) > 1:
         raise InputError(f"{only_one_for} takes one set of inputs, but there are {len(cases)}")

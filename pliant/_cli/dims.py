@@ -29,14 +29,14 @@ Trial = Callable[[Mapping[str, int]], object]
 
 
 def resolve(
-    ports: Sequence[Port], given: Feed, dims: Mapping[str, str], trial: Trial | None
+    ports: Sequence[Port], given: Feed, dims: Mapping[str, str], trial: Trial
 ) -> dict[str, int]:
     """`dims` holds numbers or formulas. It is an error if a required input is left unsized."""
     declared = {port.name: port.shape or () for port in ports}
     sizes = _stated(declared, given, dims)
     needed = [dim for port in ports if not port.optional for dim in port.shape or ()]
     missing = list(dict.fromkeys(d for d in needed if isinstance(d, str) and d not in sizes))
-    if trial and len(missing) == 1 and (size := _implied(trial, sizes, missing[0])) is not None:
+    if len(missing) == 1 and (size := _implied(trial, sizes, missing[0])) is not None:
         return sizes | {missing[0]: size}
     if missing:
         options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)

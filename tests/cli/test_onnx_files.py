@@ -209,3 +209,13 @@ def test_tensors_on_a_device_can_be_watched(cli, write_model):
             y = Concat<axis = 1>(a, b)
         }""")
     assert "agrees with" in cli(f"verify {on_device} --keep flipped --keep a --keep b").out
+
+
+def test_tune_works_out_a_dim_that_is_left_out(cli, write_model):
+    write_model("""
+        g (float[past] old, float[seq] new, float[total] mask) => (float[total] y) {
+            both = Concat<axis = 0>(old, new)
+            y = Mul(both, mask)
+        }""")
+    out = cli("tune model.onnx --dim past=5 --dim seq=2 --database r.jsonl --budget 0.1").out
+    assert "past=5 seq=2" in out

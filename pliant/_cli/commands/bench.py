@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
     executable = models.executable(args)
     vm = pliant.VirtualMachine(executable, args.threads)
     loads = {"pliant": time.perf_counter() - start}
-    chosen = cases.collect(args, executable.inputs, vm)
+    chosen = cases.collect(args, executable.inputs, vm.run)
     peaks = []
     for case in chosen:
         with case.explaining_errors():

@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> int:
     executable = models.executable(args)
     vm = pliant.VirtualMachine(executable, args.threads)
     chosen = cases.collect(
-        args, executable.inputs, vm, only_one_for="--trace" if args.trace else ""
+        args, executable.inputs, vm.run, only_one_for="--trace" if args.trace else ""
     )
     documents = []
     for case in chosen:

@@ -36,7 +36,9 @@ def main(args: argparse.Namespace) -> int:
     for name in args.dump:
         hooks.require_observable(executable._program, name)
     vm = pliant.VirtualMachine(executable, args.threads)
-    chosen = cases.collect(args, executable.inputs, vm, only_one_for="-o" if args.output else "")
+    chosen = cases.collect(
+        args, executable.inputs, vm.run, only_one_for="-o" if args.output else ""
+    )
     for case in chosen:
         start = time.perf_counter()
         with case.explaining_errors():

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pliant
 from pliant._cli import cases, files, models, options
 from pliant._cli.text import counted, duration, say, table
 
@@ -35,7 +37,14 @@ def main(args: argparse.Namespace) -> int:
     path: Path = args.database
     files.require_writable(path, args)
     database, shapes = JSONDatabase(path), dict(args.shape or ()) or None
-    chosen = cases.collect(args, import_model(args.model, shapes).inputs)
+
+    @functools.cache
+    def vm() -> pliant.VirtualMachine:  # Compiled only if a dim is left out.
+        return pliant.VirtualMachine(pliant.compile(args.model, shapes=shapes), args.threads)
+
+    ports = import_model(args.model, shapes).inputs
+    chosen = cases.collect(args, ports, lambda feed, timeout: vm().run(feed, timeout=timeout))
+    vm.cache_clear()
     with models.progress_bar() as progress, chosen[0].explaining_errors():
         report = tune(
             args.model,

@@ -52,7 +52,8 @@ def main(args: argparse.Namespace) -> int:
     if not args.against:
         args.against = "onnxruntime" if importlib.util.find_spec("onnxruntime") else "reference"
     executable = models.compile_model(args)
-    chosen = cases.collect(args, executable.inputs, pliant.VirtualMachine(executable, args.threads))
+    vm = pliant.VirtualMachine(executable, args.threads)
+    chosen = cases.collect(args, executable.inputs, vm.run)
     nodes = _in_order(onnx.load(args.model, load_external_data=False).graph.node)
     producers = {name: node for node in nodes for name in node.output if name}
     with rivals.blamed_on(args.against):

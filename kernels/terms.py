@@ -35,7 +35,7 @@ class Term:
         """The term exactly as given. The functions named after the operators simplify."""
         term: Self | None = _INTERNED.get((cls, op, args))
         if term is None:
-            term = _INTERNED[cls, op, args] = cls()
+            term = cls()
             term.op, term.args = op, args
             term.children = children = tuple(_terms_in(args))
             term.variables = _NO_VARIABLES.union(*(child.variables for child in children))
@@ -43,6 +43,7 @@ class Term:
             term.depth = 1 + max((child.depth for child in children), default=0)
             term.key = _stable_hash((op, args))
             term.finish()
+            _INTERNED[cls, op, args] = term  # Last, so that Ctrl-C leaves no half-made term.
         return term
 
     def finish(self) -> None:

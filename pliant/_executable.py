@@ -79,5 +79,5 @@ def _verified(name: str, program: Program) -> Executable:
 
 def _checked_path(path: object) -> str:
     if not isinstance(path, str | os.PathLike):
-        raise FileError(f"expected the path of a .plx file, not a {type(path).__name__}")
+        raise FileError(f"expected the path of a .plx file, not {type(path).__name__}")
     return os.fsdecode(path)

@@ -53,7 +53,7 @@ class VirtualMachine:
 
         if not isinstance(getattr(exe, "_program", None), Program):
             raise Error(
-                f"a VirtualMachine takes an Executable, not a {type(exe).__name__}",
+                f"a VirtualMachine takes an Executable, not {type(exe).__name__}",
                 "get one from pliant.compile or pliant.load",
             )
         if not isinstance(externals, Mapping | None):

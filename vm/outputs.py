@@ -49,7 +49,7 @@ class Outputs:
     def destinations(self, out: Mapping[str, Array], inputs: Iterable[object]) -> dict[int, Array]:
         """The caller's arrays by tensor number. Their shapes are checked once those are known."""
         if not isinstance(out, Mapping):
-            raise InputError(f"`out` must be a dict of arrays by name, not a {type(out).__name__}")
+            raise InputError(f"`out` must be a dict of arrays by name, not {type(out).__name__}")
         taken = [(array, "an input") for array in inputs if isinstance(array, np.ndarray)]
         chosen = {}
         for name, array in out.items():
@@ -72,7 +72,7 @@ def _check_destination(what: str, port: Port, array: object) -> None:
     if not port.is_plain:
         raise InputError(f"{what} cannot be supplied, since that output is {port.type_text}")
     if not isinstance(array, np.ndarray):
-        raise InputError(f"{what} must be a numpy array, not a {type(array).__name__}")
+        raise InputError(f"{what} must be a numpy array, not {type(array).__name__}")
     if array.dtype != port.dtype:
         raise InputError(f"{what} is {array.dtype}, but that output is {dtype_name(port.dtype)}")
     if not array.flags.writeable:

@@ -45,7 +45,7 @@ def speech() -> Array:
     voice = OnnxRuntime(Path(hf_hub_download(PIPER_REPO, PIPER_FILE)), threads=1)
     audio = np.concatenate([voice.run(piper_feed([s]))[0].ravel() for s in PHONEMES])
     length = len(audio) * 16000 // 22050
-    return (np.fft.irfft(np.fft.rfft(audio), length) * length / len(audio)).astype(np.float32)
+    return np.asarray(np.fft.irfft(np.fft.rfft(audio), length) * length / len(audio), np.float32)
 
 
 def whisper_encoder(path: Path) -> Built:

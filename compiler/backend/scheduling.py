@@ -59,4 +59,6 @@ def scheduled(workload: Workload, record: Record | None) -> Scheduled:
     schedule = workload.schedule([["default"]] if record is None else record.trace)
     origin = "schedule_fn" if isinstance(record, HandRecord) else "tuned" if record else "default"
     steps = format_trace(schedule.trace)
+    if origin == "tuned" and record and [list(step) for step in record.trace] == [["default"]]:
+        steps = f"nothing beat the default ({steps})"
     return Scheduled(schedule._lower(), f"{origin}: {steps}" if steps else origin, str(workload))

@@ -46,7 +46,7 @@ def read_model(model: object) -> tuple[onnx.ModelProto, Path | None]:
         return _parse("the data", bytes(model)), None
     if not isinstance(model, str | os.PathLike):
         raise ModelError(
-            f"cannot compile a {type(model).__name__}",
+            f"cannot compile a value of type {type(model).__name__}",
             "give a path, bytes, an onnx.ModelProto or a pliant.ir.Builder",
         )
     name = os.fsdecode(model)

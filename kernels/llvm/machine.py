@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import sys
 import threading
 from collections.abc import Iterable
@@ -14,6 +15,9 @@ import llvmlite.binding as llvm
 from pliant.kernels.target import Cpu
 
 _LOCK = threading.Lock()  # LLVM's global context is not safe to share between threads.
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
 _LIBRARY_NUMBERS = itertools.count()
 
 

@@ -68,7 +68,7 @@ class Database(ABC):
 
     def query(self, workload: str, target: str, task_name: str = "") -> Record | None:
         """The record to compile with, or None for the default: the best that still applies."""
-        records = self.top_k(workload, target, sys.maxsize)
+        records = _listed(self, workload, target, sys.maxsize)
         return next((record for record in records if _applies(record, workload, target)), None)
 
     def _leaves(self) -> Iterator[Database]:
@@ -117,7 +117,7 @@ class _Combination(Database):
         return (record for record in answers if record is not None)
 
     def _all(self, workload: str, target: str, k: int) -> Iterable[Record]:
-        return (record for member in self._members for record in member.top_k(workload, target, k))
+        return (record for m in self._members for record in _listed(m, workload, target, k))
 
     def _leaves(self) -> Iterator[Database]:
         for member in self._members:
@@ -151,6 +151,15 @@ class OrderedUnionDatabase(_Combination):
 def chosen_database(given: object) -> Database | None:
     """The one that was passed, or else that of the innermost `with` block."""
     return next(reversed(_ENTERED.get()), None) if given is None else check_database(given)
+
+
+def _listed(database: Database, workload: str, target: str, k: int) -> list[Record]:
+    """`database.top_k`, checked, since it may be a user's own."""
+    records = database.top_k(workload, target, k)
+    if not isinstance(records, Iterable):
+        name = type(database).__name__
+        raise ScheduleError(f"{name}.top_k must return a list of records, not {records!r}")
+    return list(records)
 
 
 def answer(database: Database, workload: str, target: str, task_name: str) -> Record | None:

@@ -83,6 +83,8 @@ class ScheduleFnDatabase(Database):
             raise ScheduleError("register takes patterns", 'write @database.register("matmul*")')
         if not isinstance(shape, tuple | list | None):
             raise ScheduleError(f"`shape` must be a tuple of sizes and None, not {shape!r}")
+        if not isinstance(op_types, Iterable):
+            raise ScheduleError(f"`op_types` must be one name or several, not {op_types!r}")
         ops = frozenset([op_types] if isinstance(op_types, str) else op_types)
 
         def add(function: F) -> F:

@@ -22,7 +22,7 @@ class JSONDatabase(Database):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
-            raise FileError(f"expected the path of a tuning file, not a {type(path).__name__}")
+            raise FileError(f"expected the path of a tuning file, not {type(path).__name__}")
         self._path = Path(path).absolute()
         self._name = os.fsdecode(path)
         self._stamp: tuple[int, ...] = ()

@@ -102,7 +102,7 @@ def test_external_data_needs_a_path(tmp_path):
         (b'\x02\0\0\0\0\0\0\0{"a": 1}', "safetensors"),
         (b"", "empty"),
         (parse("g (float x) => (y) { y = Neg(x) }").SerializeToString()[:20], "cut short"),
-        (3, "cannot compile a int"),
+        (3, "cannot compile a value of type int"),
     ],
 )
 def test_other_things_are_called_what_they_are(data, message):

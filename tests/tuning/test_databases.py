@@ -82,6 +82,22 @@ def test_a_key_follows_the_structure_and_not_the_names_or_weights(key):
     assert origins(pliant.compile(network(width=49), database=database))["matmul_relu"] == "default"
 
 
+def test_a_record_of_the_default_says_so(key):
+    exe = pliant.compile(MODEL, database=holding(Record(*key, [["default"]], 1.0)))
+    assert kernels(exe)["matmul_relu"].schedule.startswith("tuned: nothing beat the default (")
+
+
+def test_a_database_that_is_put_together_wrongly_is_named():
+    class Forgetful(MemoryDatabase):
+        def top_k(self, workload, target, k):
+            pass
+
+    with pytest.raises(pliant.ScheduleError, match=r"Forgetful\.top_k must return a list"):
+        pliant.compile(MODEL, database=UnionDatabase(Forgetful()))
+    with pytest.raises(pliant.ScheduleError, match="`op_types` must be"):
+        ScheduleFnDatabase().register(op_types=3)
+
+
 def test_the_innermost_with_block_applies_unless_a_database_is_passed(key):
     def origin(**options):
         return origins(pliant.compile(MODEL, **options))["matmul_relu"]

@@ -17,7 +17,7 @@ from benchmarks.zoo.sweeps import Sweep
 
 T = TypeVar("T")
 
-MIN_ROUNDS, MAX_ROUNDS = 2, 5
+ROUNDS = 6
 
 
 @dataclass
@@ -72,10 +72,9 @@ class Race(ExitStack):
         """The same inputs on every call. Other processes only ever add time, so the best round
         counts, by its median."""
         feed = self.model.feed(case)
-        result, one_turn_each = self._warm_up(case, feed)
-        rounds = max(MIN_ROUNDS, min(MAX_ROUNDS, int(seconds / max(one_turn_each, 1e-9))))
-        turn = seconds / rounds / max(len(self.workers), 1)
-        for _ in range(rounds):
+        result, _ = self._warm_up(case, feed)
+        turn = seconds / ROUNDS / max(len(self.workers), 1)
+        for _ in range(ROUNDS):
             turns = self._turns(result, lambda w: w.call(jobs.median_seconds, feed, turn))
             for engine, median in turns:
                 result.seconds[engine] = min(median, result.seconds.get(engine, math.inf))
@@ -87,10 +86,10 @@ class Race(ExitStack):
         *sizes, largest = sweep.sizes
         result, one_turn_each = self._warm_up("changing", sweep.feed(whole, largest))
         random.Random(0).shuffle(sizes)
-        count = max(2, min(len(sizes) // MAX_ROUNDS, int(seconds / (one_turn_each or 1) / 5)))
+        count = max(2, min(len(sizes) // ROUNDS, int(seconds / (one_turn_each or 1) / ROUNDS)))
         fresh: dict[str, list[float]] = {engine: [] for engine in self.workers}
         ratios: dict[str, list[float]] = {engine: [] for engine in self.workers}
-        for _ in range(MAX_ROUNDS):
+        for _ in range(ROUNDS):
             feeds = [sweep.feed(whole, sizes.pop()) for _ in range(count)]
             # The first call wakes the process. The last half shows what a known shape costs.
             calls = [sweep.feed(whole, largest), *feeds, *(f for f in feeds for _ in range(2))]

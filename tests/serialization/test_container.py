@@ -136,7 +136,7 @@ def test_bad_paths_are_named(tmp_path):
         pliant.load(tmp_path)
     with pytest.raises(pliant.FileError, match="No such file"):
         pliant.load(tmp_path / "missing.plx")
-    with pytest.raises(pliant.FileError, match="not a bytes"):
+    with pytest.raises(pliant.FileError, match="not bytes"):
         pliant.load(DATA)
     for destination in (tmp_path, tmp_path / "missing" / "model.plx"):
         with pytest.raises(pliant.FileError, match="cannot write"):

@@ -183,7 +183,7 @@ class ProductChain(Form):
         batch = {axis: index[axis] for axis in self.axes[:-1]}
         start = index[self.share] * self.height
         count = minimum(self.height, self.row.extent - start)
-        if self.in_tiles == 1:
+        if self.in_tiles == 1:  # Plain loops, even dead ones, would keep the unpacked weights too.
             self._in_tiles(code, batch, start, count)
             return
         with code.when(sizes.is_zero(self.in_tiles)), code.loop(count) as row:

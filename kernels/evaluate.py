@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import BOOL, F32, FLOATS, I64, INTEGERS, STRING, Array, DType, widened
-from pliant.kernels import sizes
+from pliant._dtypes import BOOL, F32, F64, FLOATS, I64, INTEGERS, STRING, Array, DType, widened
+from pliant.kernels import sizes, summation
 from pliant.kernels.expr import Expr, neutral
+from pliant.kernels.kernel import extent_of
 from pliant.kernels.sizes import Size, Sym
 from pliant.kernels.terms import walk
 
 _PRODUCTS_PER_WRITE = 256  # Roughly what a BLAS does while numpy writes one element.
+_DEEPEST_FLOAT32_PRODUCT = 1024  # As deep as a register tile sums at a stretch.
 
 
 class NotConstantError(Exception):
@@ -100,7 +102,11 @@ class _Evaluator:
         elements = evaluate(element, self.axes + axes, self.data_of)
         dims = tuple(range(len(self.axes), elements.ndim))
         initial = neutral(kind, element.dtype).value
-        return _ON_ELEMENTS[kind].reduce(elements, dims, element.dtype, initial=initial)
+        if not summation.may_drift(kind, element.dtype, extent_of(axes)):
+            return _ON_ELEMENTS[kind].reduce(elements, dims, element.dtype, initial=initial)
+        # numpy only sums pairwise along an axis that is contiguous.
+        rows = np.ascontiguousarray(elements).reshape(*self.shape, -1)
+        return rows.sum(axis=-1)
 
     def contract(self, axes: tuple[Sym, ...], factors: Sequence[Expr]) -> Any:
         """A sum of products, without an array of all of them."""
@@ -110,7 +116,9 @@ class _Evaluator:
             array = np.array(inner.value(factor), copy=None, ndmin=len(inner.axes))
             whole = np.broadcast_to(array, array.shape[:kept] + inner.shape[kept:])
             operands += whole, range(whole.ndim)
-        return np.einsum(*operands, range(kept), optimize=True)
+        is_long = summation.may_drift("add", F32, extent_of(axes), _DEEPEST_FLOAT32_PRODUCT)
+        total = np.einsum(*operands, range(kept), optimize=True, dtype=F64 if is_long else F32)
+        return np.asarray(total, F32)
 
 
 def _factors(kind: str, element: Expr) -> tuple[Expr, ...]:

@@ -21,6 +21,7 @@ from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.terms import free_variables, substitute
 
 _MAX_PRIVATE_ELEMENTS = 2048
+_MAX_STACK_BYTES = 24 << 10  # For all of a kernel's rows. musl gives a thread only 128 kB.
 
 
 @dataclass(eq=False)
@@ -153,6 +154,14 @@ class Group:
         wanted = {value for value in self.members if value in stored}
         temporaries: dict[Value, Buffer] = {}
 
+        def scope_of(shape: Shape, itemsize: int) -> str:
+            size = sizes.product(shape)
+            if not all(isinstance(n, int) for n in shape) or size > _MAX_PRIVATE_ELEMENTS:
+                return "scratch"
+            private = (b for b in temporaries.values() if b.scope == "private")
+            used = sizes.total(b.size * b.dtype.itemsize for b in private)
+            return "private" if used + size * itemsize <= _MAX_STACK_BYTES else "scratch"
+
         def localised(element: Expr) -> Expr:
             value = element.tensor
             if value not in self.members or value in stored:
@@ -161,8 +170,7 @@ class Group:
             assert row_dims is not None
             shape = tuple(1 if d in row_dims.values() else n for d, n in enumerate(value.shape))
             if value not in temporaries:
-                small = sizes.bounds(sizes.product(shape))[1] <= _MAX_PRIVATE_ELEMENTS
-                scope = "private" if small and all(isinstance(n, int) for n in shape) else "scratch"
+                scope = scope_of(shape, value.dtype.itemsize)
                 strides = strides_in_order(shape, layouts.order(value))
                 name = f"row{len(temporaries)}"
                 temporaries[value] = Buffer(name, value.dtype, shape, strides, scope)

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pliant._dtypes import BOOL, F16, F32, INTEGERS, NARROW
-from pliant.kernels import abi, access, maths, sizes
+from pliant._dtypes import BOOL, F16, F32, INTEGERS, NARROW, DType
+from pliant.kernels import abi, access, maths, sizes, summation
 from pliant.kernels.expr import Expr, neutral
 from pliant.kernels.llvm import scalars
 from pliant.kernels.llvm.builder import F64, I1, I8, I32, I64, VOID, Function, Type, Value, Variable
@@ -221,17 +221,25 @@ class ExpressionEmitter:
         kind, axes, element = expr.operands
         along = None if self.lane is not None else access.contiguous_reduction_axis(expr)
         width = self.width if self.varies(expr) else 1
+        serial = [axis for axis in axes if axis is not along]
+        steps = sizes.product(axis.extent for axis in serial)
         if along is not None:
             width = access.reduction_width(along, element, self.cpu)
-        total = self.f.variable(self.value(neutral(kind, expr.dtype)).splat(width))
-        serial = [axis for axis in axes if axis is not along]
+            steps *= sizes.ceildiv(along.extent, width)
+        start = self.value(neutral(kind, expr.dtype)).splat(width)
+        partial, total = self.f.variable(start), self.f.variable(start)
+        count = self.f.variable(self.size(0))
+        carries = summation.may_drift(kind, expr.dtype, steps)
 
         def accumulate(term: Expr, own_mask: bool) -> None:
-            value = self.value(term).splat(width)
-            updated = scalars.apply(kind, expr.dtype, total.get(), value)
+            updated = self._combined(kind, partial.get(), term)
             if own_mask and self.mask is not None:
-                updated = self.mask.select(updated, total.get())
-            total.set(updated)
+                updated = self.mask.select(updated, partial.get())
+            partial.set(updated)
+            if carries:
+                count.set(count.get() + 1)
+                with self.f.when(count.get().apply("urem", summation.TERMS_PER_CARRY).eq(0)):
+                    self._carry(total, partial, expr.dtype)
 
         for _ in self._indices(serial):
             if along is None:
@@ -239,7 +247,21 @@ class ExpressionEmitter:
             else:
                 for index in self.vector_loop(along, along.extent, width):
                     accumulate(substitute(element, index), own_mask=True)
-        return total.get() if along is None else scalars.horizontal(kind, expr.dtype, total.get())
+        result = total.get() + partial.get() if carries else partial.get()
+        return result if along is None else scalars.horizontal(kind, expr.dtype, result)
+
+    def _combined(self, kind: str, partial: Value, term: Expr) -> Value:
+        """One step of a reduction. A sum of products takes a fused multiply-add."""
+        if kind == "add" and term.op == "mul":
+            return scalars.apply("fma", term.dtype, *_matched(*map(self.value, term.operands), partial))
+        return scalars.apply(kind, term.dtype, *_matched(partial, self.value(term)))
+
+    def _carry(self, total: Variable, partial: Variable, dtype: DType) -> None:
+        names = [Buffer(name, dtype, ())[()] for name in ("total", "partial")]
+        with self.scope():
+            self.known.update(zip(names, (total.get(), partial.get())))
+            for variable, new in zip((total, partial), summation.carry(*names)):
+                variable.set(self.value(new))
 
     def _indices(self, axes: list[Sym]) -> Iterator[None]:
         """Run through `axes`. A small window is unrolled."""

@@ -31,7 +31,8 @@ def apply(op: str, dtype: DType, a: Value, *rest: Value) -> Value:
 def _on_floats(op: str, a: Value, *rest: Value) -> Value:
     f = a.function
     if op in ("add", "sub", "mul", "div"):
-        return a.apply(f"f{op} contract", *rest)
+        # LLVM may not fuse a product into a sum, or a*a - b*b would not be 0 for equal operands.
+        return a.apply(f"f{op}", *rest)
     if op in ("lt", "le", "eq"):
         return a.compare(f"o{op}", *rest)
     if op == "neg":
@@ -102,7 +103,12 @@ def cast(value: Value, source: DType, dtype: DType) -> Value:
 
 
 def horizontal(kind: str, dtype: DType, vector: Value) -> Value:
-    """Combine a vector's lanes, by halves."""
+    """Combine a vector's lanes."""
+    if not vector.type.is_float:
+        # Given the shuffles below, LLVM 22 finds a byte instruction in them and drops lanes.
+        name = kind if kind in ("add", "mul") else ("s" if is_signed(dtype) else "u") + kind
+        intrinsic = f"llvm.vector.reduce.{name}.{vector.type.suffix}"
+        return vector.function.call(vector.type.vector(1), intrinsic, vector)
     while (half := vector.type.lanes // 2) > 1:
         low, high = (vector.shuffle(vector, range(start, start + half)) for start in (0, half))
         vector = apply(kind, dtype, low, high)

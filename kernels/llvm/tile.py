@@ -96,9 +96,6 @@ class _Body:
             for v in range(self.vectors)
         ]
         sums = [f.variable(f.constant(self.vector, 0)) for _ in places]
-        with f.when(args["accumulate"].ne(0)):
-            for total, place in zip(sums, places):
-                total.set(f.load(self.vector, place))
         ahead, depth = f.variable(args["ahead"]), args["depth"]
         parts = 2 * _STREAMS if self.rows == panels == 1 else _STREAMS // (panels or _STREAMS)
         with f.loop(0, args["taps"]) as tap:
@@ -113,6 +110,10 @@ class _Body:
             with f.loop(done, depth) as k:
                 self.multiply_add(sums, lefts, tap, k)
                 self.prefetch(ahead)
+        # Earlier blocks are added last, so that their size does not round each term of this one.
+        with f.when(args["accumulate"].ne(0)):
+            for total, place in zip(sums, places):
+                total.set(total.get() + f.load(self.vector, place))
         for total, place in zip(sums, places):
             f.store(total.get(), place)
 

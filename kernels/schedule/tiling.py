@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pliant._dtypes import I64
-from pliant.kernels import access, sizes
-from pliant.kernels.expr import Expr, loads
+from pliant.kernels import access, sizes, summation
+from pliant.kernels.expr import Expr, guard, loads, select
 from pliant.kernels.loops import (
     MAX_TILE_DEPTH,
     Buffer,
@@ -132,9 +132,26 @@ class Multiplier(Operands):
                 self._on_weights(code, tile, wide, rows, block, panel, _Turn(t, tiles))
             else:
                 code.emit(tile)
+            if summation.may_drift("add", sums.dtype, block.turn.total):
+                self._carry(code, sums, row, count, slot, block.turn)
             with code.when(block.turn.is_last), code.loop(count) as r:
                 at = {**index, **rows.index(top + r)}
                 self._finish(code, at, first + p, lambda c: sums[row + r, slot, c])
+
+    def _carry(
+        self, code: Code, sums: Buffer, top: Size, count: Size, slot: Size, block: _Turn
+    ) -> None:
+        """Keeps a sum of very many blocks from drifting. The last block leaves it all in `sums`."""
+        is_long = block.total > summation.TERMS_PER_CARRY
+        totals = self._scratch("totals", sums.dtype, (sums.shape[0] * is_long, *sums.shape[1:]))
+        with (
+            code.when(is_long),
+            code.loop(count) as r,
+            code.loop(self.width, "vectorize", self.cpu.lanes) as c,
+        ):
+            total, partial = totals[top + r, slot, c], sums[top + r, slot, c]
+            rounded, lost = summation.carry(guard(block.number > 0, total, 0), partial)
+            code.emit(Store((total, partial), (rounded, select(block.is_last, rounded, lost))))
 
     def _size(self, block: _Block) -> Size:
         return block.taps * block.depth * self.width * self.product.group

@@ -33,6 +33,7 @@ from pliant.kernels.terms import substitute
 MAX_RANK = 32
 _MAX_ELEMENTS_TRACKED = 64
 _MAX_SIZES_READ = 4096
+_DEEPEST_CLAMP = 3  # Of min(c, a + b), as one Slice of an input gives.
 # A small file must not fold into a huge constant, or take minutes to do so.
 _FOLD_FREELY = 1 << 16
 _FOLD_GROWTH = 4
@@ -271,6 +272,8 @@ class Graph:
                 text = f"operands have {{0}} and {{1}} on axis {dim}, where they must agree"
                 shape[dim] = shape[dim] + size if dim == axis else self.same(shape[dim], size, text)
         kept = tuple(part for part in parts if part.shape[axis] != 0) or (first,)
+        if len(kept) > 1:
+            shape[axis] = _bounded(shape[axis])
         if len(kept) == 1:
             return self.compute(shape, lambda *index: kept[0][index])
         arrays = [part.data for part in kept if part.data is not None]
@@ -316,6 +319,15 @@ class Graph:
         values = tuple(self.value(dtype, shape) for dtype, shape in outputs)
         self.add(External(name, tuple(arguments), pure, outputs=values))
         return values
+
+
+def _bounded(length: Size) -> Size:
+    """A sum of clamped sums becomes one atom. Each round of Slice and Concat would otherwise
+    multiply the terms that every later proof goes through.
+    """
+    atoms = (atom for monomial in sizes.terms_of(length) for atom in monomial)
+    nested = sum(atom.op in ("min", "max", "select") and atom.depth > _DEEPEST_CLAMP for atom in atoms)
+    return sizes.maximum(sizes.opaque(length), 0) if nested > 1 else length
 
 
 def axes_of(shape: Sequence[Size]) -> Shape:

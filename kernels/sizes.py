@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from pliant.kernels.terms import Term, rewrite, substitute
+from pliant.kernels.terms import Term, rewrite, walk
 
 Size: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -39,7 +39,7 @@ class Sym(Term):
     def rebuilt(self, args: tuple[Any, ...]) -> Size:
         if self.op == "sum":
             return total(product(monomial) * factor for monomial, factor in args)
-        return CONSTRUCTORS[self.op](*args)
+        return opaque(args[0]) if self.is_opaque else CONSTRUCTORS[self.op](*args)
 
     @property
     def name(self) -> str:
@@ -54,6 +54,10 @@ class Sym(Term):
     @property
     def is_axis(self) -> bool:
         return self.op == "var" and self.args[1] is not None
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.op == "max" and self.args[0] is self.args[1]
 
     def __add__(self, other: Size) -> Size:
         return total((self, other)) if _is_size(other) else NotImplemented
@@ -123,6 +127,11 @@ def axis(name: str, extent: Size) -> Sym:
     return Sym.make("var", name, extent if isinstance(extent, Sym) else int(extent), False, None)
 
 
+def opaque(size: Size) -> Size:
+    """`size` as one atom, which sums do not spell out and proofs do not look into."""
+    return Sym.make("max", size, size) if isinstance(size, Sym) and size.op == "sum" else size
+
+
 def terms_of(size: Size) -> Terms:
     if isinstance(size, Sym):
         return dict(size.args) if size.op == "sum" else {(size,): 1}
@@ -189,7 +198,7 @@ def _proves_by_elimination(size: Sym, depth: int) -> bool:
         atom
         for monomial in terms_of(size)
         for atom in monomial
-        if atom.is_axis or atom.op in ("floordiv", "min", "max")
+        if atom.is_axis or (atom.op in ("floordiv", "min", "max") and not atom.is_opaque)
     }
     if not atoms:
         return False
@@ -209,8 +218,23 @@ def _proves_by_elimination(size: Sym, depth: int) -> bool:
             return proves_non_negative(slope * worst + divisor * rest + divisor - 1, depth)
         times, remainder = divide(slope, divisor)
         return remainder == 0 and proves_non_negative(times * worst + rest, depth)
-    combine = all if rising == (atom.op == "min") else any
-    return combine(proves_non_negative(slope * arg + rest, depth) for arg in atom.args)
+    if rising == (atom.op == "min"):
+        return all(proves_non_negative(slope * arg + rest, depth) for arg in atom.args)
+    return any(proves_non_negative(slope * arg + rest, depth) for arg in atom.args) or (
+        _proves_by_cases(size, atom, depth)
+    )
+
+
+def _proves_by_cases(size: Sym, atom: Sym, depth: int) -> bool:
+    """Which argument of `atom` serves may depend on a like atom, as in min(2, n) - min(1, n)."""
+    terms = terms_of(size)
+    for monomial, factor in terms.items():
+        other = monomial[0] if len(monomial) == 1 else atom
+        if other is not atom and other.op == atom.op and factor == -terms.get((atom,), 0):
+            if not set(other.args).isdisjoint(atom.args):
+                rest = size - factor * other
+                return all(proves_non_negative(rest + factor * arg, depth) for arg in other.args)
+    return False
 
 
 def non_negative(size: Size) -> Size:
@@ -355,9 +379,13 @@ def estimate(size: Size) -> int:
     """The size at typical values of its symbols. For heuristics only."""
     if not isinstance(size, Sym):
         return size
-    if size.guess is None:
-        guess = substitute(size, {v: int(min(v.high, _TYPICAL_SIZE)) for v in size.variables})
-        size.guess = guess if isinstance(guess, int) else _TYPICAL_SIZE
+    for term in walk(size, lambda term: isinstance(term, Sym) and term.guess is None):
+        if term.op in ("var", "data"):
+            term.guess = int(min(term.high, _TYPICAL_SIZE))
+        else:
+            guesses = {child: child.guess for child in term.children}
+            term.guess = rewrite(term, replacements=guesses)
+    assert size.guess is not None
     return size.guess
 
 
@@ -411,6 +439,8 @@ def _format(size: Any, depth: int, inside: bool = False) -> str:
         return size.name
     if depth == 0:
         return "..."
+    if size.is_opaque:
+        return _format(size.args[0], depth - 1, True)
     if size.op == "sum":
         parts = [
             "*".join(

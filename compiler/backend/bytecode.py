@@ -148,7 +148,7 @@ class _Writer:
         for symbol in (symbol for read in region.reads for symbol in read.symbols):
             self.size(symbol)
         yield
-        if built := self.request.build(self.shared.table):
+        if built := self.request.build(self.shared.table, self.registers):
             row, function = built
             operands = (*sources, *(self.registers[symbol] for symbol in function.sizes))
             results = tuple(self.registers[result] for result in self.request.results)

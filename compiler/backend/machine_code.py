@@ -16,7 +16,7 @@ from pliant.kernels.opencl.grid import GridProcedure
 from pliant.kernels.target import Cpu
 
 _FUNCTIONS_PER_OBJECT = 16  # Few objects link quickly, and many move the progress bar.
-_MOST_OPTIMISED_SIZES = 100  # LLVM takes minutes over the overflow checks of a sum of 300.
+_LONGEST_OPTIMISED = 6000  # Lines of a shape function. LLVM's time grows with their square.
 Code: TypeAlias = Mapping[Procedure | ShapeFunction, str]  # Each function's symbol.
 
 
@@ -37,7 +37,7 @@ def compile_objects(code: Code, options: Options) -> list[ObjectFile]:
                 unit.add_kernel(code[function], function)
             else:
                 unit.add_shape_function(code[function], function)
-                if len(function.sizes) > _MOST_OPTIMISED_SIZES:
+                if unit.module.definitions[code[function]].count("\n") > _LONGEST_OPTIMISED:
                     _leave_unoptimised(unit.module, code[function])
         objects.append(_compiled(unit.module, cpu))
         tiles |= unit.tiles

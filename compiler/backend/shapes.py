@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pliant.compiler.backend.table import Table
 from pliant.compiler.graph import ReadSizes, Require
@@ -11,9 +12,10 @@ from pliant.kernels import sizes
 from pliant.kernels.kernel import Check, ShapeFunction
 from pliant.kernels.loops import Buffer
 from pliant.kernels.sizes import Size, Sym
-from pliant.kernels.terms import T, free_variables, rewrite
+from pliant.kernels.terms import T, rewrite, walk
 
 _MAX_BYTES = 1 << 48  # No address space is larger, and sums of such sizes cannot overflow.
+_DEEPEST_RECOMPUTED = 12
 _WIDE_SUM = 32
 _SUMS_REMEMBERED = 6
 
@@ -30,8 +32,10 @@ class ShapeRequest:
         if not isinstance(size, int) or size > _MAX_BYTES:
             self.limits.setdefault(size, note.replace("{", "{{").replace("}", "}}"))
 
-    def build(self, table: Table) -> tuple[int, ShapeFunction] | None:
-        """Its row in the table, unless there is nothing to compute."""
+    def build(self, table: Table, at_hand: Container[Size]) -> tuple[int, ShapeFunction] | None:
+        """Its row in the table, unless there is nothing to compute. `at_hand` are the sizes that
+        have registers, its own results among them.
+        """
         required = [node for node in self.requirements if node.condition != 1]
         if not (required or self.limits or self.results):
             return None
@@ -50,12 +54,13 @@ class ShapeRequest:
             Buffer(f"in{i}", r.source.dtype, (len(r.symbols),)) for i, r in enumerate(self.reads)
         ]
         reads = [(s, b[i]) for r, b in zip(self.reads, buffers) for i, s in enumerate(r.symbols)]
-        used = free_variables(
-            (*self.results, *((check.condition, check.details) for check in checks))
+        own = {sizes.THREADS, *self.results}
+        params = _parameters(
+            (*self.results, *((check.condition, check.details) for check in checks)),
+            lambda size: size not in own and size in at_hand,
         )
-        params = sorted(used - {sizes.THREADS, *dict(reads)}, key=lambda symbol: symbol.name)
         results, conditions = _with_shared_sums(
-            (tuple(self.results), tuple(check.condition for check in checks))
+            (tuple(self.results), tuple(check.condition for check in checks)), params
         )
         checks = [replace(check, condition=new) for check, new in zip(checks, conditions)]
         function = ShapeFunction(
@@ -70,13 +75,28 @@ class ShapeRequest:
         ), function
 
 
-def _with_shared_sums(root: T) -> T:
+def _parameters(root: Any, is_known: Callable[[Sym], bool]) -> list[Sym]:
+    """The symbols in `root`. A deep size that an earlier function gave is passed in too, or each
+    function would work through the whole model's sizes again.
+    """
+    found: dict[Sym, None] = {}
+
+    def enter(size: Any) -> bool:
+        if (size.op == "var" or size.depth > _DEEPEST_RECOMPUTED) and is_known(size):
+            found[size] = None
+        return size not in found
+
+    list(walk(root, enter))
+    return sorted(found, key=lambda size: size.name if size.op == "var" else "")
+
+
+def _with_shared_sums(root: T, params: Sequence[Sym]) -> T:
     """The offsets into a wide Concat are long sums that differ by a few terms. Computing each from
     an earlier one keeps the code linear in the number of operands.
     """
-    earlier: list[tuple[sizes.Terms, Sym]] = []
+    earlier: list[tuple[sizes.Terms, Size]] = []
 
-    def shared(term: Sym) -> Sym:
+    def shared(term: Sym) -> Size:
         if term.op != "sum" or len(term.args) <= _WIDE_SUM:
             return term
         best = terms = sizes.terms_of(term)
@@ -85,9 +105,9 @@ def _with_shared_sums(root: T) -> T:
             rest = {m: terms.get(m, 0) - times * known.get(m, 0) for m in (*terms, *known)}
             rest = {monomial: factor for monomial, factor in rest.items() if factor}
             if len(rest) + 1 < len(best):
-                best = rest | {(atom,): rest.get((atom,), 0) + times}
+                best = sizes.terms_of(sizes.from_terms(rest) + times * atom)
         short = sizes.from_terms(best)
-        earlier.append((terms, Sym.make("max", short, short)))  # As an atom, it is not spelled out.
+        earlier.append((terms, sizes.opaque(short)))
         return earlier[-1][1]
 
-    return rewrite(root, shared)
+    return rewrite(root, shared, replacements=dict(zip(params, params)))

@@ -28,8 +28,6 @@ def size_steps(function: ShapeFunction) -> tuple[int, ...]:
         return step(Step.CONSTANT, max(-(1 << 63), min(int(size), (1 << 63) - 1)))
 
     def define(size: Sym) -> int:
-        if size in positions:
-            return step(Step.ARGUMENT, positions[size])
         if size.op in ("var", "data"):
             return step(Step.THREADS if size is sizes.THREADS else Step.DATA)
         if size.op == "sum":
@@ -39,7 +37,8 @@ def size_steps(function: ShapeFunction) -> tuple[int, ...]:
 
     uses = [(Step.CHECK, (check.condition, *check.details)) for check in function.checks]
     uses += [(Step.RESULT, (result,)) for result in function.results]
-    for size in walk(tuple(used for _, used in uses), lambda term: isinstance(term, Sym)):
+    known.update({size: step(Step.ARGUMENT, at) for size, at in positions.items()})
+    for size in walk(tuple(used for _, used in uses), lambda term: term not in known):
         known[size] = define(size)
     # These come last and are never shared, since their order says which check or result they are.
     last = [(int(kind), len(used), *map(number, used)) for kind, used in uses]

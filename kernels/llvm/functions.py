@@ -68,7 +68,8 @@ class CodeUnit:
             count = _bind_arguments(emitter, function.buffers, function.sizes)
             for name, element in function.reads:
                 emitter.known[name] = emitter.value(element.cast(INT64))
-            results = [emitter.in_order(result) for result in function.results]
+            for position, result in enumerate(function.results):
+                f.store(emitter.in_order(result), f.params[0], count + position)
             for number, check in enumerate(function.checks, 1):
                 emitter.in_order(check.condition)
                 broken, overflowed = ~emitter.test(check.condition), emitter.overflowed
@@ -77,8 +78,6 @@ class CodeUnit:
                         emitter.report(number, [emitter.size(size) for size in check.details])
                     f.ret(number)
                 emitter.overflowed = overflowed
-            for position, result in enumerate(results):
-                f.store(result, f.params[0], count + position)
             f.ret(0)
 
 

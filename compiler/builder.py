@@ -6,12 +6,14 @@ import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import BOOL, I32, I64, INTEGERS, STRING, Array, DType, dtype_name
+from pliant._dtypes import BOOL, F32, I32, I64, INTEGERS, STRING, Array, DType, dtype_name
 from pliant._errors import ModelError, UnsupportedError
+from pliant.compiler import half_precision
 from pliant.compiler.graph import (
     Compute,
     Concat,
@@ -23,10 +25,11 @@ from pliant.compiler.graph import (
     Routine,
     Value,
 )
+from pliant.compiler.half_precision import HALVES
 from pliant.kernels import sizes
 from pliant.kernels.evaluate import NotConstantError, effort, evaluate
 from pliant.kernels.expr import Expr, guard, load, loads, to_size
-from pliant.kernels.loops import Buffer, Code
+from pliant.kernels.loops import Buffer, Code, Store, map_terms, statements
 from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.terms import substitute
 
@@ -64,6 +67,7 @@ class Graph:
         self.producers: dict[Value, Node] = {}
         self._made: ChainMap[Any, Any] = ChainMap()
         self._numbers = itertools.count()
+        self._has_twins = False
 
     @contextmanager
     def scope(self) -> Iterator[list[Node]]:
@@ -208,24 +212,48 @@ class Graph:
         return min(a, b, key=lambda size: size.depth if isinstance(size, Sym) else 0)
 
     def compute(
-        self, shape: Sequence[Size], element: Callable[..., Expr], is_reshape: bool = False
+        self,
+        shape: Sequence[Size],
+        element: Callable[..., Expr],
+        is_reshape: bool = False,
+        rounds: bool = False,
     ) -> Value:
-        """The tensor whose element at `indices` is `element(*indices)`."""
+        """The tensor whose element at `indices` is `element(*indices)`.
+
+        If that is float16 or bfloat16, its readers see it unrounded unless it `rounds`.
+        """
         self._check_rank(shape)
         dims = tuple(dim if isinstance(dim, Sym) else int(dim) for dim in shape)
         axes = axes_of(dims)
         body = element(*axes)
+        if self._has_twins:
+            body = half_precision.reading_twins(body)
         if body.op == "load" and body.tensor.shape == dims and body.indices == axes:
             source: Value = body.tensor
             return source
-        if (dims, body) not in self._made:
-            value = self._fold(dims, body)
+        if (dims, body, rounds) not in self._made:
+            twin, stored = None, body
+            if half_precision.rounds(body) and not rounds:
+                twin = self.compute(dims, lambda *_: half_precision.unrounded(body), is_reshape)
+                stored = twin[axes].cast(body.dtype) if body.op == "cast" else body
+            value = self._fold(dims, stored)
             if value is None:
                 value = self.value(body.dtype, dims)
-                self.add(Compute(axes, body, is_reshape, outputs=(value,)))
-            self._made[dims, body] = value
-        made: Value = self._made[dims, body]
+                self.add(Compute(axes, stored, is_reshape, outputs=(value,)))
+            self._made[dims, body, rounds] = self._with_twin(value, twin)
+        made: Value = self._made[dims, body, rounds]
         return made
+
+    def _with_twin(self, value: Value, twin: Value | None) -> Value:
+        if twin is None:
+            return value
+        if value.data is not None:  # Equal constants are shared, but their twins may differ.
+            value = Value(f"%{next(self._numbers)}", value.dtype, value.shape, value.data)
+        value.unrounded, self._has_twins = twin, True
+        return value
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return self.compute(x.shape, lambda *i: x[i].cast(dtype))
 
     def _check_rank(self, shape: Sequence[Size]) -> None:
         if len(shape) > MAX_RANK:
@@ -276,21 +304,35 @@ class Graph:
             shape[axis] = _bounded(shape[axis])
         if len(kept) == 1:
             return self.compute(shape, lambda *index: kept[0][index])
-        arrays = [part.data for part in kept if part.data is not None]
-        distinct = sum(part.data.size for part in set(kept) if part.data is not None)
-        if len(arrays) == len(kept) and sum(a.size for a in arrays) <= _FOLD_FREELY + distinct:
-            return self._constant(np.concatenate(arrays, axis), first.dtype)
-        count = sizes.product(shape)
-        if isinstance(count, int) and count <= _MAX_ELEMENTS_TRACKED:
-            if all(part.data is not None or part.elements for part in kept):
-                pieces = [np.array(self.integers(p), object).reshape(p.shape) for p in kept]  # type: ignore[arg-type]
-                joined = np.concatenate(pieces, axis)
-                return self.from_sizes(list(joined.flat), joined.shape, first.dtype)
         if (kept, axis) not in self._made:
-            self._made[kept, axis] = self.value(first.dtype, shape)
-            self.add(Concat(kept, axis, outputs=(self._made[kept, axis],)))
+            value = self._joined(kept, axis, shape)
+            self._made[kept, axis] = self._with_twin(value, self._joined_twin(kept, axis, value))
         made: Value = self._made[kept, axis]
         return made
+
+    def _joined(self, parts: tuple[Value, ...], axis: int, shape: Sequence[Size]) -> Value:
+        dtype, count = parts[0].dtype, sizes.product(shape)
+        arrays = [part.data for part in parts if part.data is not None]
+        distinct = sum(part.data.size for part in set(parts) if part.data is not None)
+        if len(arrays) == len(parts) and sum(a.size for a in arrays) <= _FOLD_FREELY + distinct:
+            return self._constant(np.concatenate(arrays, axis), dtype)
+        if isinstance(count, int) and count <= _MAX_ELEMENTS_TRACKED:
+            if all(part.data is not None or part.elements for part in parts):
+                pieces = [np.array(self.integers(p), object).reshape(p.shape) for p in parts]  # type: ignore[arg-type]
+                joined = np.concatenate(pieces, axis)
+                return self.from_sizes(list(joined.flat), joined.shape, dtype)
+        value = self.value(dtype, shape)
+        self.add(Concat(parts, axis, outputs=(value,)))
+        return value
+
+    def _joined_twin(self, parts: tuple[Value, ...], axis: int, value: Value) -> Value | None:
+        if not any(part.unrounded for part in parts):
+            return None
+        if len(parts) == 2 and not all(part.unrounded for part in parts):
+            # As an expression, so that a cache of halves is read where it lies, not widened whole.
+            node = Concat(parts, axis, outputs=(value,))
+            return self.compute(value.shape, lambda *i: concat_element(node, i).cast(F32))
+        return self.concat([self.cast(part, F32) for part in parts], axis)
 
     @contextmanager
     def routine(
@@ -307,7 +349,33 @@ class Graph:
         code = RoutineCode(values, axes_of(over))
         yield code
         axes = tuple(axis for axis in code.indices if isinstance(axis, Sym))
-        self.add(Routine(axes, code.finish(), tuple(code.buffers), updates, outputs=values))
+        node = Routine(axes, code.finish(), tuple(code.buffers), updates, outputs=values)
+        if any(value.dtype in HALVES for value in (*node.inputs, *values)):
+            self._add_unrounded(node)
+        else:
+            self.add(node)
+
+    def _add_unrounded(self, node: Routine) -> None:
+        """The routine writes twins in place of the half outputs that it would round."""
+        stores = (s for s in statements(node.body) if isinstance(s, Store))
+        rounded = {
+            t.tensor
+            for s in stores
+            for t, v in zip(s.targets, s.values)
+            if half_precision.rounds(v)
+        }
+        if node.updates and node.updates.unrounded:
+            rounded.add(node.outputs[0])
+        for value in filter(rounded.__contains__, node.outputs):
+            self._with_twin(value, self.value(F32, value.shape))
+        outputs = tuple(value.unrounded or value for value in node.outputs)
+        updates = node.updates and self.cast(node.updates, outputs[0].dtype)
+        body = map_terms(half_precision.storing_twins(node.body), half_precision.reading_twins)
+        self.add(replace(node, body=body, updates=updates, outputs=outputs))
+        for value in node.outputs:
+            if value.unrounded:
+                axes = axes_of(value.shape)
+                self.add(Compute(axes, value.unrounded[axes].cast(value.dtype), outputs=(value,)))
 
     def external(
         self,
@@ -326,7 +394,9 @@ def _bounded(length: Size) -> Size:
     multiply the terms that every later proof goes through.
     """
     atoms = (atom for monomial in sizes.terms_of(length) for atom in monomial)
-    nested = sum(atom.op in ("min", "max", "select") and atom.depth > _DEEPEST_CLAMP for atom in atoms)
+    nested = sum(
+        atom.op in ("min", "max", "select") and atom.depth > _DEEPEST_CLAMP for atom in atoms
+    )
     return sizes.maximum(sizes.opaque(length), 0) if nested > 1 else length
 
 

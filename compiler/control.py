@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pliant._dtypes import DType
+from pliant._dtypes import F32, DType
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Block, Branch, Loop, Node, Value
+from pliant.compiler.half_precision import HALVES
 from pliant.kernels import sizes
 from pliant.kernels.expr import guard
 from pliant.kernels.sizes import Shape, Size, Sym
@@ -49,12 +50,26 @@ def branch(
 
 def join_arms(g: Graph, condition: Size, then: Arm, otherwise: Arm) -> list[Value]:
     """Results must agree in type and rank. Dims that differ become symbols."""
+    pairs = list(zip(then.results, otherwise.results, strict=True))
+    for a, b in pairs:
+        if (a.dtype, a.rank) != (b.dtype, b.rank):
+            raise g.error(f"one branch gives {a.type_text} and the other {b.type_text}")
+    carriers = [F32 if a.unrounded or b.unrounded else a.dtype for a, b in pairs]
+
+    def converted(arm: Arm) -> Arm:
+        with g.scope() as more:
+            results = list(map(g.cast, arm.results, carriers))
+        return Arm([*arm.nodes, *more], results)
+
+    outputs = _branch(g, condition, converted(then), converted(otherwise))
+    return _in_types_of(g, outputs, then.results)
+
+
+def _branch(g: Graph, condition: Size, then: Arm, otherwise: Arm) -> list[Value]:
     local = symbols_defined([*then.nodes, *otherwise.nodes])
     varying: dict[tuple[Size, Size], Sym] = {}
     outputs = []
-    for a, b in zip(then.results, otherwise.results, strict=True):
-        if (a.dtype, a.rank) != (b.dtype, b.rank):
-            raise g.error(f"one branch gives {a.type_text} and the other {b.type_text}")
+    for a, b in zip(then.results, otherwise.results):
         for m, n in zip(a.shape, b.shape):
             if (m != n or free_variables(m) & local) and (m, n) not in varying:
                 varying[m, n] = g.symbol()
@@ -81,16 +96,18 @@ def loop(
     more of the carried dims to change, so it must have no effect outside the graph.
     """
     changing: set[tuple[int, int]] = set()
+    first = [g.cast(x, F32) if x.dtype in HALVES else x for x in initial]
     while True:
         counter = g.symbol("t")
         dims = {place: g.symbol() for place in sorted(changing)}
         params = [
             g.value(x.dtype, [dims.get((index, dim), n) for dim, n in enumerate(x.shape)])
-            for index, x in enumerate(initial)
+            for index, x in enumerate(first)
         ]
         with g.scope() as nodes:
-            step = body(counter, list(params))
-        for before, after in zip(params, step.carried, strict=True):
+            step = body(counter, _in_types_of(g, params, initial))
+            carried = _in_types_of(g, step.carried, first)
+        for before, after in zip(initial, step.carried, strict=True):
             if (before.dtype, before.rank) != (after.dtype, after.rank):
                 raise g.unsupported(f"a carried {before.type_text} becomes {after.type_text}")
         changed = {
@@ -106,20 +123,25 @@ def loop(
     state = _LoopState(g, nodes, counter)
     for (index, dim), symbol in dims.items():
         state.sizes[symbol] = (initial[index].shape[dim], step.carried[index].shape[dim])
-    state.values += zip(params, initial, step.carried)
+    state.values += zip(params, first, carried)
     condition: Size = 1 if limit is None else counter < limit
     trips = None if limit is None else sizes.maximum(limit, 0)
     if proceed != 1 or step.proceed != 1:
         going = g.symbol("go")
         state.sizes[going] = (proceed, step.proceed)
         condition, trips = condition * (going > 0), None
-    shapes = [state.stack(item, trips) for item in step.stacked]
+    shapes = [state.stack(item.unrounded or item, trips) for item in step.stacked]
     outputs, final = state.finish(condition, trips)
     stacks = [
         _unflatten(g, flat, substitute(shape, final))
         for flat, shape in zip(outputs[len(initial) :], shapes)
     ]
-    return outputs[: len(initial)], stacks
+    return _in_types_of(g, outputs, initial), _in_types_of(g, stacks, step.stacked)
+
+
+def _in_types_of(g: Graph, values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
+    """Halves pass through control flow as float32, so that they stay unrounded."""
+    return [g.cast(x, model.dtype) for x, model in zip(values, models)]
 
 
 def undefined(g: Graph, dtype: DType, shape: Sequence[Size]) -> Value:

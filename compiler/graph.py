@@ -24,7 +24,10 @@ class Value(Tensor):
 
     `data` is a constant's content. `elements` are those of a small integer tensor that follows from
     shapes, in row-major order: reading it costs no memory access, so it seldom needs a kernel.
+    `unrounded` is the float32 value that a float16 or bfloat16 one is the rounding of.
     """
+
+    unrounded: Value | None = None
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class Value(Tensor):
             for position, size in enumerate(self.elements[1:], 1):
                 result = select(sizes.equal(flat, position), scalar(size, self.dtype), result)
             return result
-        if self.data is not None and self.data.size:
+        if self.data is not None and self.data.size and self.unrounded is None:
             picked = [i if step else 0 for i, step in zip(element.indices, self.data.strides)]
             if all(isinstance(index, int) for index in picked):
                 position_in: Any = tuple(i % n for i, n in zip(picked, self.data.shape))

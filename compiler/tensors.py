@@ -82,7 +82,7 @@ def full(g: Graph, shape: Sequence[Size], number: int | float, dtype: DType) -> 
 
 
 def cast(g: Graph, x: Value, dtype: DType) -> Value:
-    return g.compute(x.shape, lambda *i: x[i].cast(dtype))
+    return g.cast(x, dtype)
 
 
 def widen(g: Graph, x: Value) -> Value:

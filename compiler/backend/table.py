@@ -41,7 +41,8 @@ class Table:
         shown = {argument.name for row in self.rows for argument in row.arguments}
         return {
             name: self._computed_by[value]
-            for name, value in self.model_names.items()
+            for name, named in self.model_names.items()
+            for value in (named.unrounded, named)
             if value in self._computed_by and name not in shown
         }
 

@@ -58,6 +58,8 @@ def cast_like(
 
 def _convert(g: Graph, x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
     one_of(g, "round_mode", round_mode, "up", "down", "nearest")
+    if x.unrounded and dtype != STRING:
+        x = x.unrounded
     if dtype == x.dtype:
         return x
     if dtype == STRING:
@@ -69,7 +71,8 @@ def _convert(g: Graph, x: Value, dtype: DType, saturate: int, round_mode: str) -
         return g.compute(x.shape, lambda *i: _power_of_two(x[i], saturate, round_mode))
     if dtype in NARROW_INTEGERS and x.dtype in FLOATS:
         return g.compute(x.shape, lambda *i: _narrow_integer(x[i].cast(widened(x.dtype)), dtype))
-    return g.compute(x.shape, lambda *i: saturated(x[i], dtype) if saturate else x[i].cast(dtype))
+    convert = saturated if saturate else Expr.cast
+    return g.compute(x.shape, lambda *i: convert(x[i], dtype), rounds=True)
 
 
 def saturated(x: Expr, dtype: DType) -> Expr:

@@ -91,7 +91,9 @@ def _in_blocks(loop: Loop, before: Sequence[Node], body: Block, in_block: Size) 
         return tuple(values), tuple(symbols.values())
 
     (params, symbols), (results, ends) = state("block"), state("next")
-    inner = Loop(params, symbols, in_block, body, outputs=results, symbols=ends, origins=loop.origins)
+    inner = Loop(
+        params, symbols, in_block, body, outputs=results, symbols=ends, origins=loop.origins
+    )
     condition = substitute(loop.condition, dict(zip(body.symbols, symbols)))
     block = Block(params, symbols, (*before, inner), results, ends)
     return replace(loop, condition=condition, body=block, trips=None)

@@ -253,7 +253,9 @@ class ExpressionEmitter:
     def _combined(self, kind: str, partial: Value, term: Expr) -> Value:
         """One step of a reduction. A sum of products takes a fused multiply-add."""
         if kind == "add" and term.op == "mul":
-            return scalars.apply("fma", term.dtype, *_matched(*map(self.value, term.operands), partial))
+            return scalars.apply(
+                "fma", term.dtype, *_matched(*map(self.value, term.operands), partial)
+            )
         return scalars.apply(kind, term.dtype, *_matched(partial, self.value(term)))
 
     def _carry(self, total: Variable, partial: Variable, dtype: DType) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ from pliant.compiler.graph import (
 from pliant.compiler.half_precision import HALVES
 from pliant.kernels import sizes
 from pliant.kernels.evaluate import NotConstantError, effort, evaluate
-from pliant.kernels.expr import Expr, guard, load, loads, to_size
+from pliant.kernels.expr import Expr, guard, load, loads, replace_loads, to_size
 from pliant.kernels.loops import Buffer, Code, Store, map_terms, statements
 from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.terms import substitute
@@ -36,6 +37,7 @@ from pliant.kernels.terms import substitute
 MAX_RANK = 32
 _MAX_ELEMENTS_TRACKED = 64
 _MAX_SIZES_READ = 4096
+_SIZE_TYPES = (I64, I32, BOOL)
 _DEEPEST_CLAMP = 3  # Of min(c, a + b), as one Slice of an input gives.
 # A small file must not fold into a huge constant, or take minutes to do so.
 _FOLD_FREELY = 1 << 16
@@ -68,6 +70,7 @@ class Graph:
         self._made: ChainMap[Any, Any] = ChainMap()
         self._numbers = itertools.count()
         self._has_twins = False
+        self._unwrapped: dict[Value, tuple[Value, Shape]] = {}  # With the conditions for it.
 
     @contextmanager
     def scope(self) -> Iterator[list[Node]]:
@@ -151,6 +154,7 @@ class Graph:
         """The elements of a small integer tensor as sizes, read at run time if they must be."""
         if value.dtype not in INTEGERS and value.dtype != BOOL:
             raise self.error(f"an operand must hold integers, not {dtype_name(value.dtype)}")
+        value = self.unwrapped(value)
         if value.data is not None:
             return [int(element) for element in value.data.flat]
         if value.elements is not None:
@@ -240,6 +244,7 @@ class Graph:
             if value is None:
                 value = self.value(body.dtype, dims)
                 self.add(Compute(axes, stored, is_reshape, outputs=(value,)))
+                self._note_unwrapped(value, stored)
             self._made[dims, body, rounds] = self._with_twin(value, twin)
         made: Value = self._made[dims, body, rounds]
         return made
@@ -254,6 +259,37 @@ class Graph:
 
     def cast(self, x: Value, dtype: DType) -> Value:
         return self.compute(x.shape, lambda *i: x[i].cast(dtype))
+
+    def _note_unwrapped(self, value: Value, body: Expr) -> None:
+        """Shape arithmetic that might wrap round stays a tensor, which does. Where it gives sizes,
+        they are still taken as formulas, with a check.
+        """
+        if value.dtype not in _SIZE_TYPES or sizes.bounds(value.size)[1] > _MAX_ELEMENTS_TRACKED:
+            return
+        sources = [element.tensor for element in loads(body) if element.tensor.data is None]
+        if not all(source in self._unwrapped for source in sources):
+            return
+        views = {source: self._unwrapped[source][0] for source in sources}
+        assumed = [condition for source in sources for condition in self._unwrapped[source][1]]
+        elements = _as_sizes(
+            value.shape,
+            replace_loads(body, lambda e: views.get(e.tensor, e.tensor)[e.indices]),
+            assumed,
+        )
+        if elements:
+            view = Value(value.name, value.dtype, value.shape, elements=tuple(elements))
+            self._unwrapped[value] = view, tuple(dict.fromkeys(assumed))
+            self._mark_origin()
+
+    def unwrapped(self, value: Value) -> Value:
+        """`value` with its `elements`, if it has them as long as no arithmetic wraps round."""
+        if value not in self._unwrapped:
+            return value
+        view, conditions = self._unwrapped[value]
+        for condition in conditions:
+            self.require(condition, "a size that it is given has overflowed int32")
+        assert view.elements is not None
+        return self.from_sizes(view.elements, [*map(sizes.estimate, view.shape)], view.dtype)
 
     def _check_rank(self, shape: Sequence[Size]) -> None:
         if len(shape) > MAX_RANK:
@@ -272,14 +308,8 @@ class Graph:
         if any(source.data is None for source in sources):
             return None
         if not all(variable.is_axis for variable in body.variables):
-            if body.dtype not in (I64, I32, BOOL) or count > _MAX_ELEMENTS_TRACKED:
-                return None
-            elements = [
-                to_size(substitute(body, {a: i for a, i in zip(axes, index) if isinstance(a, Sym)}))
-                for index in np.ndindex(*dims)
-            ]
-            known = [element for element in elements if element is not None]
-            return self.from_sizes(known, dims, body.dtype) if len(known) == count else None
+            elements = _as_sizes(shape, body)
+            return None if elements is None else self.from_sizes(elements, dims, body.dtype)
         work = effort(body, axes)
         limit = max(_FOLD_FREELY, _FOLD_GROWTH * sum(source.data.size for source in sources))
         if not isinstance(work, int) or work > limit:
@@ -322,7 +352,9 @@ class Graph:
                 joined = np.concatenate(pieces, axis)
                 return self.from_sizes(list(joined.flat), joined.shape, dtype)
         value = self.value(dtype, shape)
-        self.add(Concat(parts, axis, outputs=(value,)))
+        self.add(node := Concat(parts, axis, outputs=(value,)))
+        if any(part in self._unwrapped for part in parts):
+            self._note_unwrapped(value, concat_element(node, axes_of(shape)))
         return value
 
     def _joined_twin(self, parts: tuple[Value, ...], axis: int, value: Value) -> Value | None:
@@ -387,6 +419,23 @@ class Graph:
         values = tuple(self.value(dtype, shape) for dtype, shape in outputs)
         self.add(External(name, tuple(arguments), pure, outputs=values))
         return values
+
+
+def _as_sizes(shape: Shape, body: Expr, assumed: list[Size] | None = None) -> list[Size] | None:
+    """The elements of a small integer tensor, if each is a size. See `to_size` for `assumed`."""
+    dims = [dim for dim in shape if isinstance(dim, int)]
+    if (
+        body.dtype not in _SIZE_TYPES
+        or len(dims) < len(shape)
+        or math.prod(dims) > _MAX_ELEMENTS_TRACKED
+    ):
+        return None
+    places = (
+        {a: i for a, i in zip(axes_of(shape), at) if isinstance(a, Sym)} for at in np.ndindex(*dims)
+    )
+    elements = [to_size(substitute(body, place), assumed) for place in places]
+    known = [element for element in elements if element is not None]
+    return known if len(known) == len(elements) else None
 
 
 def _bounded(length: Size) -> Size:

@@ -19,6 +19,8 @@ Operand: TypeAlias = "Expr | int | float"
 Condition: TypeAlias = "Expr | Size"
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
+_MAY_WRAP = frozenset(["add", "sub", "mul", "neg", "abs", "cast"])
+_HEADROOM = 16  # Hashes fail this at typical sizes, and a count of an image's elements passes.
 
 
 class Tensor:
@@ -279,8 +281,12 @@ def replace_loads(root: Any, rule: Callable[[Expr], Expr]) -> Any:
     return rewrite(root, lambda t: rule(t) if t.op == "load" else t, lambda t: t.reads_memory)
 
 
-def to_size(expr: Expr) -> Size | None:
-    """The size that an integer or bool expression equals, if it reads no memory and cannot fail."""
+def to_size(expr: Expr, assumed: list[Size] | None = None) -> Size | None:
+    """The size that an integer or bool expression equals, if it reads no memory and cannot fail.
+
+    Sizes do not wrap round, so arithmetic that might has none. But with `assumed`, arithmetic that
+    fits at ordinary sizes has one, and the conditions under which it holds are added there.
+    """
     if expr.reads_memory or (expr.dtype not in INTEGERS and expr.dtype != BOOL):
         return None
     if expr.op == "const":
@@ -292,10 +298,10 @@ def to_size(expr: Expr) -> Size | None:
         return size
     if expr.op not in _ON_SIZES or (expr.op in ("and", "or", "not") and expr.dtype != BOOL):
         return None
-    condition = to_size(expr.operands[0]) if expr.op == "guard" else None
+    condition = to_size(expr.operands[0], assumed) if expr.op == "guard" else None
     if isinstance(condition, int):
-        return to_size(expr.operands[1 if condition else 2])
-    args: list[Any] = [to_size(operand) for operand in expr.operands]
+        return to_size(expr.operands[1 if condition else 2], assumed)
+    args: list[Any] = [to_size(operand, assumed) for operand in expr.operands]
     if any(arg is None for arg in args):
         return None
     if expr.op == "cast" and expr.dtype == BOOL:
@@ -303,9 +309,18 @@ def to_size(expr: Expr) -> Size | None:
     result: Size | None = _ON_SIZES[expr.op](*args)
     if result is None or expr.dtype == BOOL:
         return result
-    # Arithmetic on constants may wrap. Sizes of real tensors do not.
-    limit = np.iinfo(expr.dtype).max
-    return result if all(abs(f) <= limit for f in sizes.terms_of(result).values()) else None
+    low, high = np.iinfo(expr.dtype).min, np.iinfo(expr.dtype).max
+    if not isinstance(result, Sym):
+        return result if low <= result <= high else None
+    if expr.op not in _MAY_WRAP or (expr.op, expr.dtype) == ("cast", I64):
+        return result
+    if sizes.magnitude(result) <= high:
+        return result
+    if assumed is None or abs(sizes.estimate(result)) * _HEADROOM > high:
+        return None
+    if expr.dtype == I32:  # A shape function checks 64 bits anyway.
+        assumed += result >= low, result <= high
+    return result
 
 
 def _truncated_division(a: Size, b: Size) -> Size | None:

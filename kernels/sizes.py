@@ -20,6 +20,7 @@ Terms: TypeAlias = "dict[Monomial, int]"
 
 _PROOF_DEPTH = 5
 _TYPICAL_SIZE = 64
+_MOST_ELEMENTS = 1 << 40
 
 
 class Sym(Term):
@@ -387,6 +388,40 @@ def estimate(size: Size) -> int:
             term.guess = rewrite(term, replacements=guesses)
     assert size.guess is not None
     return size.guess
+
+
+def magnitude(size: Size) -> float:
+    """A bound on its absolute value, given that a dim, and a product of different dims, counts the
+    elements of something that exists. A signed symbol holds any int64, unless it is made a dim.
+    """
+
+    def bound(term: Size, is_dim: bool) -> float:
+        low, high = bounds(term)
+        if not isinstance(term, Sym) or high - low < math.inf:
+            return max(-low, high)
+        if term.is_axis:
+            return bound(term.extent, True)
+        if term.op in ("var", "data") or term.is_opaque:
+            return _MOST_ELEMENTS if is_dim or low >= 0 else 1 << 63
+        if (term, is_dim) not in known:
+            known[term, is_dim] = of_parts(term, is_dim)
+        return known[term, is_dim]
+
+    def of_parts(term: Sym, is_dim: bool) -> float:
+        if term.op != "sum":
+            is_dim |= term.op == "max" and term.args[0] == 0
+            return max(bound(arg, is_dim) for arg in term.args)
+        result = 0.0
+        for monomial, factor in term.args:
+            dims = sum(bound(atom, is_dim) >= _MOST_ELEMENTS for atom in set(monomial))
+            scales = [bound(atom, is_dim) for atom in monomial]
+            result += math.prod(scales, start=float(abs(factor))) / _MOST_ELEMENTS ** max(
+                dims - 1, 0
+            )
+        return result
+
+    known: dict[tuple[Sym, bool], float] = {}
+    return bound(size, False)
 
 
 def _is_size(other: object) -> bool:

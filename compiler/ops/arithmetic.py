@@ -113,8 +113,10 @@ def clip(g: Graph, x: Value, low: Value | None = None, high: Value | None = None
 def div(g: Graph, a: Value, b: Value) -> Value:
     if a.dtype in FLOATS:
         return elementwise(g, operator.truediv, a, b)
+    b = g.unwrapped(b)
     if (positive := _positive_divisor(g, b)) is None:
         return elementwise(g, lambda x, y: _checked(g, y, x / _harmless(y), -x), a, b)
+    a = g.unwrapped(a) if b.elements else a
     if a.elements and b.elements and a.size == b.size == 1 and sizes.bounds(a.elements[0])[0] >= 0:
         quotient = a.elements[0] // b.elements[0]  # As sizes, so that (n * m) / m is n again.
         return g.from_sizes([quotient], (1,) * max(a.rank, b.rank), a.dtype)
@@ -127,7 +129,7 @@ def mod(g: Graph, a: Value, b: Value, *, fmod: int = 0) -> Value:
     if a.dtype in FLOATS:
         return elementwise(g, operator.mod if fmod else _floored_float_remainder, a, b)
     truncates = fmod or not is_signed(a.dtype)
-    if (positive := _positive_divisor(g, b)) is not None:
+    if (positive := _positive_divisor(g, g.unwrapped(b))) is not None:
         return elementwise(
             g, lambda x, y: x % y if truncates else select(x % y < 0, x % y + y, x % y), a, positive
         )

@@ -44,7 +44,7 @@ def unrounded(element: Expr) -> Expr:
 
 
 def reading_twins(root: Any) -> Any:
-    """With each conversion of a half tensor reading its twin. A cast there and back still rounds."""
+    """With each cast of a half tensor reading its twin. A cast there and back still rounds."""
 
     def rule(term: Any) -> Any:
         if isinstance(term, Expr) and term.op == "cast":

@@ -10,7 +10,7 @@ from typing import Any
 from pliant._dtypes import DType
 from pliant.kernels import abi, sizes
 from pliant.kernels.expr import Expr
-from pliant.kernels.loops import Body, Buffer, For, Store, format_body, statements, terms_of
+from pliant.kernels.loops import Body, Buffer, For, If, Store, format_body, statements, terms_of
 from pliant.kernels.printer import readable
 from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.terms import walk
@@ -22,19 +22,22 @@ class Stage:
 
     `product` is a term of its values: a sum of left * right, where only `right` depends on the last
     of the axes, the column. The rest of the values is that product's epilogue.
+    A stage with `when` is a rare repair of an earlier one. It runs only where that holds, and its
+    work is not counted.
     """
 
     axes: tuple[Sym, ...]
     store: Store
     product: Expr | None = None
+    when: Expr | None = None
 
     def terms(self) -> tuple[Any, ...]:
-        return (self.axes, self.store.targets, self.store.values, self.product)
+        return (self.axes, self.store.targets, self.store.values, self.product, self.when)
 
     @staticmethod
     def of(terms: tuple[Any, ...]) -> Stage:
-        axes, targets, values, product = terms
-        return Stage(axes, Store(targets, values), product)
+        axes, targets, values, *rest = terms
+        return Stage(axes, Store(targets, values), *rest)
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,8 @@ class Kernel:
     @cached_property
     def flops(self) -> Size:
         """Two for each multiply-add of a reduction, and otherwise one for each element."""
-        lengths = [(extent_of(stage.axes), reduction_length(stage)) for stage in self.stages]
+        usual = (stage for stage in self.stages if stage.when is None)
+        lengths = [(extent_of(stage.axes), reduction_length(stage)) for stage in usual]
         per_row = sizes.total(count * (1 if n == 0 else 2 * n) for count, n in lengths)
         return extent_of(self.axes) * per_row
 
@@ -75,7 +79,11 @@ class Kernel:
         def nest(axes: tuple[Sym, ...], body: Body) -> Body:
             return (For(axes[0], axes[0].extent, nest(axes[1:], body)),) if axes else body
 
-        stages = tuple(s for stage in self.stages for s in nest(stage.axes, (stage.store,)))
+        def loops(stage: Stage) -> Body:
+            body = nest(stage.axes, (stage.store,))
+            return body if stage.when is None else (If(stage.when, body),)
+
+        stages = tuple(statement for stage in self.stages for statement in loops(stage))
         return format_body(nest(self.axes, stages + self.body))
 
 

@@ -1,7 +1,8 @@
 """Winograd's algorithm for 3x3 convolutions: up to four times fewer multiplications.
 
 Tiles of the input and the weights are transformed, multiplied position by position (which over the
-channels is a batch of matrix products), and transformed back.
+channels is a batch of matrix products), and transformed back. Where that would be inaccurate, a
+tile is summed directly: see `winograd_fallback`.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Compute, Module, Node, Value
 from pliant.compiler.lowered import Fused
 from pliant.compiler.options import Options
+from pliant.compiler.passes.winograd_fallback import ChannelScales, channel_scales, fallback_stages
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, fma, guard, load, reduce
 from pliant.kernels.kernel import Stage
@@ -73,6 +75,7 @@ class _Convolution:
 
     source: Value
     weights: Array
+    channel_scales: ChannelScales
     pads: tuple[int, int]
     tile: int
 
@@ -101,8 +104,9 @@ def _recognise(node: Compute) -> _Convolution | None:
     small = any(sizes.bounds(side)[1] < _SMALLEST_SIDE for side in node.output.shape[2:])
     if tile is None or small or min(filters, channels) < _FEWEST_CHANNELS:
         return None
-    whole = node.output.shape[1] == filters
-    return _Convolution(pixel.tensor, weights, (top, left), tile) if whole else None
+    if node.output.shape[1] != filters or (scales := channel_scales(weights)) is None:
+        return None
+    return _Convolution(pixel.tensor, weights, scales, (top, left), tile)
 
 
 def _both_ways(
@@ -130,12 +134,12 @@ def _build(conv: _Convolution, node: Node) -> list[Node]:
         value = g.value(F32, (tile.extent, positions, count))
         return lambda *index: load(value, (tile, *index))
 
-    def pixel(i: int, j: int) -> Expr:
+    def pixel(c: Size, i: Size, j: Size) -> Expr:
         at = row * side - conv.pads[0] + i, column * side - conv.pads[1] + j
         return guard(sizes.product(map(sizes.in_range, at, x.shape[2:])), x[n, c, *at], 0)
 
     patch, sums = per_tile("patch", channels), per_tile("sums", filters)
-    spread = _both_ways(transforms.input, [[pixel(i, j) for j in span] for i in span])
+    spread = _both_ways(transforms.input, [[pixel(c, i, j) for j in span] for i in span])
     inward = Stage((c,), Store(tuple(patch(k, c) for k in range(positions)), tuple(spread)))
 
     flat = conv.weights.transpose(2, 3, 1, 0).reshape(9, -1)
@@ -151,6 +155,11 @@ def _build(conv: _Convolution, node: Node) -> list[Node]:
     places = tuple(block[i, j, m] for i in range(side) for j in range(side))
     outward = Stage((m,), Store(places, tuple(gathered)))
 
+    def is_wanted(i: Size, j: Size) -> Size:
+        return (row * side + i < height) * (column * side + j < width)
+
+    fallback = fallback_stages(g, pixel, is_wanted, conv.weights, conv.channel_scales, block)
+
     # A tile that hangs over the edge writes its last row or column again. Epilogues join here.
     i, j = sizes.axis("i", side), sizes.axis("j", side)
     y, x_ = sizes.minimum(row * side + i, height - 1), sizes.minimum(column * side + j, width - 1)
@@ -165,5 +174,5 @@ def _build(conv: _Convolution, node: Node) -> list[Node]:
         return Fused((), (whole,), outputs=(output,), origins=node.origins)
 
     if together:
-        return [kernel(inward, product, outward, last)]
-    return [kernel(inward), kernel(product), kernel(outward, last)]
+        return [kernel(inward, product, outward, *fallback, last)]
+    return [kernel(inward), kernel(product), kernel(outward, *fallback, last)]

@@ -255,7 +255,9 @@ def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
 
 
 def _row_cost(stages: Sequence[Stage]) -> Size:
-    return sizes.total(extent_of(stage.axes) * stage_cost(stage) for stage in stages)
+    return sizes.total(
+        extent_of(stage.axes) * stage_cost(stage) for stage in stages if stage.when is None
+    )
 
 
 def _shares(rows: Size, other_tasks: Size) -> Size:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr
@@ -39,7 +39,8 @@ def emit_store(code: Code, store: Store, index: Mapping[Sym, Size]) -> None:
 
 
 def emit_stage(code: Code, stage: Stage, index: Mapping[Sym, Size], cpu: Cpu) -> None:
-    with nest(code, stage.axes, vector_width(stage, cpu)) as inner:
+    condition = nullcontext() if stage.when is None else code.when(substitute(stage.when, index))
+    with condition, nest(code, stage.axes, vector_width(stage, cpu)) as inner:
         emit_store(code, stage.store, {**index, **inner})
 
 

@@ -266,7 +266,8 @@ class Graph:
         """
         if value.dtype not in _SIZE_TYPES or sizes.bounds(value.size)[1] > _MAX_ELEMENTS_TRACKED:
             return
-        sources = [element.tensor for element in loads(body) if element.tensor.data is None]
+        read = (element.tensor for element in loads(body))
+        sources = [source for source in read if source.data is None and not source.elements]
         if not all(source in self._unwrapped for source in sources):
             return
         views = {source: self._unwrapped[source][0] for source in sources}

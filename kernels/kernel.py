@@ -70,21 +70,25 @@ class Kernel:
         per_row = sizes.total(count * (1 if n == 0 else 2 * n) for count, n in lengths)
         return extent_of(self.axes) * per_row
 
-    @property
-    def only_copies(self) -> bool:
-        values = [value for stage in self.stages for value in stage.store.values]
-        return len(self.stages) == 1 and all(map(only_moves, values))
+    @cached_property
+    def copied_bytes(self) -> Size | None:
+        """None unless all that it does is to move data."""
+        if len(self.stages) > 1:
+            return None
+        per_index = _bytes_moved(self._loops())
+        return None if per_index is None else extent_of(self.axes) * per_index
 
     def lines(self) -> Iterator[str]:
-        def nest(axes: tuple[Sym, ...], body: Body) -> Body:
-            return (For(axes[0], axes[0].extent, nest(axes[1:], body)),) if axes else body
+        return format_body(_nest(self.axes, self._loops()))
+
+    def _loops(self) -> Body:
+        """What it does for one index of `axes`."""
 
         def loops(stage: Stage) -> Body:
-            body = nest(stage.axes, (stage.store,))
+            body = _nest(stage.axes, (stage.store,))
             return body if stage.when is None else (If(stage.when, body),)
 
-        stages = tuple(statement for stage in self.stages for statement in loops(stage))
-        return format_body(nest(self.axes, stages + self.body))
+        return (*(statement for stage in self.stages for statement in loops(stage)), *self.body)
 
 
 @dataclass(frozen=True)
@@ -166,6 +170,25 @@ def only_moves(element: Expr) -> bool:
     terms = list(walk(element))
     plain = all(t.op in ("load", "guard", "test", "const") for t in terms if isinstance(t, Expr))
     return plain and element.reads_memory and all(term.op != "data" for term in terms)
+
+
+def _nest(axes: tuple[Sym, ...], body: Body) -> Body:
+    return (For(axes[0], axes[0].extent, _nest(axes[1:], body)),) if axes else body
+
+
+def _bytes_moved(body: Body) -> Size | None:
+    """None unless it is loops of known length round stores that only move."""
+    total: Size = 0
+    for statement in body:
+        if isinstance(statement, Store) and all(map(only_moves, statement.values)):
+            total += sum(value.dtype.itemsize for value in statement.values)
+        elif isinstance(statement, For) and (inner := _bytes_moved(statement.body)) is not None:
+            if any(t.op == "data" or t.is_axis for t in walk(statement.stop) if isinstance(t, Sym)):
+                return None
+            total += statement.stop * inner
+        else:
+            return None
+    return total
 
 
 def reductions(root: Any) -> list[Expr]:

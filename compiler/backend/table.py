@@ -90,7 +90,7 @@ class Table:
         arguments += map(_size_argument, launch.argument_sizes)
         on_device = isinstance(procedure, GridProcedure)
         arguments += [Argument("size", "", "work-groups", I64)] * on_device
-        written = sizes.total(buffer.size * buffer.dtype.itemsize for buffer in kernel.outputs)
+        copied = kernel.copied_bytes
         index = self._add(
             launch.name,
             launch.origins,
@@ -102,8 +102,8 @@ class Table:
             symbol=self._symbol(procedure),
             arguments=tuple(arguments),
             checks=launch.messages,
-            flops=() if kernel.only_copies else _polynomial(kernel.flops, positions),
-            copied_bytes=_polynomial(written, positions) if kernel.only_copies else (),
+            flops=_polynomial(kernel.flops if copied is None else 0, positions),
+            copied_bytes=_polynomial(0 if copied is None else copied, positions),
             notes=launch.notes + procedure.notes,
         )
         self._computed_by.update(dict.fromkeys((*launch.hidden, *launch.outputs), index))

@@ -22,7 +22,7 @@ from pliant.kernels.loops import Buffer, Code, map_terms
 from pliant.kernels.product import Product
 from pliant.kernels.schedule.operands import Index, Rows
 from pliant.kernels.schedule.stages import emit_stage, emit_store, stage_cost
-from pliant.kernels.schedule.tile_sizes import TileSizes
+from pliant.kernels.schedule.tile_sizes import MAX_BLOCK_PANELS, TileSizes
 from pliant.kernels.schedule.tiling import Multiplier
 from pliant.kernels.sizes import Size, Sym, ceildiv, maximum, minimum
 from pliant.kernels.target import Cpu
@@ -33,7 +33,6 @@ _FEW_ROWS = 2  # Up to here, packing an operand at run time costs more than tile
 _TASKS_PER_THREAD = 6
 _FEWEST_ROWS_PER_TASK = 24
 _LONG_ROW = 512
-_CHAIN_ROWS = 24  # A multiple of every usual tile height, whose scores still fit in the cache.
 
 
 class Form:
@@ -150,9 +149,10 @@ class ProductChain(Form):
 
     def __init__(self, kernel: Kernel, row: Sym, tiles: Sequence[TileSizes], cpu: Cpu) -> None:
         self.row, self.cpu, self.plain = row, cpu, RowChain(kernel, cpu)
-        self.local = sizes.axis("local", _CHAIN_ROWS)
+        self.block_rows = max(tile.block_rows for tile in tiles)
+        self.local = sizes.axis("local", self.block_rows)
         self.in_tiles = 1 if kernel.weights else row.extent > _FEW_ROWS
-        self.held = minimum(row.extent, _CHAIN_ROWS)
+        self.held = minimum(row.extent, self.block_rows)
         stages = [_scaled_last(stage, kernel.stages) for stage in kernel.stages]
         self.stages = [Stage.of(replace_loads(s.terms(), self._per_row)) for s in stages]
         products = [stage for stage in self.stages if stage.product is not None]
@@ -194,10 +194,10 @@ class ProductChain(Form):
     def _in_tiles(self, code: Code, batch: Index, start: Size, count: Size) -> None:
         for m in self.multipliers.values():
             m.pack_right(code, batch, 0, m.panels)
-        with code.loop(ceildiv(count, _CHAIN_ROWS)) as block:
-            first = block * _CHAIN_ROWS
+        with code.loop(ceildiv(count, self.block_rows)) as block:
+            first = block * self.block_rows
             rows = Rows(
-                minimum(_CHAIN_ROWS, count - first),
+                minimum(self.block_rows, count - first),
                 self.held,
                 lambda row: {self.row: start + first + row, self.local: row},
             )
@@ -205,11 +205,28 @@ class ProductChain(Form):
                 if run[0] in self.multipliers:
                     m, outer = self.multipliers[run[0]], run[0].axes[:-1]
                     with code.loops([axis.extent for axis in outer]) as at:
-                        m.multiply(code, {**batch, **dict(zip(outer, at))}, rows, 0, m.panels)
+                        self._multiply(code, m, {**batch, **dict(zip(outer, at))}, rows)
                     continue
                 with code.loop(rows.count) as row:
                     for stage in run:
                         emit_stage(code, stage, {**batch, **rows.index(row)}, self.cpu)
+
+    def _multiply(self, code: Code, m: Multiplier, index: Index, rows: Rows) -> None:
+        """One product of the chain, in blocks of its own sizes."""
+        height, span = m.tile.block_rows, m.tile.block_panels
+        parts = 1 if height == self.block_rows else ceildiv(rows.count, height)
+        groups = 1 if span == MAX_BLOCK_PANELS else ceildiv(m.panels, span)
+        with code.loops([parts, groups]) as (part, group):
+            top, first = part * height, group * span
+            count = rows.count if parts == 1 else minimum(height, rows.count - top)
+            own = Rows(count, minimum(rows.limit, height), lambda row: rows.index(top + row))
+            m.multiply(
+                code,
+                index,
+                own,
+                first,
+                m.panels if groups == 1 else minimum(span, m.panels - first),
+            )
 
     def _runs(self) -> list[list[Stage]]:
         """Long rows go through the plain stages one by one, to stay in the nearest cache. Short

@@ -71,6 +71,7 @@ class Operands:
         self.is_packed = all(element.tensor in weights for element in loads(right)) and all(
             v.is_axis and isinstance(v.extent, int) for v in right.variables
         )
+        self.holds_all_panels = self.is_packed or panels_held is None
         used = right.variables - {self.column, product.depth, *product.taps}
         self.batch = tuple(sorted(used, key=lambda axis: axis.name)) if self.is_packed else ()
         panel = (self.taps, self.depth, self.width, product.group)

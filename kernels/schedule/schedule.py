@@ -17,7 +17,13 @@ from pliant.kernels.kernel import Kernel, Procedure, buffers_in, extent_of, redu
 from pliant.kernels.loops import Body, Code, For, If
 from pliant.kernels.schedule.defaults import apply_default
 from pliant.kernels.schedule.forms import Elements, Form, form_of
-from pliant.kernels.schedule.tile_sizes import MAX_TILE_ROWS, TileSizes, default_tile_sizes
+from pliant.kernels.schedule.tile_sizes import (
+    MAX_BLOCK_PANELS,
+    MAX_TILE_ROWS,
+    TileSizes,
+    default_chain_sizes,
+    default_tile_sizes,
+)
 from pliant.kernels.schedule.trace import FORM_STEPS, Step, parse_trace
 from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.target import Target
@@ -26,7 +32,7 @@ from pliant.kernels.terms import substitute
 _LOOP_STEPS = ("split", "fuse", "reorder", "parallel", "vectorize", "unroll", "bind")
 _STEPS = ("default", *FORM_STEPS, *_LOOP_STEPS)
 _ONCE = sizes.axis("once", 1)  # The loop of a kernel that has no other, so that each has a first.
-_TILE_LIMITS = {"rows": MAX_TILE_ROWS, "vectors": 8, "block_panels": 64}
+_TILE_LIMITS = {"rows": MAX_TILE_ROWS, "vectors": 8, "block_panels": MAX_BLOCK_PANELS}
 _MAX_FACTOR = 1 << 20
 _MAX_UNROLL = 64
 _WIDTHS = (2, 4, 8, 16, 32, 64)
@@ -73,7 +79,8 @@ class Schedule:
 
     def _default_tiles(self) -> list[TileSizes]:
         products = [stage for stage in self._kernel.stages if stage.product is not None]
-        return [default_tile_sizes(stage.axes[-1].extent, self._target.cpu) for stage in products]
+        default = default_tile_sizes if len(self._kernel.stages) == 1 else default_chain_sizes
+        return [default(stage.axes[-1].extent, self._target.cpu) for stage in products]
 
     def _form_for(self, tiles: list[TileSizes]) -> Form:
         return form_of(self._kernel, tiles, self._target.cpu)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pliant.kernels import sizes
 from pliant.kernels.sizes import Size
 from pliant.kernels.target import Cpu
 
 MAX_TILE_ROWS = 8  # Each row needs a pointer in a register of its own.
+MAX_BLOCK_PANELS = 64  # In a chain of stages, this stands for all of them.
 _BLOCK_COLUMNS = 64
+_CHAIN_ROWS = 24  # A multiple of every usual tile height, whose scores still fit in the cache.
 # By a CPU's count of registers: the widths of tile in vectors, and what a column costs in each.
 _COSTS = {32: {4: 1.0, 3: 1.02, 2: 1.05, 1: 1.15}, 16: {2: 1.0, 3: 1.05, 1: 1.3}}
 
@@ -41,3 +43,9 @@ def default_tile_sizes(columns: Size, cpu: Cpu) -> TileSizes:
     # A block of weights and the next one fit in the second-level cache, beside this many rows.
     depth, block_rows = (512, 192) if cpu.lanes == 16 else (1024, 96)
     return TileSizes(rows, vectors, depth, block_rows, panels)
+
+
+def default_chain_sizes(columns: Size, cpu: Cpu) -> TileSizes:
+    """For a product in a chain of stages, such as attention, which takes whole rows."""
+    tile = default_tile_sizes(columns, cpu)
+    return replace(tile, block_rows=_CHAIN_ROWS, block_panels=MAX_BLOCK_PANELS)

@@ -98,7 +98,8 @@ class Multiplier(Operands):
         """Run down the rows for one block of one panel."""
         p, whole_sum = panel.number, block.turn.total == 1
         batch = (index[axis] for axis in self.batch)
-        right = self.packed[*batch, first + p if self.is_packed else p, block.tap, block.word, 0, 0]
+        held_at = first + p if self.holds_all_panels else p
+        right = self.packed[*batch, held_at, block.tap, block.word, 0, 0]
         wide = self._widen(code, right, block, rows)
         # With one block a tile is finished at once, while its sums are still in the nearest cache.
         held = minimum(self.tile.rows, rows.limit) if whole_sum else rows.limit

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import pliant
@@ -76,3 +77,13 @@ def test_the_lowered_module_holds_graph_and_loop_functions(tmp_path):
     (lowered,) = tmp_path.glob("*-lower.txt")
     assert "= loops0(" in lowered.read_text()
     assert "for i0 in range(s0):\n    out0[i0] = neg(in0[i0])" in lowered.read_text()
+
+
+@pytest.mark.parametrize(("reader", "divides"), [("Erf", False), ("Floor", True)])
+def test_a_reciprocal_replaces_a_division_only_where_an_ulp_cannot_show(reader, divides, tmp_path):
+    model = oracle.parse(
+        f"g (float[n] x) => (y) {{ q = Div(x, c)  y = {reader}(q) }}", c=np.float32(3)
+    )
+    oracle.check(model, {"x": np.arange(-9, 99, dtype=np.float32)}, dump_ir=tmp_path)
+    (dump,) = tmp_path.glob("*-reciprocals.txt")
+    assert ("/ 3.0" in dump.read_text(), "* 0.333" in dump.read_text()) == (divides, not divides)

@@ -159,7 +159,14 @@ def test_a_depthwise_filter_runs_along_the_channels():
     )
     exe = oracle.check(model, {"x": normal(1, 4, 5, 9)}, {"x": normal(1, 4, 1, 1)}, atol=1e-4)
     assert names(exe) == ["conv", "conv_1", "conv_2"]
-    assert not kernels(exe)[1].notes
+    assert "vectorize i1 " in kernels(exe)[1].schedule  # Axis 1 of the result.
+
+
+def test_a_convolution_over_three_channels_reads_a_copy_with_them_last():
+    model = oracle.parse("g (float[1, 3, h, w] x) => (y) { y = Conv(x, k) }", k=normal(24, 3, 3, 3))
+    x = normal(1, 3, 10, 12)
+    for disable, copied in ([], x.nbytes), (["deepen"], 0):
+        assert oracle.machine(model, disable=disable).profile({"x": x}).copied_bytes == copied
 
 
 RECURRENCE = """g (float[n, 1, 20] x, int64 trips) => (h, ys) {{
@@ -186,6 +193,22 @@ def test_an_input_projection_leaves_its_loop():
         assert calls == [1, 9]
         expected = oracle.machine(recurrence("length"), disable=["hoist"]).run(feeds[-1])
         np.testing.assert_allclose(vm.run(feeds[-1])["ys"], expected["ys"], atol=1e-4)
+
+
+def test_memory_for_hoisted_projections_does_not_grow_with_the_trips():
+    model = oracle.parse(
+        """g (float[n, 40, 20] x) => (total) {
+            total = Scan<num_scan_inputs=1, body = step (float[40, 300] old, float[40, 20] row)
+                => (new) { a = MatMul(row, w)  new = Add(a, old) }>(zeros, x)
+        }""",
+        w=normal(20, 300),
+        zeros=np.zeros((40, 300), np.float32),
+    )
+    feeds = [{"x": normal(trips, 40, 20)} for trips in (100, 1000, 1)]
+    vm = pliant.VirtualMachine(oracle.check(model, *feeds, atol=2e-3))
+    few, many = (vm.profile(feed) for feed in feeds[:2])
+    assert few.peak_bytes == many.peak_bytes < 3 << 20
+    assert 1 < next(c.count for c in many.calls if "matmul" in c.function.name) < 50
 
 
 def test_a_projection_stays_behind_the_check_of_its_index():

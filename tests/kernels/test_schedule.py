@@ -163,3 +163,22 @@ def test_a_refused_step_says_why_and_changes_nothing(model, step, reason):
     with pytest.raises(ScheduleError, match=reason):
         step(sch)
     assert (names(sch), sch.tiles, str(sch)) == before and sch.trace == []
+
+
+@pytest.mark.parametrize("product", [0, 1])
+@pytest.mark.parametrize("size", [{"block_rows": 7}, {"block_rows": 48}, {"block_panels": 1}])
+def test_block_sizes_rearrange_attention(product, size):
+    model = oracle.parse(
+        """g (float[n, 16] q, float[16, m] k, float[m, 200] v) => (y) {
+            s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v)
+        }"""
+    )
+    sch = schedule_of(model)
+    usual = str(sch)
+    sch.tile(product, **size)
+    assert str(sch) != usual
+    rng, shapes = np.random.default_rng(0), {"q": (53, 16), "k": (16, 150), "v": (150, 200)}
+    feed = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    oracle.check(
+        model, feed, database=ScheduleFnDatabase(lambda s: s.tile(product, **size) or True)
+    )

@@ -6,10 +6,11 @@ VM's `Services` before its tensors. In "pliant.NAME:JSON", the JSON object gives
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from random import Random
 
 import numpy as np
@@ -25,10 +26,16 @@ class Services:
     """What a VM offers to its built-ins."""
 
     random: Random
+    streams: dict[str, Iterator[int]] = field(default_factory=dict)
 
 
 def _seed(services: Services, seed: Array) -> None:
     seed[...] = services.random.getrandbits(63)
+
+
+def _advance(services: Services, position: Array, *, stream: str) -> None:
+    """How often the stream has been drawn from. No two threads get the same answer."""
+    position[...] = next(services.streams.setdefault(stream, itertools.count()))
 
 
 def _to_string(_: Services, numbers: Array, texts: Array) -> None:
@@ -101,6 +108,7 @@ def _normalize(
 
 BUILTINS: dict[str, Callable[..., object]] = {
     "pliant.seed": _seed,
+    "pliant.advance": _advance,
     "pliant.to_string": _to_string,
     "pliant.from_string": _from_string,
     "pliant.concat": _concat,

@@ -1,10 +1,12 @@
 """Random ops. A sample is a hash of a key and its own index, so any thread can compute any one.
 
-A node with a `seed` gives the same numbers in every run. The others draw a key from the VM.
+A node takes a new key each time that it runs. With a `seed`, that is the next of the node's own
+stream, which every new VM starts again. Without one, the VM draws it.
 """
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Sequence
 
@@ -13,7 +15,7 @@ import numpy as np
 from pliant._dtypes import BOOL, F32, F64, FLOATS, I64, U64, DType, dtype_name, widened
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph
-from pliant.compiler.graph import Value
+from pliant.compiler.graph import External, Value
 from pliant.compiler.ops._checks import shape_of
 from pliant.compiler.ops.casts import element_type
 from pliant.compiler.ops.operands import only_element
@@ -34,6 +36,19 @@ def _mixed(state: Expr) -> Expr:
     return state ^ (state >> 31)
 
 
+def _key(g: Graph, seed: float | None) -> Expr:
+    def ask(builtin: str) -> Expr:
+        return g.external(builtin, [], [(I64, ())], pure=False)[0][()].bitcast(U64)
+
+    if seed is None:
+        return ask("pliant.seed")
+    # A node is built once for each rank that a tensor may have, and those copies share a stream.
+    # Within a block, nodes of one name do not: all of a function's go by their caller's.
+    namesakes = sum(isinstance(n, External) and n.origins[0] == g.origin for n in g.nodes)
+    options = json.dumps({"stream": f"{g.origin.name} {seed} {namesakes}"})
+    return const(seed, F64).bitcast(U64) ^ _mixed(ask(f"pliant.advance:{options}"))
+
+
 def _samples(
     g: Graph,
     shape: Sequence[Size],
@@ -45,11 +60,7 @@ def _samples(
     """Each element is `transform` of `draws` numbers that are uniform strictly between 0 and 1."""
     if dtype not in FLOATS:
         raise g.error(f"random numbers must have a floating-point type, not {dtype_name(dtype)}")
-    if seed is None:
-        key = g.external("pliant.seed", [], [(I64, ())], pure=False)[0][()].bitcast(U64)
-    else:
-        key = const(seed, F64).bitcast(U64)
-    wide = widened(dtype)
+    key, wide = _key(g, seed), widened(dtype)
     digits = int(np.finfo(wide).nmant)
 
     def uniform(counter: Size) -> Expr:

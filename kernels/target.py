@@ -7,6 +7,7 @@ import platform
 from dataclasses import dataclass
 
 from pliant._errors import TargetError
+from pliant._process import NO_FORK
 
 _V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -104,7 +105,8 @@ def parse_target(text: str) -> Target:
     if kind == "cpu" and detail in CPU_LEVELS:
         return Target(kind, CPU_LEVELS[detail])
     if kind == "opencl":
-        from pliant.kernels.opencl.drivers import device_for_target
+        with NO_FORK:
+            from pliant.kernels.opencl.drivers import device_for_target
 
         # The host does little beside a device, so its code is kept fit for any machine of its kind.
         host = next(c for c in CPU_LEVELS.values() if c.architecture == host_cpu().architecture)
@@ -116,12 +118,12 @@ def parse_target(text: str) -> Target:
 
 @functools.cache
 def host_cpu() -> Cpu:
-    import llvmlite.binding as llvm
+    with NO_FORK:
+        from pliant.kernels.llvm.machine import host_features
 
-    machine = platform.machine().lower()
-    present = llvm.get_host_cpu_features()
+    machine, present = platform.machine().lower(), host_features()
     if machine in ("x86_64", "amd64"):
-        return Cpu("x86_64", tuple(name for name in _X86_FEATURES if present.get(name)))
+        return Cpu("x86_64", tuple(name for name in _X86_FEATURES if name in present))
     if machine in ("aarch64", "arm64"):
-        return Cpu("aarch64", tuple(n for n in _ARM_FEATURES if n == "neon" or present.get(n)))
+        return Cpu("aarch64", tuple(n for n in _ARM_FEATURES if n == "neon" or n in present))
     raise TargetError(f"Pliant has no code generator for {machine}", "use x86-64 or aarch64")

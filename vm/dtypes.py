@@ -3,6 +3,8 @@
 That import takes 0.7 s, several times all the rest of loading a model and running it.
 """
 
+import functools
+
 import numpy as np
 
 from pliant._basic_dtypes import BOOL as BOOL
@@ -12,16 +14,19 @@ from pliant._basic_dtypes import U8 as U8
 from pliant._basic_dtypes import Array as Array
 from pliant._basic_dtypes import DType as DType
 from pliant._basic_dtypes import dtype_name as dtype_name
+from pliant._process import NO_FORK
 
 _CODES = ("?", "O", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _NUMPY_TYPES = {dtype_name(np.dtype(code)): np.dtype(code) for code in _CODES}
 
 
+@functools.cache
 def dtype_named(name: str) -> DType:
     """Raises KeyError for a type that no model can have."""
     if name in _NUMPY_TYPES:
         return _NUMPY_TYPES[name]
-    from pliant._dtypes import BY_NAME
+    with NO_FORK:
+        from pliant._dtypes import BY_NAME
 
     return BY_NAME[name]
 

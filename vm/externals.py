@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pliant._errors import Error, FileError, InputError, RunError, TargetError
+from pliant._process import NO_FORK
 from pliant.vm.arguments import tensor_view
 from pliant.vm.builtins import BUILTINS, PREFIX, Services
 from pliant.vm.casting import to_array
@@ -51,9 +52,10 @@ def _builtin(symbol: str, services: Services) -> Implementation:
 
 def _users(name: str, function: Any) -> Implementation:
     if type(function).__module__ == "_cffi_backend":
-        from cffi import FFI
+        with NO_FORK:
+            from cffi import FFI
 
-        ffi = FFI()
+            ffi = FFI()
         signature: Any = ffi.typeof(function)
         is_packed = signature.kind == "function" and len(signature.args) == 2
         if is_packed and signature.result.cname in ("int", "int32_t") and function != ffi.NULL:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pliant._errors import FileError
+from pliant._process import NO_FORK
 from pliant.kernels.target import Cpu
 
 _MOST_BYTES = 1 << 30
@@ -41,7 +42,8 @@ class Listings:
 
     def assembly(self, symbol: str, cpu: Cpu) -> str:
         """The same functions, as this LLVM compiles them."""
-        from pliant.kernels.llvm.machine import compile_assembly
+        with NO_FORK:
+            from pliant.kernels.llvm.machine import compile_assembly
 
         reached = list(self._reached(symbol))
         try:

@@ -9,6 +9,7 @@ from random import Random, SystemRandom
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pliant._errors import Error
+from pliant._process import NO_FORK
 from pliant.vm.builtins import Services
 from pliant.vm.dtypes import Array
 from pliant.vm.host import usable_cores
@@ -48,8 +49,9 @@ class VirtualMachine:
         _checked: bool = False,
     ) -> None:
         # These bring in LLVM, which loading and inspecting a file do without.
-        from pliant.vm.linker import LinkedProgram
-        from pliant.vm.runner import Runner
+        with NO_FORK:
+            from pliant.vm.linker import LinkedProgram
+            from pliant.vm.runner import Runner
 
         if not isinstance(getattr(exe, "_program", None), Program):
             raise Error(

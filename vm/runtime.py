@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
-import threading
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int64, c_void_p
 from importlib import resources
 
 import llvmlite
 
+from pliant._process import NO_FORK
 from pliant.kernels.llvm.machine import Library, compile_object, triple
 from pliant.kernels.target import Cpu, host_cpu
 from pliant.vm import layout
@@ -38,8 +37,7 @@ class Runtime:
 
     def __init__(self) -> None:
         library = Library([_object_code()], [f"pliant_{name}" for name in _EXPORTS])
-        # Workers run this code until the process ends, so it must outlive the interpreter.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+        self._library = library  # Workers run this code until the process ends.
         enter = CFUNCTYPE(c_int64, c_void_p)
         self.start: Callable[[c_void_p], int] = enter(library["pliant_start"])
         self.resume: Callable[[c_void_p], int] = enter(library["pliant_resume"])
@@ -49,15 +47,10 @@ class Runtime:
 
 
 _link_once = functools.cache(Runtime)
-_LOCK = threading.Lock()
-# A child must not inherit it from a thread that the child does not have.
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
 
 
 def runtime() -> Runtime:
-    with _LOCK:
+    with NO_FORK:
         return _link_once()
 
 

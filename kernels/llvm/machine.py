@@ -2,23 +2,44 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
-import itertools
-import os
 import sys
-import threading
-from collections.abc import Iterable
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
+from pliant._process import NO_FORK, free_in_children, keeping_interrupts
 from pliant.kernels.target import Cpu
 
-_LOCK = threading.Lock()  # LLVM's global context is not safe to share between threads.
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
-_LIBRARY_NUMBERS = itertools.count()
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+# llvmlite takes this around each call, whether ours or another library's.
+_LLVMLITE_LOCK = llvm.ffi.lib._lock._lock
+free_in_children(_LLVMLITE_LOCK)
+# What each Library has linked. It lies here so that a Library's death runs no finaliser, which
+# could swallow an interrupt or hold a lock across a fork.
+_LINKED: dict[weakref.ref[Library], list[Any]] = {}
+# Threads may still run the code while the interpreter shuts down.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_LINKED))
+
+
+def _exclusive(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """LLVM's global context is not safe to share between threads."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        with NO_FORK:
+            try:
+                return keeping_interrupts(lambda: function(*args, **kwargs))
+            finally:
+                while _LLVMLITE_LOCK._is_owned():  # An interrupt can make llvmlite skip a release.
+                    _LLVMLITE_LOCK.release()
+
+    return call
 
 
 def triple(cpu: Cpu) -> str:
@@ -26,39 +47,51 @@ def triple(cpu: Cpu) -> str:
     return f"{cpu.architecture}-{system}"
 
 
+@_exclusive
 def compile_object(source: str, cpu: Cpu) -> bytes:
-    with _LOCK:
-        return bytes(_machine(cpu).emit_object(_optimised(source, cpu)))
+    return bytes(_machine(cpu).emit_object(_optimised(source, cpu)))
 
 
+@_exclusive
 def compile_assembly(source: str, cpu: Cpu) -> str:
-    with _LOCK:
-        return str(_machine(cpu).emit_assembly(_optimised(source, cpu)))
+    return str(_machine(cpu).emit_assembly(_optimised(source, cpu)))
+
+
+@_exclusive
+def host_features() -> set[str]:
+    return {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
 
 
 class Library:
-    """Object code linked into this process. The code is unmapped when this object dies."""
+    """Object code linked into this process. Once this object is dead, the next link unmaps it."""
 
+    @_exclusive
     def __init__(self, objects: Iterable[bytes], symbols: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_current_process()
+        _unlink_dead_libraries()
+        builder, names = llvm.JITLibraryBuilder().add_current_process(), list(symbols)
         for image in objects:
             builder.add_object_img(image)
-        for symbol in symbols:
-            builder.export_symbol(symbol)
-        with _LOCK:
-            self._jit = _jit()
-            self._tracker = builder.link(self._jit, f"pliant{next(_LIBRARY_NUMBERS)}")
+        for name in names:
+            builder.export_symbol(name)
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        # A JIT never frees its record of a library, so each library has a JIT of its own. The
+        # older linker maps an object's sections one by one, and aborts if they land 2 GB apart.
+        jit = llvm.create_lljit_compiler(use_jit_link=True)
+        resources = _LINKED[weakref.ref(self)] = [jit]
+        resources.append(tracker := builder.link(jit, "pliant"))
+        self._addresses = {name: int(tracker[name]) for name in names}
 
     def __getitem__(self, symbol: str) -> int:
-        return int(self._tracker[symbol])
+        return self._addresses[symbol]
 
 
-@functools.cache
-def _jit() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    # The older linker maps an object's sections one by one, and aborts if they land 2 GB apart.
-    return llvm.create_lljit_compiler(use_jit_link=True)
+def _unlink_dead_libraries() -> None:
+    """By dropping the last reference: an interrupted `close` would free its object twice."""
+    for library in [library for library in _LINKED if library() is None]:
+        while _LINKED[library]:
+            _LINKED[library].pop()  # The tracker first, since it points into its JIT.
+        del _LINKED[library]
 
 
 @functools.cache

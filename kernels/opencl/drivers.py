@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from pliant._errors import TargetError
+from pliant._process import NO_FORK
 from pliant.kernels.target import Device
 
 CHOICE_VARIABLE = "PLIANT_OPENCL_DEVICE"
@@ -25,8 +26,13 @@ def require_same_process() -> None:
 
 def installed() -> list[Any]:
     """pyopencl's devices, with GPUs first. The list is empty where there is no driver."""
-    global _started_in
     require_same_process()
+    with NO_FORK:  # A child must be able to tell whether a driver has started.
+        return _start_drivers()
+
+
+def _start_drivers() -> list[Any]:
+    global _started_in
     try:
         import pyopencl as cl
     except ImportError as error:

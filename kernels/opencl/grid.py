@@ -10,8 +10,8 @@ if the kernel can fail. The first failure writes its number, as an int, to the f
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from pliant._process import cached_property
 from pliant.kernels.kernel import Kernel, Procedure, buffers_in
 from pliant.kernels.loops import Buffer, For, statements, terms_of
 from pliant.kernels.sizes import Size

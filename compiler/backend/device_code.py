@@ -10,10 +10,9 @@ from pliant.kernels.loops import terms_of
 from pliant.kernels.opencl.expressions import element_types
 from pliant.kernels.opencl.functions import kernel_source
 from pliant.kernels.opencl.grid import GridProcedure
+from pliant.kernels.opencl.scalars import prelude
 from pliant.kernels.target import Device
 from pliant.vm.program import DeviceCode, KernelInfo
-
-_ENABLE_FLOAT64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
 
 
 def write_device_code(
@@ -26,7 +25,7 @@ def write_device_code(
     sources = [kernel_source(symbol, procedure) for symbol, procedure in kernels.items()]
     return DeviceCode(
         choice=device.choice,
-        source="\n".join([*[_ENABLE_FLOAT64] * float64, *sources]),
+        source="\n".join([prelude(float64), *sources]),
         kernels={
             s: KernelInfo(f.group_size, f.local_bytes, f.can_fail) for s, f in kernels.items()
         },

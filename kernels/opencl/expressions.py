@@ -5,30 +5,45 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pliant._dtypes import I64, NARROW, DType
+from pliant._dtypes import FLOATS, I64, NARROW, DType
 from pliant.kernels import maths, sizes
-from pliant.kernels.expr import Expr, neutral
+from pliant.kernels.expr import Expr, fma, neutral
+from pliant.kernels.kernel import extent_of
 from pliant.kernels.loops import Buffer, address
 from pliant.kernels.opencl import scalars
 from pliant.kernels.sizes import Size, Sym
+from pliant.kernels.summation import TERMS_PER_CARRY, carry, may_drift
 from pliant.kernels.terms import walk
+
+# The host reduces their angles in float64, which is optional. OpenCL's own are within 4 ulp.
+_BUILT_IN = frozenset({"sin", "cos"})
 
 
 def expansion(expr: Expr) -> Expr | None:
     """The same polynomials and bit tricks as on the host, so that both give the same answers."""
     narrow = expr.op == "cast" and not NARROW.isdisjoint((expr.dtype, expr.operands[0].dtype))
-    return maths.expand(expr) if narrow or expr.op in maths.FUNCTIONS else None
+    is_function = expr.op in maths.FUNCTIONS and expr.op not in _BUILT_IN
+    return maths.expand(expr) if narrow or is_function else None
 
 
 def element_types(root: Any) -> set[DType]:
-    """Those that the code for `root` uses, on the way through a conversion too."""
-    expressions = [term for term in walk(root) if isinstance(term, Expr)]
-    conversions = tuple(expansion(term) for term in expressions if term.op == "cast")
-    return {term.dtype for term in (*expressions, *walk(conversions)) if isinstance(term, Expr)}
+    """Those that the code for `root` uses, within its expansions too."""
+    seen: set[Any] = set()
+    while new := list(walk(root, lambda term: term not in seen)):
+        seen.update(new)
+        root = tuple(expansion(term) for term in new if isinstance(term, Expr))
+    return {term.dtype for term in seen if isinstance(term, Expr)}
+
+
+def accumulated(kind: str, total: Expr, element: Expr) -> Expr:
+    """One step of a reduction. A sum of products fuses each of them."""
+    if kind == "add" and element.op == "mul" and element.dtype in FLOATS:
+        return fma(element.operands[0], element.operands[1], total)
+    return total.apply(kind, element)
 
 
 class ExpressionWriter:
@@ -149,13 +164,30 @@ class ExpressionWriter:
 
     def _reduce(self, expr: Expr) -> str:
         kind, axes, element = expr.operands
-        start = self.value(neutral(kind, expr.dtype))
-        total = self.define(scalars.register_type(expr.dtype), start)
+        start = neutral(kind, expr.dtype)
+        partial = self._variable(start)
+        carries = may_drift(kind, expr.dtype, extent_of(axes))
+        if carries:
+            total, count = self._variable(start), self.define("uint", "0")
         with ExitStack() as loops:
             for axis in axes:
                 loops.enter_context(self.loop(axis, axis.extent))
-            self.line(f"{total} = {scalars.apply(kind, expr.dtype, total, self.value(element))};")
-        return total
+            self._assign([partial], [accumulated(kind, partial, element)])
+            if carries:
+                with self.block(f"if (++{count} % {TERMS_PER_CARRY} == 0)"):
+                    self._assign([total, partial], carry(total, partial))
+        return self.value(total + partial if carries else partial)
+
+    def _variable(self, initial: Expr) -> Expr:
+        name = self.define(scalars.register_type(initial.dtype), self.value(initial))
+        variable = Buffer(f"%{name}", initial.dtype, (), scope="private")[()]
+        self.known[variable] = name
+        return variable
+
+    def _assign(self, variables: Sequence[Expr], values: Sequence[Expr]) -> None:
+        with self.scope():
+            for variable, value in zip(variables, [self.value(value) for value in values]):
+                self.line(f"{self.known[variable]} = {value};")
 
     def _fail(self, expr: Expr) -> str:
         """The first failure wins, and stays until the host reads it."""

@@ -1,4 +1,7 @@
-"""OpenCL C for whole kernels, with the signature that `grid` lays down."""
+"""OpenCL C for whole kernels, with the signature that `grid` lays down.
+
+`narrowing` reads this text back, also from the files of earlier releases.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from pliant.kernels.kernel import aligned, buffers_in
 from pliant.kernels.loops import Barrier, Body, For, If, ItemTile, Statement, Store, While
 from pliant.kernels.opencl.expressions import ExpressionWriter
 from pliant.kernels.opencl.grid import GridProcedure
-from pliant.kernels.opencl.scalars import memory_type
+from pliant.kernels.opencl.scalars import ALLOW_FUSING, memory_type
 
 _SPACES = {"global": "__global", "scratch": "__global", "local": "__local", "private": "__private"}
 
@@ -124,6 +127,7 @@ class _KernelWriter(ExpressionWriter):
             for number, cell in enumerate(cells)
         }
         with self.block(f"for (long k = 0; k < {self.size(tile.depth)}; k++)"):
+            self.line(ALLOW_FUSING)
             widen, step = f"convert_{vector}" * (stored != vector), tile.right_step // lanes
             columns = [
                 self.define(vector, f"{widen}({right}[k * {step} + {v}])")

@@ -18,6 +18,20 @@ _ON_FLOATS = _COMMON | _WRAPPING | {"abs": "fabs({})", "rem": "fmod({}, {})"}
 # fmin and fmax would drop a NaN.
 _ON_FLOATS |= {"min": "({1} < {0}) | isnan({1}) ? {1} : {0}"}
 _ON_FLOATS |= {"max": "({1} > {0}) | isnan({1}) ? {1} : {0}"}
+ALLOW_FUSING = "#pragma OPENCL FP_CONTRACT ON"
+
+
+def prelude(uses_float64: bool) -> str:
+    """What a program starts with.
+
+    A product and a sum fuse only where that is asked for, or a * a - b * b would not be 0 for equal
+    operands. OpenCL's own `fma` will not do there: a device without the instruction emulates it.
+    """
+    lines = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * uses_float64 + [ALLOW_FUSING]
+    for kind in ["float"] + ["double"] * uses_float64:
+        parameters = ", ".join(f"{kind} {name}" for name in "abc")
+        lines.append(f"{kind} muladd_{kind}({parameters}) {{ return a * b + c; }}")
+    return "\n".join([*lines, "#pragma OPENCL FP_CONTRACT OFF\n"])
 
 
 def memory_type(dtype: DType) -> str:
@@ -49,6 +63,8 @@ def constant(expr: Expr) -> str:
 
 def apply(op: str, dtype: DType, *operands: str) -> str:
     """`dtype` is that of the operands."""
+    if dtype in (F32, F64) and op == "fma":
+        return f"muladd_{memory_type(dtype)}({', '.join(operands)})"
     if dtype in (F32, F64):
         call = f"{op}({', '.join(operands)})"
         return _ON_FLOATS[op].format(*operands) if op in _ON_FLOATS else call

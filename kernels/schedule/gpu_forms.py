@@ -9,11 +9,13 @@ from pliant.kernels import access, sizes
 from pliant.kernels.expr import Expr, loads, neutral, replace_loads
 from pliant.kernels.kernel import Kernel, Stage, extent_of, unravel_axes
 from pliant.kernels.loops import Barrier, Buffer, Code, For, Store, map_terms
+from pliant.kernels.opencl.expressions import accumulated
 from pliant.kernels.opencl.grid import bytes_of
 from pliant.kernels.schedule.forms import Form
 from pliant.kernels.schedule.operands import Index
 from pliant.kernels.schedule.stages import emit_store
 from pliant.kernels.sizes import Size, Sym
+from pliant.kernels.summation import TERMS_PER_CARRY, carry, may_drift
 from pliant.kernels.target import Device
 from pliant.kernels.terms import rewrite, substitute, walk
 
@@ -89,27 +91,28 @@ class SharedRows(Teamwork):
                 if number:
                     code.emit(Barrier(covers_global=True))
                 if stage.axes:
-                    with self._shared_loop(code, item, stage.axes) as inner:
-                        emit_store(code, stage.store, {**index, **inner})
+                    with strided(code, item, self.items, extent_of(stage.axes)) as flat:
+                        emit_store(code, stage.store, {**index, **unravel_axes(flat, stage.axes)})
                     continue
                 totals = {r: self._reduce(code, item, r, index) for r in _sure_reductions(stage)}
                 with code.when(sizes.is_zero(item)):
                     values = rewrite(stage.store.values, replacements=totals)
                     emit_store(code, Store(stage.store.targets, values), index)
 
-    @contextmanager
-    def _shared_loop(self, code: Code, item: Sym, axes: tuple[Sym, ...]) -> Iterator[Index]:
-        with strided(code, item, self.items, extent_of(axes)) as flat:
-            yield unravel_axes(flat, axes)
-
     def _reduce(self, code: Code, item: Sym, term: Expr, index: Index) -> Expr:
         """Gives what the first work-item must compute to finish it."""
         kind, axes, element = term.operands
-        own = code.variable(neutral(kind, term.dtype))
-        with self._shared_loop(code, item, axes) as inner:
-            code.set(own, own.apply(kind, substitute(element, {**index, **inner})))
+        own, count = code.variable(neutral(kind, term.dtype)), extent_of(axes)
+        carries = may_drift(kind, term.dtype, sizes.ceildiv(count, self.items))
+        carried = code.variable(neutral(kind, term.dtype)) if carries else None
+        with strided(code, item, self.items, count) as flat:
+            at = {**index, **unravel_axes(flat, axes)}
+            code.set(own, accumulated(kind, own, substitute(element, at)))
+            if carried is not None:
+                with code.when(sizes.is_zero((flat // self.items + 1) % TERMS_PER_CARRY)):
+                    code.emit(Store((carried, own), carry(carried, own)))
         partial = Buffer(code.name("partial"), term.dtype, (self.items,), scope="local")
-        code.set(partial[item], own)
+        code.set(partial[item], own if carried is None else carried + own)
         code.emit(Barrier(covers_global=True))
         width = min(self.items, _SECOND_LEVEL)
         if self.items > width:

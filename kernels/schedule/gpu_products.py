@@ -15,10 +15,14 @@ from pliant.kernels.schedule.operands import Index
 from pliant.kernels.schedule.stages import emit_store
 from pliant.kernels.schedule.tile_sizes import TileSizes
 from pliant.kernels.sizes import Size, Sym, ceildiv, minimum
+from pliant.kernels.summation import carry, may_drift
 from pliant.kernels.target import Device
 from pliant.kernels.terms import rewrite, substitute
 
 _SHORT_DEPTH = 16  # Below this the taps join the depth, so that a block is worth its barriers.
+# Carries double a tile's registers, so the depths of most layers do without.
+_DEEPEST_PLAIN_SUM = 1024
+_TERMS_PER_CARRY = 256
 
 
 def default_tile_sizes(kernel: Kernel, device: Device) -> TileSizes:
@@ -116,12 +120,17 @@ class BlockProduct(Teamwork):
         left = Buffer("left", product.left.dtype, (self.height, step | 1), scope="local")
         assert self.stage.product is not None
         sums = code.array(self.stage.product.dtype, (tile.rows, self.width))
+        carries = may_drift("add", sums.dtype, extent_of(self._summed), _DEEPEST_PLAIN_SUM)
+        totals = code.array(sums.dtype, (tile.rows, self.width)) if carries else None
+        blocks = ceildiv(self.depth, step)
         with self.team(code) as item:
             row, panel = item // tile.block_panels * tile.rows, item % tile.block_panels
             first_row, first_column = top + row, edge + panel * self.width
             with code.loops(sums.shape) as cell:
                 code.set(sums[cell], 0)
-            with code.loops([extent_of(self.taps), ceildiv(self.depth, step)]) as (tap, block):
+                if totals:
+                    code.set(totals[cell], 0)
+            with code.loops([extent_of(self.taps), blocks]) as (tap, block):
                 start = block * step
                 depth = step if self.depth % step == 0 else minimum(step, self.depth - start)
 
@@ -138,7 +147,16 @@ class BlockProduct(Teamwork):
                     operands = (sums[0, 0], left[row, 0], right, step | 1, right.tensor.shape[-1])
                     shape = (tile.rows, tile.vectors, self.device.lanes)
                     code.emit(ItemTile(*operands, *shape, depth=depth))
+                    if totals:
+                        period = max(_TERMS_PER_CARRY // step, 1)
+                        is_due = sizes.is_zero((tap * blocks + block + 1) % period)
+                        with code.when(is_due), code.loops(sums.shape) as cell:
+                            pair = totals[cell], sums[cell]
+                            code.emit(Store(pair, carry(*pair)))
                 code.emit(Barrier())
+            if totals:
+                with code.loops(sums.shape) as cell:
+                    code.set(sums[cell], totals[cell] + sums[cell])
             self._finish(code, batch, first_row, first_column, sums)
 
     def _runs_along_rows(self) -> bool:

@@ -156,9 +156,8 @@ def _note_tensors(row: PackedFunction, values: list[Any], numbers: list[int | No
 
 
 def _held(storage: Storage) -> int:
-    """As a profile counts it: the host's storage, without outputs."""
-    counts = storage.kind == "storage" and storage.device == "cpu"
-    return (storage.bytes or 0) * counts
+    """As a profile counts it: the host's and the device's storage, without outputs."""
+    return (storage.bytes or 0) * (storage.kind == "storage")
 
 
 def _number(value: object) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import pyopencl as cl
 
 from pliant._errors import RunError, TargetError
 from pliant.kernels.opencl import drivers
+from pliant.kernels.opencl.narrowing import narrowed
 from pliant.vm.bytecode import DEVICE
 from pliant.vm.dtypes import Array
 from pliant.vm.memory import as_bytes
@@ -20,6 +22,11 @@ from pliant.vm.program import DeviceCode, Program
 
 OFFSET_BITS = 40  # An address on the device is a buffer's number, above a byte offset.
 _FULL_HINT = "pass smaller inputs, or run on a device with more memory"
+_RESOURCES_HINT = (
+    "drivers say this when a kernel runs past their watchdog's time limit, faults,"
+    " or lacks registers or storage"
+)
+_NO_BUFFER = re.compile(r"ALLOCATION_FAILURE|(create_buffer|CreateBuffer).*OUT_OF_RESOURCES")
 _PROGRAMS_KEPT = 32
 
 
@@ -34,7 +41,7 @@ class DeviceProgram:
         self.constant_addresses: dict[int, int] = {}
         with explained(self.device, "load the model"):
             self.context = _context(self.device)
-            self.built: Any = _build(self.device, code.source) if code.kernels else None
+            self.built, self.group_sizes = _build_to_fit(self.device, code)
             for index, constant in enumerate(program.constants):
                 if constant.device == DEVICE:
                     number = len(self.buffers) + 1
@@ -72,9 +79,14 @@ def explained(device: Any, action: str) -> Iterator[None]:
 
 
 def explanation(error: Exception, device: Any, action: str) -> RunError:
-    if isinstance(error, cl.MemoryError) or "OUT_OF_" in str(error):
+    if "OUT_OF_HOST_MEMORY" in str(error):
+        lack = f"the host has too little memory for {device.name} to {action} ({error})"
+        return RunError(lack, "pass smaller inputs")
+    if isinstance(error, cl.MemoryError) or _NO_BUFFER.search(str(error)):
         return RunError(f"{device.name} has too little memory to {action} ({error})", _FULL_HINT)
     hint = 'update its OpenCL driver, or compile with target="cpu"'
+    if "OUT_OF_RESOURCES" in str(error):
+        hint = f"{_RESOURCES_HINT}; try smaller inputs, {hint}"
     return RunError(f"{device.name} failed to {action}: {error}", hint)
 
 
@@ -82,10 +94,13 @@ def _check_limits(program: Program, code: DeviceCode, device: Any) -> None:
     limits = drivers.describe(device)
     rows = [row for row in program.packed_functions if row.device == "opencl"]
     kernels = code.kernels.values()
+    signatures = re.findall(r"^__kernel .*", code.source, re.MULTILINE)
+    constants = [signature.count("__constant ") for signature in signatures]
     needs = {
         "work-items in a group": ([k.group_size for k in kernels], limits.group_size),
         "bytes of local memory": ([k.local_bytes for k in kernels], limits.local_bytes),
         "arguments": ([row.num_args for row in rows], limits.arguments),
+        "arguments in constant memory": (constants, limits.constant_arguments),
     }
     hint = 'compile the model again on this machine, or with target="opencl:portable"'
     for what, (amounts, limit) in needs.items():
@@ -93,13 +108,37 @@ def _check_limits(program: Program, code: DeviceCode, device: Any) -> None:
             raise TargetError(
                 f"the model's kernels need {most:,} {what}, but {device.name} has {limit:,}", hint
             )
-    if code.uses_float64 and not limits.has_float64:
+    # Older files compute sines in float64 without saying so.
+    if not limits.has_float64 and (code.uses_float64 or " double " in code.source):
         raise TargetError(f"the model's kernels use float64, which {device.name} lacks", hint)
 
 
 @functools.cache
 def _context(device: Any) -> Any:
     return cl.Context([device])
+
+
+def _build_to_fit(device: Any, code: DeviceCode) -> tuple[Any, dict[str, int]]:
+    """Gives the program and each kernel's group size, which may be under the file's."""
+    widths = {symbol: kernel.group_size for symbol, kernel in code.kernels.items()}
+    changed: dict[str, int] = {}
+    while widths:
+        built = _build(device, narrowed(code.source, changed) if changed else code.source)
+        limits = {symbol: _group_limit(built, symbol, device) for symbol in widths}
+        too_wide = [symbol for symbol, width in widths.items() if width > limits[symbol]]
+        if not too_wide:
+            return built, widths
+        for symbol in too_wide:  # The new code has a limit of its own, so it is asked again.
+            size = code.kernels[symbol].group_size
+            divisors = (n for n in range(limits[symbol], 0, -1) if size % n == 0)
+            widths[symbol] = changed[symbol] = next(divisors)
+    return None, {}
+
+
+def _group_limit(built: Any, symbol: str, device: Any) -> int:
+    kernel: Any = cl.Kernel(built, symbol)
+    limit: int = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+    return max(limit, 1)
 
 
 @functools.lru_cache(maxsize=_PROGRAMS_KEPT)

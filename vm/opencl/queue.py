@@ -83,6 +83,8 @@ class DeviceQueue:
         self._pending.append(event)
         if len(self._pending) > _MOST_PENDING or self._staged_bytes > _MOST_STAGED_BYTES:
             self._wait()
+        elif event is not None:
+            self._queue.flush()  # A driver need not start before this, while the host goes on.
 
     def _launch(self, row: PackedFunction, words: list[int]) -> Any:
         """The last word is the number of work-groups."""
@@ -103,7 +105,7 @@ class DeviceQueue:
             self._may_have_failed = True
         for position, value in enumerate(values):
             kernel.set_arg(position, value)
-        size = info.group_size
+        size = self._program.group_sizes[row.symbol]
         return cl.enqueue_nd_range_kernel(self._queue, kernel, (groups * size,), (size,))
 
     def _upload(self, destination: int, source: int, size: int) -> Any:

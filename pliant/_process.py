@@ -52,4 +52,4 @@ def keeping_interrupts(work: Callable[[], _T]) -> _T:
     finally:
         sys.unraisablehook = report
         if interrupts:
-            raise interrupts[0]
+            raise interrupts.pop()  # Left in the list, it would be in a cycle with this frame.

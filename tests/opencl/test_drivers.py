@@ -39,7 +39,7 @@ def limit_groups(monkeypatch, *limits):
 @pytest.mark.parametrize(
     ("name", "limits"),
     [
-        ("elementwise", [100]),
+        ("elementwise", [10]),
         ("weights", [128, 64]),
         ("softmax", [1]),
         ("layer norm", [24]),

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from pliant._dtypes import BOOL, I32, DType
-from pliant.compiler import tensors
+import numpy as np
+
+from pliant._dtypes import BOOL, I32, STRING, DType
+from pliant.compiler import control, tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.graph import Value
 from pliant.compiler.ops._checks import per_channel, shape_of, shaped, share
@@ -31,8 +34,19 @@ from pliant.kernels.expr import Expr, const, guard, reduce, scalar
 from pliant.kernels.sizes import Shape, Size
 
 
-def convolve(g: Graph, x: Value, w: Value, window: Window, groups: Size, dtype: DType) -> Value:
-    """Sum products in `dtype`. `w` is [filters, channels of a group, *taps]."""
+def convolve(
+    g: Graph,
+    x: Value,
+    w: Value,
+    window: Window,
+    groups: Size,
+    dtype: DType,
+    skips_padding: bool = False,
+) -> Value:
+    """Sum products in `dtype`. `w` is [filters, channels of a group, *taps].
+
+    Padding is multiplied as zeros, unless it `skips_padding`, which is far slower.
+    """
     batch, (filters, depth) = x.shape[0], w.shape[:2]
     text = "the input has {0} channels, but the weights take {1} in each of {2} groups"
     width = 1 if filters == groups else share(g, filters, groups, "filters", "groups")
@@ -42,7 +56,10 @@ def convolve(g: Graph, x: Value, w: Value, window: Window, groups: Size, dtype: 
         def term(*inner: Size) -> Expr:
             *tap, c = inner
             pixel = window.read(x, (n, group * depth + c), place, tap)
-            return pixel.cast(dtype) * w[filter_, c, *tap].cast(dtype)
+            product = pixel.cast(dtype) * w[filter_, c, *tap].cast(dtype)
+            if skips_padding:
+                return guard(window.covers(window.sources(place, tap)), product, 0)
+            return product
 
         return reduce("add", (*window.taps, depth), term)
 
@@ -259,54 +276,117 @@ def conv_transpose(
     return tensors.cast(g, y, x.dtype)
 
 
+@dataclass(frozen=True)
+class _Phases:
+    """Results of a transposed convolution that lie a stride apart, a phase, all meet the same taps:
+    a first one, and every `period`-th after it. These are the `count` phases whose first taps start
+    at `first`. They have equally many taps, so one window, `back`, serves them all.
+    """
+
+    first: Size
+    count: Size
+    period: int
+    back: Slide
+
+    def tap(self, phase: Size, back_tap: Size) -> Size:
+        return self.first + phase + (self.back.taps - 1 - back_tap) * self.period
+
+
+def _phases(forward: Slide) -> list[_Phases]:
+    """The phases that have a tap more than the others, and the others. Either may be absent."""
+    common = math.gcd(forward.stride, forward.dilation)
+    period, dilation = forward.stride // common, forward.dilation // common
+    fewest = sizes.floordiv(forward.taps, period)
+    longer = forward.taps - fewest * period
+    lag = _lag(forward)
+    places = sizes.ceildiv(forward.length + forward.before % forward.stride, forward.stride) + lag
+    found = []
+    for first, count, taps in (0, longer, fewest + 1), (longer, period - longer, fewest):
+        if count != 0 and taps != 0:
+            before = (taps - 1) * dilation - sizes.floordiv(forward.before, forward.stride) + lag
+            back = Slide(forward.count, taps, 1, dilation, before, 0, places, overhangs=True)
+            found.append(_Phases(first, sizes.maximum(count, 0), period, back))
+    return found
+
+
+def _lag(forward: Slide) -> int:
+    """How many strides a dilated kernel's first taps can put between an input and a result."""
+    period = forward.stride // math.gcd(forward.stride, forward.dilation)
+    return (period - 1) * forward.dilation // forward.stride
+
+
+def _locate(forward: Slide, index: Size) -> tuple[Size, Size, Size]:
+    """Whether taps can land on a result, the first that would, and its place in that phase."""
+    common = math.gcd(forward.stride, forward.dilation)
+    period = forward.stride // common
+    uncropped = index + forward.before % forward.stride
+    place, rest = sizes.floordiv(uncropped, forward.stride), uncropped % forward.stride
+    first = sizes.floordiv(rest, common) * pow(forward.dilation // common, -1, period) % period
+    if lag := _lag(forward):
+        place += lag - sizes.floordiv(first * forward.dilation, forward.stride)
+    return sizes.is_zero(rest % common), first, place
+
+
 def _convolve_backward(
     g: Graph, x: Value, w: Value, forward: Sequence[Slide], groups: int, bias: Value | None
 ) -> Value:
-    """Results that lie a stride apart, a phase, come from one plain convolution by every
-    stride-th tap. So all phases are computed side by side as channels, and then interleaved.
+    """Phases with equally many taps are computed side by side, as the channels of one plain
+    convolution. Then all are interleaved. Filling up the shorter ones with zeros would need only
+    one convolution, but would turn the neighbours of an infinity into NaN.
     """
     channels = g.same(
         x.shape[1], w.shape[0], "the input has {0} channels, but the weights take {1}"
     )
     depth, width = share(g, channels, groups, "channels", "groups"), w.shape[1]
-    strides = [slide.stride for slide in forward]
-    window = Window(tuple(map(_phase_slide, forward)))
-    columns = (groups, *strides, width)
-    filters = groups * math.prod(strides) * width
-
-    def weight(column: Size, c: Size, *tap: Size) -> Expr:
-        group, *phases, m = sizes.unravel(column, columns)
-        exists: Size = 1
-        original = []
-        for slide, back, phase, t in zip(forward, window.slides, phases, tap):
-            offset = phase + (back.taps - 1 - t) * back.dilation * slide.stride
-            original.append(k := sizes.floordiv(offset, slide.dilation))
-            exists *= sizes.equal(k * slide.dilation, offset) * sizes.in_range(k, slide.taps)
-        return guard(exists, w[group * depth + c, m, *original], const(0, w.dtype))
-
-    rearranged = g.compute((filters, depth, *window.taps), weight)
-    phased = convolve(g, x, rearranged, window, groups, x.dtype)
     if bias is not None:
-        vector = tensors.reshape(g, shaped(g, "B", bias, [groups * width]), (groups, width))
-        repeated = g.compute(columns, lambda *i: vector[i[0], i[-1]])
-        phased = with_bias(g, phased, tensors.reshape(g, repeated, [filters]))
+        bias = tensors.reshape(g, shaped(g, "B", bias, [groups * width]), (groups, width))
+    classes = list(itertools.product(*map(_phases, forward)))
+
+    def columns_of(axes: Sequence[_Phases]) -> Shape:
+        return groups, *(phases.count for phases in axes), width
+
+    def convolved(axes: Sequence[_Phases], skips_padding: bool) -> Value:
+        window, columns = Window(tuple(phases.back for phases in axes)), columns_of(axes)
+        filters = sizes.product(columns)
+
+        def weight(column: Size, c: Size, *tap: Size) -> Expr:
+            group, *phase, m = sizes.unravel(column, columns)
+            return w[group * depth + c, m, *map(_Phases.tap, axes, phase, tap)]
+
+        rearranged = g.compute((filters, depth, *window.taps), weight)
+        phased = convolve(g, x, rearranged, window, groups, x.dtype, skips_padding)
+        if bias is None:
+            return phased
+        repeated = g.compute(columns, lambda *i: bias[i[0], i[-1]])
+        return with_bias(g, phased, tensors.reshape(g, repeated, [filters]))
+
+    # The windows' padding is no part of the op, so it must not meet a weight that is not finite.
+    parts = control.branch(
+        g,
+        _is_finite(g, w),
+        lambda: [convolved(axes, False) for axes in classes],
+        lambda: [convolved(axes, True) for axes in classes],
+    )
 
     def interleaved(n: Size, channel: Size, *at: Size) -> Expr:
         group, m = sizes.unravel(channel, (groups, width))
-        uncropped = [i + slide.before % slide.stride for i, slide in zip(at, forward)]
-        column = sizes.ravel((group, *map(operator.mod, uncropped, strides), m), columns)
-        return phased[n, column, *map(sizes.floordiv, uncropped, strides)]
+        is_hit, firsts, places = zip(*map(_locate, forward, at))
+        result = const(0, x.dtype) if bias is None else bias[group, m].cast(x.dtype)
+        for axes, part in zip(classes, parts):
+            phase = [first - phases.first for first, phases in zip(firsts, axes)]
+            is_here = sizes.product((*is_hit, *map(sizes.in_range, phase, columns_of(axes)[1:])))
+            column = sizes.ravel((group, *phase, m), columns_of(axes))
+            result = guard(is_here, part[n, column, *places], result)
+        return result
 
     return g.compute((x.shape[0], groups * width, *(s.length for s in forward)), interleaved)
 
 
-def _phase_slide(forward: Slide) -> Slide:
-    """The window that computes each phase. With several phases, dilation goes into the weights."""
-    dilation = forward.dilation if forward.stride == 1 else 1
-    taps = sizes.ceildiv((forward.taps - 1) * forward.dilation + 1, forward.stride * dilation)
-    before = (taps - 1) * dilation - sizes.floordiv(forward.before, forward.stride)
-    count = sizes.ceildiv(forward.length + forward.before % forward.stride, forward.stride)
-    return Slide(forward.count, taps, 1, dilation, before, 0, count, overhangs=True)
+def _is_finite(g: Graph, x: Value) -> Size:
+    if x.data is not None:
+        return int(np.isfinite(x.data).all())
+    flags = tensors.elementwise(g, lambda v: (abs(v) < math.inf).cast(I32), x)
+    return sizes.non_negative(g.integer(tensors.reduce_over(g, "min", flags, range(x.rank))) - 1)
 
 
 @op("Col2Im")
@@ -321,6 +401,8 @@ def col2im(
     strides: Ints = None,
 ) -> Value:
     """Each pixel gathers from the blocks that cover it."""
+    if x.dtype == STRING:
+        raise g.unsupported("it adds up the blocks that overlap, and strings cannot be added")
     batch, rows, blocks = shape_of(g, "input", x, 3)
     image, block = ([*map(g.dim, g.integers(shape))] for shape in (image_shape, block_shape))
     window = window_over(g, image, block, strides, dilations, pads)

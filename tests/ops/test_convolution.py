@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests import oracle
 from tests.ops.nodes import Input, Node, weights
 
 IMAGE = Input("n", 4, "h", "w")
@@ -53,6 +54,39 @@ def test_conv_transpose(kernel, attributes):
     bias = weights(kernel[1] * attributes.get("group", 1))
     node = Node("ConvTranspose", IMAGE, weights(*kernel), bias, **attributes)
     node.check(n=[1, 2], h=[1, 6], w=[2, 7])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "attributes"),
+    [
+        ((3,), {"strides": [2]}),
+        ((2,), {"strides": [5], "output_padding": [3]}),
+        ((4,), {"strides": [2], "dilations": [3], "pads": [3, 1], "group": 2}),
+        ((5,), {"strides": [6], "dilations": [4], "pads": [7, 0]}),
+        ((3, 4), {"strides": [2, 3], "pads": [1, 0, 1, 2], "group": 2}),
+    ],
+)
+def test_an_infinity_reaches_only_the_results_of_its_taps(kernel, attributes):
+    x, w = weights(1, 2, *[5] * len(kernel)), weights(2, 3, *kernel)
+    x.flat[x.size // 3] = np.inf
+    bias = weights(3 * attributes.get("group", 1))
+    node = Node("ConvTranspose", Input(1, 2, *"hw"[: len(kernel)]), w, bias, **attributes)
+    oracle.check(node.model, {"x0": x})
+
+
+def test_conv_transpose_with_any_kernel_and_infinite_weights():
+    node = Node("ConvTranspose", Input(1, 1, "w"), Input(1, 2, "k"), strides=[3], dilations=[2])
+    feeds = []
+    for taps in 1, 3, 4, 8:
+        feeds += [{"x0": weights(1, 1, 4), "x1": weights(1, 2, taps)} for _ in range(2)]
+        feeds[-1]["x1"][0, 0, 0] = feeds[-2]["x0"][0, 0, 1] = np.inf
+    oracle.check(node.model, *feeds)
+
+
+def test_col2im_cannot_add_strings():
+    Node("Col2Im", Input(1, 2, 2, dtype=object), np.int64([3]), np.int64([2])).refuses(
+        "strings cannot be added", np.full((1, 2, 2), "a", object)
+    )
 
 
 def test_conv_transpose_crops_to_a_given_shape():

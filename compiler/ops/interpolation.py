@@ -80,13 +80,18 @@ class Taps:
         return Taps(indices, g.compute(shape, lambda *i: tap(*i)[1]))
 
 
+def weighted(pixel: Expr, weight: Expr) -> Expr:
+    """What has no weight is left out, even if it is infinite."""
+    return select(weight.eq(0), 0, pixel * weight.cast(pixel.dtype))
+
+
 def blend(x: Value, leading: Sequence[Size], axes: Sequence[Taps], at: Sequence[Size]) -> Expr:
-    """Interpolate on the trailing axes of `x`. What has no weight is left out, even if infinite."""
+    """Interpolate on the trailing axes of `x`."""
 
     def term(choice: Sequence[int]) -> Expr:
         pixel = x[*leading, *(taps.indices[*at, t].as_index() for taps, t in zip(axes, choice))]
         weight = functools.reduce(operator.mul, (a.weights[*at, t] for a, t in zip(axes, choice)))
-        return select(weight.eq(0), 0, pixel * weight.cast(x.dtype))
+        return weighted(pixel, weight)
 
     counts = (range(sizes.estimate(taps.weights.shape[-1])) for taps in axes)
     return functools.reduce(operator.add, map(term, itertools.product(*counts)))

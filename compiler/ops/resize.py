@@ -21,12 +21,24 @@ from pliant.compiler.ops.interpolation import (
     require_pixels,
     rounded_to,
     tent,
+    weighted,
     working_type,
 )
 from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
-from pliant.kernels.expr import Expr, const, fail, guard, maximum, minimum, reduce, scalar, select
+from pliant.kernels.expr import (
+    Condition,
+    Expr,
+    const,
+    fail,
+    guard,
+    maximum,
+    minimum,
+    reduce,
+    scalar,
+    select,
+)
 from pliant.kernels.sizes import Size
 
 _HALF_PIXEL = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
@@ -37,32 +49,50 @@ _MAPPINGS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
+_NEAR_TIE = 1e-6  # As in ONNX Runtime, so that a scale such as 0.6 meets the ties that it means.
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
-    "round_prefer_floor": lambda x: (x - 0.5).apply("ceil"),
-    "round_prefer_ceil": lambda x: (x + 0.5).apply("floor"),
+    "round_prefer_floor": lambda x: _round(x, lambda excess: excess > _NEAR_TIE),
+    "round_prefer_ceil": lambda x: _round(x, lambda excess: excess >= -_NEAR_TIE),
     "floor": lambda x: x.apply("floor"),
     "ceil": lambda x: x.apply("ceil"),
 }
+# The same for n / d, where no float could tell a tie from a near miss.
+_EXACT_ROUNDINGS: dict[str, Callable[[Size, Size], Size]] = {
+    "round_prefer_floor": lambda n, d: sizes.ceildiv(2 * n - d, 2 * d),
+    "round_prefer_ceil": lambda n, d: sizes.floordiv(2 * n + d, 2 * d),
+    "floor": sizes.floordiv,
+    "ceil": sizes.ceildiv,
+}
 _LONGEST = 1 << 40
+_FINEST = 256  # A scale that is a multiple of one over this is taken to be exact.
 _TAPS_UNROLLED = 4
 
 
 @dataclass(frozen=True)
+class _Scale:
+    """`fraction` is `value` if `is_exact`. A float such as 0.6 only stands for some fraction."""
+
+    value: Expr
+    fraction: tuple[Size, Size]
+    is_exact: Condition = 1
+    whole: int | None = None  # The scale, if it is known to be whole.
+
+
+@dataclass(frozen=True)
 class _Axis:
-    """An axis that goes from `length` to `count`. `ratio` is its scale, if known to be whole."""
+    """An axis that goes from `length` to `count`."""
 
     dim: int
     length: Size
     count: Size
-    scale: Expr
-    ratio: int | None
+    scale: _Scale
     mapping: str
     region: Sequence[Expr]
 
     def position(self, index: Size, dtype: DType = F32) -> Expr:
         """Where a result lies in the input."""
         i, length, count = (scalar(size, dtype) for size in (index, self.length, self.count))
-        scale, is_alone = self.scale.cast(dtype), sizes.equal(self.count, 1)
+        scale, is_alone = self.scale.value.cast(dtype), sizes.equal(self.count, 1)
         centred = (i + 0.5) / scale - 0.5
         match self.mapping:
             case "half_pixel":
@@ -81,40 +111,74 @@ class _Axis:
         spread = start * (length - 1) + i * (end - start) * (length - 1) / (count - 1)
         return select(is_alone, (start + end) * 0.5 * (length - 1), spread)
 
+    def exact_position(self, i: Size) -> tuple[Condition, Size, Size]:
+        """Whether `position` is a known fraction, and then its numerator and denominator."""
+        if self.mapping == "align_corners":
+            return 1, i * (self.length - 1), sizes.maximum(self.count - 1, 1)
+        if self.mapping == "tf_crop_and_resize":
+            return 0, 0, 1
+        top, bottom = self.scale.fraction
+        centre = (2 * i + 1) * bottom
+        numerators = {
+            "half_pixel": centre - top,
+            "half_pixel_symmetric": centre - top + self.length * top - self.count * bottom,
+            "pytorch_half_pixel": sizes.choose(sizes.equal(self.count, 1), 0, centre - top),
+            # As everywhere, an axis whose scale is 1 stays as it is.
+            "tf_half_pixel_for_nn": centre - sizes.equal(top, bottom) * top,
+            "asymmetric": centre - bottom,
+        }
+        return self.scale.is_exact, numerators[self.mapping], 2 * top
+
+
+def _round(position: Expr, goes_up: Callable[[Expr], Expr]) -> Expr:
+    """`goes_up` decides by how far the position is past the middle between two pixels."""
+    below = position.apply("floor")
+    return select(goes_up(position - below - 0.5), below + 1, below)
+
 
 def _whole(g: Graph, number: Expr) -> Size:
     return g.dim(g.integer(g.compute((), lambda: clamped(number, _LONGEST))))
 
 
-def _scaled(g: Graph, length: Size, scale: Expr) -> tuple[Size, int | None]:
-    """The new length, and the scale if that is whole."""
-    if scale.op == "const":
-        if not 0 < scale.value < _LONGEST:
-            raise g.error(f"a scale is {scale.value}, but must be positive and finite")
-        top, bottom = float(scale.value).as_integer_ratio()
-        if bottom <= 256:  # Otherwise the product may round up to an integer in float32.
-            return sizes.floordiv(length * top, bottom), top if bottom == 1 else None
-        return _whole(g, scalar(length, F32) * scale), None
-    error = fail(F32, g.message("a scale must be positive and finite"))
-    return _whole(
-        g, guard((scale > 0) & (scale < _LONGEST), scalar(length, F32) * scale, error)
-    ), None
+def _scaled(g: Graph, length: Size, scale: Expr, mapping: str) -> tuple[Size, _Scale]:
+    """Also gives the new length."""
+    product = scalar(length, F32) * scale
+    # In float32 the symmetric mapping loses its ties to cancellation, so any fraction does better.
+    finest = 1 << 28 if mapping == "half_pixel_symmetric" else _FINEST
+    if scale.op != "const":
+        error = fail(F32, g.message("a scale must be positive and finite"))
+        count = _whole(g, guard((scale > 0) & (scale < _LONGEST), product, error))
+        steps = clamped(scale * finest, _LONGEST)
+        return count, _Scale(scale, (steps.as_index(), finest), steps.cast(F32).eq(scale * finest))
+    if not 0 < scale.value < _LONGEST:
+        raise g.error(f"a scale is {scale.value}, but must be positive and finite")
+    top, bottom = float(scale.value).as_integer_ratio()
+    # With a finer scale, the product may round up to an integer in float32.
+    count = sizes.floordiv(length * top, bottom) if bottom <= _FINEST else _whole(g, product)
+    if bottom > finest:
+        return count, _Scale(scale, (1, 1), is_exact=0)
+    return count, _Scale(scale, (top, bottom), whole=top if bottom == 1 else None)
 
 
 def _sized(
-    g: Graph, lengths: Sequence[Size], counts: Sequence[Size], policy: str
-) -> list[tuple[Expr, Size, int | None]]:
-    """For each axis its scale, its new length, and the scale if that is whole."""
-    scales = [scalar(count, F32) / scalar(length, F32) for length, count in zip(lengths, counts)]
-    if policy != "stretch":
-        scale = functools.reduce(minimum if policy == "not_larger" else maximum, scales)
-        return [(scale, _whole(g, scale * scalar(n, F32) + 0.5), None) for n in lengths]
+    lengths: Sequence[Size], counts: Sequence[Size], policy: str
+) -> list[tuple[Size, _Scale]]:
+    """For each axis its new length and its scale."""
 
-    def ratio(length: Size, count: Size) -> int | None:
+    def scale(count: Size, length: Size) -> _Scale:
         times, rest = sizes.divide(count, length) if length != 0 else (1, count)
-        return times if isinstance(times, int) and times > 0 and rest == 0 else None
+        whole = times if isinstance(times, int) and times > 0 and rest == 0 else None
+        return _Scale(scalar(count, F32) / scalar(length, F32), (count, length), whole=whole)
 
-    return [*zip(scales, counts, map(ratio, lengths, counts))]
+    if policy == "stretch":
+        return [*zip(counts, map(scale, counts, lengths))]
+    top, bottom = counts[0], lengths[0]
+    for count, length in zip(counts[1:], lengths[1:]):
+        excess = count * bottom - top * length
+        wins = sizes.non_negative((excess if policy == "not_smaller" else -excess) - 1)
+        top, bottom = sizes.choose(wins, count, top), sizes.choose(wins, length, bottom)
+    rounded = (_EXACT_ROUNDINGS["round_prefer_ceil"](n * top, bottom) for n in lengths)
+    return [(sizes.maximum(count, 0), scale(top, bottom)) for count in rounded]
 
 
 def _nearest(g: Graph, x: Value, axis: _Axis, rounding: str) -> Value:
@@ -124,17 +188,19 @@ def _nearest(g: Graph, x: Value, axis: _Axis, rounding: str) -> Value:
         "tf_half_pixel_for_nn",
     )
     rounds = rounding.startswith("round") and axis.mapping in _HALF_PIXEL
-    if (ratio := axis.ratio) and (floors or rounds):
+    if (ratio := axis.scale.whole) and (floors or rounds):
         return g.compute(shape, lambda *i: x[tensors.replaced(i, dim, i[dim] // ratio)])
     require_pixels(g, axis.length, axis.count)
 
-    def source(i: Size) -> Expr:
-        position = axis.position(i)
+    def source(i: Size, rounding: str) -> Expr:
         if rounding == "by_scale":
-            return select(axis.scale < 1, position.apply("ceil"), position.apply("floor"))
-        return _ROUNDINGS[rounding](position)
+            return select(axis.scale.value < 1, source(i, "ceil"), source(i, "floor"))
+        is_exact, numerator, denominator = axis.exact_position(i)
+        exact = scalar(_EXACT_ROUNDINGS[rounding](numerator, denominator))
+        near = clamped(_ROUNDINGS[rounding](axis.position(i)), axis.length - 1)
+        return select(is_exact, minimum(maximum(exact, 0), scalar(axis.length - 1)), near)
 
-    sources = g.compute([axis.count], lambda i: clamped(source(i), axis.length - 1))
+    sources = g.compute([axis.count], lambda i: source(i, rounding))
     return g.compute(shape, lambda *i: x[tensors.replaced(i, dim, sources[i[dim]].as_index())])
 
 
@@ -150,8 +216,9 @@ def _filter_taps(
     """Antialiasing widens a filter of radius `reach` to the distance between two results."""
     narrowing: Expr = const(1, dtype)
     radius: Size = reach
-    if antialias and not axis.ratio:
-        narrowing = select((axis.scale > 0) & (axis.scale < 1), axis.scale, 1).cast(dtype)
+    if antialias and not axis.scale.whole:
+        scale = axis.scale.value
+        narrowing = select((scale > 0) & (scale < 1), scale, 1).cast(dtype)
         radius = _whole(g, (reach / narrowing).apply("ceil"))
 
     def tap(i: Size, t: Size) -> tuple[Expr, Expr]:
@@ -169,13 +236,19 @@ def _filter_taps(
     return Taps(taps.indices, tensors.elementwise(g, operator.truediv, taps.weights, totals))
 
 
-def _filtered(g: Graph, x: Value, dim: int, taps: Taps) -> Value:
-    count, width = taps.weights.shape
+def _filtered(g: Graph, x: Value, axis: _Axis, taps: Taps, drops_pixels: bool) -> Value:
+    dim, (count, width) = axis.dim, taps.weights.shape
+    if taps.weights.data is not None:
+        has_zeros = not taps.weights.data.all()
+    else:  # With an even scale, no result lies on a pixel.
+        is_between = axis.mapping in _HALF_PIXEL and (axis.scale.whole or 1) % 2 == 0
+        has_zeros = drops_pixels or not is_between
+    times: Callable[[Expr, Expr], Expr] = weighted if has_zeros else operator.mul
 
     def element(*i: Size) -> Expr:
         def term(t: Size) -> Expr:
             source = taps.indices[i[dim], t].as_index()
-            return x[tensors.replaced(i, dim, source)] * taps.weights[i[dim], t]
+            return times(x[tensors.replaced(i, dim, source)], taps.weights[i[dim], t])
 
         if isinstance(width, int) and width <= _TAPS_UNROLLED:
             return functools.reduce(operator.add, map(term, range(width)))
@@ -223,10 +296,10 @@ def resize(
         if scales is not None:
             g.require(sizes.is_zero(scales.size), "only one of scales and sizes may be given")
         counts = g.integers(shaped(g, "sizes", new_sizes, [len(dims)]))
-        plans = _sized(g, lengths, [*map(g.dim, counts)], policy)
+        plans = _sized(lengths, [*map(g.dim, counts)], policy)
     elif scales is not None:
         given = shaped(g, "scales", scales, [len(dims)])
-        plans = [(given[i], *_scaled(g, length, given[i])) for i, length in enumerate(lengths)]
+        plans = [_scaled(g, length, given[i], mapping) for i, length in enumerate(lengths)]
     else:
         raise g.error("either scales or sizes must be given")
     crops, bounds = mapping == "tf_crop_and_resize", []
@@ -235,9 +308,9 @@ def resize(
             raise g.error("tf_crop_and_resize needs roi")
         bounds = [shaped(g, "roi", roi, [2 * len(dims)])[i] for i in range(2 * len(dims))]
     changed = [
-        _Axis(dim, x.shape[dim], count, scale, ratio, mapping, bounds[i :: len(dims)])
-        for i, (dim, (scale, count, ratio)) in enumerate(zip(dims, plans))
-        if ratio != 1 or crops
+        _Axis(dim, x.shape[dim], count, scale, mapping, bounds[i :: len(dims)])
+        for i, (dim, (count, scale)) in enumerate(zip(dims, plans))
+        if scale.whole != 1 or crops
     ]
     if not changed:
         return x
@@ -250,7 +323,7 @@ def resize(
             y = _nearest(g, y, axis, nearest_mode)
         else:
             taps = _filter_taps(g, axis, weigh, reach, y.dtype, antialias, exclude_outside)
-            y = _filtered(g, y, axis.dim, taps)
+            y = _filtered(g, y, axis, taps, bool(exclude_outside))
     if crops:
         y = _extrapolated(g, y, changed, extrapolation_value)
     return y if mode == "nearest" else rounded_to(g, y, x.dtype)
@@ -265,8 +338,6 @@ def upsample(g: Graph, x: Value, scales: Value, *, mode: str = "nearest") -> Val
         return resize(g, x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric")
     scales = shaped(g, "scales", scales, [x.rank])
     for dim, length in enumerate(x.shape):
-        count, ratio = _scaled(g, length, scales[dim])
-        x = _nearest(
-            g, x, _Axis(dim, length, count, scales[dim], ratio, "asymmetric", ()), "by_scale"
-        )
+        count, scale = _scaled(g, length, scales[dim], "asymmetric")
+        x = _nearest(g, x, _Axis(dim, length, count, scale, "asymmetric", ()), "by_scale")
     return x

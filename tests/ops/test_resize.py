@@ -1,6 +1,11 @@
+import itertools
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
+from tests.ops import single
 from tests.ops.nodes import Input, Node, weights
 
 IMAGE = Input("n", 2, "h", "w")
@@ -50,3 +55,78 @@ def test_errors():
     for scale in (0, -1, np.nan, np.inf):
         node.refuses("scale must be positive", weights(4), np.float32([scale]))
     Node("Resize", Input("w"), None, None, np.int64([3])).refuses("empty axis", w=0)
+
+
+HALF = Fraction(1, 2)
+POSITIONS = {
+    "half_pixel": lambda i, s, n, m: (i + HALF) / s - HALF,
+    "pytorch_half_pixel": lambda i, s, n, m: (i + HALF) / s - HALF if m > 1 else 0,
+    "half_pixel_symmetric": lambda i, s, n, m: n * HALF * (1 - m / (s * n)) + (i + HALF) / s - HALF,
+    "tf_half_pixel_for_nn": lambda i, s, n, m: i if s == 1 else (i + HALF) / s,
+    "asymmetric": lambda i, s, n, m: i / s,
+    "align_corners": lambda i, s, n, m: Fraction(i * (n - 1), max(m - 1, 1)),
+}
+ROUNDINGS = {
+    "round_prefer_floor": lambda x: math.ceil(x - HALF),
+    "round_prefer_ceil": lambda x: math.floor(x + HALF),
+    "floor": math.floor,
+    "ceil": math.ceil,
+}
+
+
+def nearest_pixels(mapping, rounding, scale, length, count):
+    positions = (POSITIONS[mapping](i, scale, length, count) for i in range(count))
+    return [min(max(ROUNDINGS[rounding](x), 0), length - 1) for x in positions]
+
+
+def nearest(mapping, rounding, *operands, rank=1, **attributes):
+    attributes |= {"coordinate_transformation_mode": mapping, "nearest_mode": rounding}
+    return single.compiled(single.node("Resize", single.Input(rank), None, *operands, **attributes))
+
+
+@pytest.mark.parametrize("mapping", POSITIONS)
+def test_nearest_pixels_are_exact_for_given_sizes(mapping):
+    pairs = [*itertools.product([1, 2, 6, 14, 22, 26], range(1, 42, 2)), (26, 22), (8191, 9001)]
+    for rounding in ROUNDINGS:
+        run = nearest(mapping, rounding, None, single.Input([1], np.int64))
+        for n, m in pairs:
+            expected = nearest_pixels(mapping, rounding, Fraction(m, n), n, m)
+            assert run(np.arange(n), [m]).tolist() == expected, (rounding, n, m)
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_nearest_pixels_are_exact_for_given_scales(rounding):
+    run = nearest("half_pixel_symmetric", rounding, single.Input([1]))
+    for n, scale in itertools.product(range(2, 30), np.float32([0.75, 1.25, 2.5, 0.6, 1.1])):
+        result = run(np.arange(n), [scale]).tolist()
+        exact = Fraction(float(scale))
+        assert result == nearest_pixels("half_pixel_symmetric", rounding, exact, n, len(result))
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+def test_a_decimal_scale_meets_its_ties_as_in_onnxruntime(rounding):
+    for scale in 0.6, 1.2, 1.4:
+        Node("Resize", Input("w"), None, np.float32([scale]), nearest_mode=rounding).check(w=[40])
+
+
+def test_a_kept_aspect_ratio_is_exact():
+    run = nearest(
+        "half_pixel",
+        "round_prefer_floor",
+        None,
+        single.Input([2], np.int64),
+        rank=2,
+        keep_aspect_ratio_policy="not_larger",
+    )
+    for rows, columns, wanted in itertools.product([14, 22], [7, 11, 33], range(1, 30)):
+        scale = Fraction(wanted, rows)
+        result = run(single.ramp(rows, columns), [wanted, 999])
+        assert result.shape == (wanted, math.floor(columns * scale + HALF))
+        expected = nearest_pixels("half_pixel", "round_prefer_floor", scale, rows, wanted)
+        assert all((column // columns).tolist() == expected for column in result.T)
+
+
+def test_an_axis_that_keeps_its_size_does_not_mix_its_slices():
+    x = np.float32([[1, 2], [np.nan, np.inf]])
+    node = Node("Resize", Input("n", 2), None, None, Input(2, dtype=np.int64), mode="linear")
+    assert node.run(x, np.int64([2, 4]))[0][0].tolist() == [1, 1.25, 1.75, 2]

@@ -15,8 +15,9 @@ from pliant.compiler.ops.activations import softplus
 from pliant.compiler.ops.operands import axis_flags, checked_axis, without_axes
 from pliant.compiler.ops.registry import op
 from pliant.compiler.tensors import elementwise
-from pliant.kernels import sizes
+from pliant.kernels import sizes, summation
 from pliant.kernels.expr import Expr, const, maximum, reduce, scalar, select
+from pliant.kernels.loops import Store
 from pliant.kernels.sizes import Size, Sym
 
 
@@ -211,10 +212,23 @@ def _running(
         return tensors.reshape(g, result, x.shape)
     size, wide = x.shape[axis], widened(x.dtype)
     with g.routine([(x.dtype, x.shape)], tensors.replaced(x.shape, axis, 1)) as code:
-        total = code.variable(const(initial, wide))
-        with code.loop(size) as step:
+
+        def advance(step: Size, running: Expr, shown: Callable[[Expr], Expr]) -> None:
             at = tensors.replaced(code.indices, axis, size - 1 - step if reverse else step)
-            following = combine(total, x[at].cast(wide))
-            code.set(code.outputs[0][at], (total if exclusive else following).cast(x.dtype))
-            code.set(total, following)
+            following = combine(running, x[at].cast(wide))
+            result = shown(running if exclusive else following)
+            code.set(code.outputs[0][at], result.cast(x.dtype))
+            code.set(running, following)
+
+        total = code.variable(const(initial, wide))
+        if combine is operator.add and summation.may_drift("add", wide, size):
+            # A carry leaves total + partial as it is, so terms of one sign give monotone results.
+            partial, most = code.variable(const(0, wide)), summation.TERMS_PER_CARRY
+            with code.loop(sizes.ceildiv(size, most)) as block:
+                with code.loop(sizes.minimum(size - block * most, most)) as step:
+                    advance(block * most + step, partial, lambda recent: total + recent)
+                code.emit(Store((total, partial), summation.carry(total, partial)))
+        else:
+            with code.loop(size) as step:
+                advance(step, total, lambda whole: whole)
     return code.outputs[0]

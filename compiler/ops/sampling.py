@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 
-from pliant._dtypes import I64
+from pliant._dtypes import I64, STRING
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph, RoutineCode
 from pliant.compiler.graph import Value
@@ -22,17 +22,20 @@ from pliant.compiler.ops.interpolation import (
     require_pixels,
     rounded_to,
     tent,
+    weighted,
     working_type,
 )
 from pliant.compiler.ops.operands import one_of
 from pliant.compiler.ops.registry import op
 from pliant.compiler.ops.windows import Ints, per_axis, spatial_shape, window_over
-from pliant.kernels import sizes
+from pliant.kernels import sizes, summation
 from pliant.kernels.expr import Expr, const, guard, maximum, minimum, neutral, scalar, select
+from pliant.kernels.loops import Store
 from pliant.kernels.sizes import Size
 
 _RADII = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
 _MAX_SAMPLES = 1 << 15  # On one side of a bin, so that a wild region cannot hang the run.
+_CORNERS = 4  # The pixels that one sample reads.
 
 
 @op("GridSample")
@@ -46,6 +49,8 @@ def grid_sample(
     padding_mode: str = "zeros",
 ) -> Value:
     one_of(g, "mode", mode, *_RADII)
+    if x.dtype == STRING and mode != "nearest":
+        raise g.error(f"strings cannot be interpolated, so mode must be 'nearest', not {mode!r}")
     one_of(g, "padding_mode", padding_mode, "zeros", "border", "reflection")
     lengths, radius = spatial_shape(g, x), _RADII[mode]
     places = (x.shape[0], *shape_of(g, "grid", grid, x.rank)[1:-1])
@@ -194,7 +199,10 @@ def roi_align(
     images = within(g, "batch_indices", batch_indices, batch)
     wide, boxes = tensors.widen(g, x), tensors.widen(g, shaped(g, "rois", rois, (regions, 4)))
     require_pixels(g, sizes.product(lengths), regions)
-    dtype, combine = wide.dtype, operator.add if mode == "avg" else maximum
+    dtype = wide.dtype
+    kind, combine = ("add", operator.add) if mode == "avg" else ("max", maximum)
+    most = sampling_ratio if sampling_ratio > 0 else _MAX_SAMPLES
+    carries = summation.may_drift(kind, dtype, _CORNERS * most * most)
 
     with g.routine([(dtype, (regions, channels, *bins))], (regions, *bins)) as code:
         roi, *at = code.indices
@@ -211,9 +219,13 @@ def roi_align(
             )
             starts.append(code.variable(low + scalar(at[axis], dtype) * width))
             steps.append(code.variable(width / wanted))
-        totals = code.scratch(dtype, [channels])
+        running = code.scratch(dtype, [channels])
         with code.loop(channels) as c:
-            code.set(totals[c], neutral("add" if mode == "avg" else "max", dtype))
+            code.set(running[c], neutral(kind, dtype))
+        if carries:
+            totals, pending = code.scratch(dtype, [channels]), code.variable(0)
+            with code.loop(channels) as c:
+                code.set(totals[c], 0)
         with code.loops([count.as_index() for count in counts]) as sample:
             pairs = [
                 _bilinear_pair(code, start + (scalar(i, dtype) + 0.5) * step, length)
@@ -221,13 +233,21 @@ def roi_align(
             ]
             with code.loop(channels) as c:
                 terms = (
-                    wide[images[roi].as_index(), c, row, column] * (a * b)
+                    weighted(wide[images[roi].as_index(), c, row, column], a * b)
                     for (row, a), (column, b) in itertools.product(*pairs)
                 )
-                code.set(totals[c], functools.reduce(combine, terms, totals[c]))
+                code.set(running[c], functools.reduce(combine, terms, running[c]))
+            if carries:
+                code.set(pending, pending + _CORNERS)
+                with code.when(pending >= summation.TERMS_PER_CARRY):
+                    code.set(pending, 0)
+                    with code.loop(channels) as c:
+                        sums = totals[c], running[c]
+                        code.emit(Store(sums, summation.carry(*sums)))
         samples = (counts[0] * counts[1]).cast(dtype)
         with code.loop(channels) as c:
-            result = totals[c] / samples if mode == "avg" else totals[c]
+            result = totals[c] + running[c] if carries else running[c]
+            result = result / samples if mode == "avg" else result
             code.set(code.outputs[0][roi, c, *at], guard(samples > 0, result, 0))
     return tensors.cast(g, code.outputs[0], x.dtype)
 

@@ -17,8 +17,9 @@ from pliant.compiler.ops.gather import check_element_indices, index_depth
 from pliant.compiler.ops.operands import OUT_OF_RANGE, from_start, is_valid_index, one_of
 from pliant.compiler.ops.registry import op
 from pliant.compiler.tensors import elementwise
-from pliant.kernels import sizes
+from pliant.kernels import sizes, summation
 from pliant.kernels.expr import Expr, const, holds, maximum, minimum, scalar, select
+from pliant.kernels.loops import Store
 from pliant.kernels.sizes import Shape, Size
 
 _Combine = Callable[[Expr, Expr], Expr]
@@ -35,11 +36,12 @@ _ON_BOOLS = {"add": "max", "mul": "min"}
 class _Scatter:
     """`visit` opens loops over the updates, and gives where each one goes and where it is from.
 
-    No two indices of `over` write to the same place.
+    No two indices of `over` write to the same place, and at most `hits` updates do.
     """
 
     g: Graph
     over: Shape
+    hits: Size
     visit: Callable[[RoutineCode], AbstractContextManager[tuple[Shape, Shape]]]
 
     def run(self, data: Value, new: Callable[[Expr, Shape], Expr]) -> Value:
@@ -58,12 +60,34 @@ class _Scatter:
             raise g.error(f"reduction {reduction!r} does not apply to {dtype_name(data.dtype)}")
         if reduction == "mean":
             return self.mean(data, updates)
+        if summation.may_drift(reduction, data.dtype, self.hits):
+            return tensors.cast(g, self.long_sum(tensors.widen(g, data), updates), data.dtype)
         combine = _COMBINE[_ON_BOOLS.get(reduction, reduction) if data.dtype == BOOL else reduction]
         result = self.run(
             tensors.widen(g, data),
             lambda old, source: combine(old, updates[source].cast(old.dtype)),
         )
         return tensors.cast(g, result, data.dtype)
+
+    def long_sum(self, data: Value, updates: Value) -> Value:
+        """What an element cannot hold is kept beside it, and goes in with its next update.
+
+        Only elements that are hit are touched, so the time does not depend on the data's size.
+        """
+        is_long = sizes.non_negative(self.hits - summation.TERMS_PER_CARRY - 1)
+        outputs = [(data.dtype, data.shape), (data.dtype, [is_long * data.size])]
+        with self.g.routine(outputs, self.over, updates=data) as code:
+            totals, remainders = code.outputs
+            with code.when(is_long):
+                with self.visit(code) as (target, _):
+                    code.set(remainders[sizes.ravel(target, data.shape)], 0)
+                with self.visit(code) as (target, source):
+                    total, rest = totals[target], remainders[sizes.ravel(target, data.shape)]
+                    partial = rest + updates[source].cast(data.dtype)
+                    code.emit(Store((total, rest), summation.carry(total, partial)))
+            with code.otherwise(), self.visit(code) as (target, source):
+                code.set(totals[target], totals[target] + updates[source].cast(data.dtype))
+        return totals
 
     def mean(self, data: Value, updates: Value) -> Value:
         """Each term is divided before it is added, so that no sum overflows."""
@@ -118,7 +142,7 @@ def scatter_elements(
                 yield tensors.replaced(source, axis, *place), source
 
     over = tensors.replaced(indices.shape, axis, 1)
-    return _Scatter(g, over, visit).reduce(data, updates, reduction)
+    return _Scatter(g, over, indices.shape[axis], visit).reduce(data, updates, reduction)
 
 
 @op("ScatterND")
@@ -136,7 +160,8 @@ def scatter_nd(
                 with code.loops(data.shape[depth:]) as rest:
                     yield place + rest, row + rest
 
-    return _Scatter(g, (), visit).reduce(data, updates, reduction)
+    hits = sizes.product(indices.shape[:-1])
+    return _Scatter(g, (), hits, visit).reduce(data, updates, reduction)
 
 
 @op("TensorScatter")
@@ -175,4 +200,4 @@ def tensor_scatter(
             place = place % room if mode == "circular" else place
             yield (*code.indices, place, *rest), (*code.indices, step, *rest)
 
-    return _Scatter(g, cache.shape[:axis], visit).reduce(cache, update, "none")
+    return _Scatter(g, cache.shape[:axis], 1, visit).reduce(cache, update, "none")

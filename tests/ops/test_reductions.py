@@ -68,3 +68,17 @@ def test_hardmax_flattens_only_in_old_opsets(opset):
 def test_running_sums_on_any_axis(backward):
     model = node("CumSum", Input(3), Input(0, np.int64), exclusive=backward, reverse=backward)
     agree(model, *((noise(2, 3, 5), axis) for axis in (0, 1, -1)), (noise(2, 0, 5), 1))
+
+
+@pytest.mark.parametrize("backward", [0, 1])
+def test_a_long_running_sum_does_not_drift_or_fall(backward):
+    run = compiled(node("CumSum", Input(1), np.int64(0), exclusive=backward, reverse=backward))
+    terms = np.full(1_000_003, 0.1, np.float32)
+    terms[5::3] = 1e-7
+    order = slice(None, None, -1 if backward else 1)
+    sums = run(terms[order])[order]
+    exact = np.cumsum(terms, dtype=np.float64) - backward * terms
+    assert_same(sums, exact.astype(np.float32), rtol=5e-6, atol=0)
+    assert (np.diff(sums) >= 0).all()
+    terms[200] = np.inf
+    assert np.isposinf(run(terms[order])[order][201:]).all()

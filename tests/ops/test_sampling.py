@@ -60,6 +60,17 @@ def test_roi_align(opset, mode, ratio):
     node.check(h=[1, 6], w=[4, 7])
 
 
+def test_roi_align_does_not_drift_in_a_large_bin():
+    node = Node("RoiAlign", Input(1, 1, 900, 900), np.float32([[1, 1, 899, 899]]), np.int64([0]))
+    (mean,) = node.run(np.full((1, 1, 900, 900), 0.1, np.float32))
+    np.testing.assert_allclose(mean, 0.1, rtol=5e-6)
+
+
+def test_roi_align_sees_zeros_beyond_an_infinite_border():
+    node = Node("RoiAlign", Input(1, 1, 2, 2), np.float32([[5, 5, 7, 7]]), np.int64([0]))
+    assert node.run(np.full((1, 1, 2, 2), np.inf, np.float32))[0].item() == 0
+
+
 def test_roi_align_refuses_bad_regions():
     node = Node("RoiAlign", Input(1, 1, 3, 3), Input(1, 4), Input(1, dtype=np.int64))
     node.refuses("batch_indices holds 1", weights(1, 1, 3, 3), BOXES[:1], np.int64([1]))

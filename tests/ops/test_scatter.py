@@ -42,3 +42,14 @@ def test_a_cache_is_not_overrun():
         compiled(node("TensorScatter", *operands, opset=24))(ramp(1, 4, 2), ramp(1, 2, 2), [3])
     circular = node("TensorScatter", *operands, opset=24, mode="circular")
     agree(circular, (ramp(2, 4, 3), noise(2, 2, 3), [3, 9]), oracle="reference")
+
+
+@pytest.mark.parametrize("op", ["ScatterND", "ScatterElements"])
+def test_very_many_updates_of_one_element_do_not_drift(op):
+    indices = ROWS if op == "ScatterND" else Input(1, np.int64)
+    run = compiled(node(op, Input(1), indices, Input(1), reduction="add"))
+    for count in 1_000_000, 129, 128, 3:
+        places, updates = np.arange(count) % 2 * 2, np.full(count, 0.1, np.float32)
+        exact = np.array([1, 2, np.inf]) + np.bincount(places, updates)
+        places = places[:, None] if op == "ScatterND" else places
+        assert_same(run([1, 2, np.inf], places, updates), exact.astype(np.float32), 2e-6, 0)

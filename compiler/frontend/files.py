@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import mmap
 import os
@@ -18,6 +19,8 @@ from pliant.serialization import container
 
 _PROTOBUF_LIMIT = 1 << 31
 _MAX_SPARSE_ELEMENTS = 1 << 30
+_SMALLEST_MAPPED = 1 << 20  # A process may have only about 65,000 mappings.
+_MAP_FIXED = 0x10
 _EXPORT = "export the model to ONNX first"
 _OTHER_FORMATS = (  # The offset of a mark, the mark, what it shows, and what to do.
     (0, b"version https://git-lfs", "a Git LFS pointer", "fetch the model with `git lfs pull`"),
@@ -107,7 +110,7 @@ def text(field: str | bytes) -> str:
 
 
 class Weights:
-    """Turns tensors into arrays. External data is mapped, and must lie in the folder of `model`."""
+    """Turns tensors into arrays. External data must lie in the folder of `model`."""
 
     def __init__(self, model: Path | None) -> None:
         self._model = model
@@ -179,8 +182,8 @@ class Weights:
                 if path.exists() and not path.is_file():
                     raise OSError(0, "it is not a plain file")
                 with open(path, "rb") as file:
-                    is_empty = os.fstat(file.fileno()).st_size == 0
-                    data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                    size = os.fstat(file.fileno()).st_size
+                    data = file.read() if size < _SMALLEST_MAPPED else _map(file.fileno(), size)
             except OSError as error:
                 raise FileError(
                     f"cannot read {str(path)!r}, which holds the data of {what}: {error.strerror}",
@@ -202,6 +205,21 @@ class Weights:
         if "\0" in location or not any(_is_within(path, folder) for folder in folders):
             raise ModelError(f"the data of {what} is at {location!r}, outside the model's folder")
         return path
+
+
+def _map(descriptor: int, size: int) -> mmap.mmap:
+    """Python's own map of a file keeps a descriptor open, and a model may have thousands of files.
+
+    So the file is laid over an anonymous map, which keeps none and still unmaps it in the end.
+    """
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    address = ctypes.c_void_p(np.frombuffer(memory, np.uint8).ctypes.data)
+    system_map = ctypes.CDLL(None, use_errno=True).mmap
+    system_map.restype = ctypes.c_void_p
+    flags, length, start = mmap.MAP_SHARED | _MAP_FIXED, ctypes.c_size_t(size), ctypes.c_int64(0)
+    if system_map(address, length, mmap.PROT_READ, flags, descriptor, start) != address.value:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return memory
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """Files as users have them."""
 
 import mmap
+import os
 import pickle
 import zipfile
 
@@ -50,6 +51,23 @@ def test_external_data_beyond_two_gigabytes_is_mapped(tmp_path):
     data = only_constant(path)
     assert data.shape == (3 << 28,) and list(data[:4]) == [1, 2, 3, 0]
     assert isinstance(data.base.base.obj, mmap.mmap)
+
+
+@pytest.mark.parametrize("size", [12, 1 << 20])
+def test_data_files_are_not_kept_open(tmp_path, size):
+    names = [f"w{i}" for i in range(40)]
+    model = parse(f"g () => ({', '.join(names)}) {{}}", **dict.fromkeys(names, X))
+    for number, tensor in enumerate(model.graph.initializer):
+        with open(tmp_path / tensor.name, "wb") as file:
+            file.write((X + number).tobytes())
+            file.truncate(size)
+        onnx.external_data_helper.set_external_data(tensor, tensor.name)
+        tensor.ClearField("raw_data")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    before = len(os.listdir("/dev/fd"))
+    results = import_model(tmp_path / "model.onnx").functions["main"].results
+    assert len(os.listdir("/dev/fd")) <= before
+    assert_same(np.stack([w.data for w in results]), X + np.arange(40, dtype=np.float32)[:, None])
 
 
 @pytest.mark.parametrize("way", ["relative", "absolute", "link"])

@@ -55,6 +55,12 @@ def quick_gelu(g: Graph, x: Value, *, alpha: float = 1.702) -> Value:
     return elementwise(g, lambda v: swish(v, alpha), x)
 
 
+def _wide_layer_norm(
+    g: Graph, x: Value, gamma: Value, beta: Value | None, epsilon: float
+) -> list[Value]:
+    return layer_norm(g, x, tensors.cast(g, gamma, x.dtype), beta, epsilon=epsilon)
+
+
 @microsoft_op("SkipLayerNormalization")
 def skip_layer_norm(
     g: Graph,
@@ -67,7 +73,7 @@ def skip_layer_norm(
     epsilon: float = 1e-12,
 ) -> list[Value]:
     summed = total(g, x, bias=bias, skip=skip)
-    y, mean, inverse = layer_norm(g, summed, gamma, beta, epsilon=epsilon)
+    y, mean, inverse = _wide_layer_norm(g, summed, gamma, beta, epsilon)
     return [tensors.cast(g, y, x.dtype), mean, inverse, tensors.cast(g, summed, x.dtype)]
 
 
@@ -119,7 +125,7 @@ def embed_layer_norm(
         raise g.error("segment_ids and segment_embedding must be given together")
     words = rows_at(g, "input_ids", word_table, input_ids)
     summed = total(g, words, position_embedding=positions, segment_embedding=segments)
-    y = layer_norm(g, summed, gamma, beta, epsilon=epsilon)[0]
+    y = _wide_layer_norm(g, summed, gamma, beta, epsilon)[0]
     lengths = tensors.full(g, [batch], 0, I32)
     if mask is not None:
         ones = elementwise(g, lambda m: m.eq(1).cast(I32), shaped(g, "mask", mask, (batch, tokens)))
@@ -150,8 +156,6 @@ def fused_matmul(
 
 def _unpacked(g: Graph, name: str, packed: Value, rows: int, width: int, bits: int) -> Value:
     """[rows, width] small integers from bytes, lowest bits first. Each row starts a new byte."""
-    if packed.dtype != U8:
-        raise g.unsupported(f"{name} is {packed.type_text}, but must be packed into uint8")
     per_byte = 8 // bits
     data = tensors.reshape(g, packed, (rows, sizes.ceildiv(width, per_byte)))
     fields = g.compute(
@@ -184,6 +188,8 @@ def matmul_nbits(
     one_of(g, "accuracy_level", accuracy_level, 0, 1, 2, 3, 4)
     one_of(g, "bits", bits, 2, 4, 8)
     one_of(g, "weight_prepacked", weight_prepacked, 0)
+    g.require(block_size > 0, "block_size must be positive, but is {0}", block_size)
+    g.require(min(K, N) >= 0, "K and N must not be negative, but are {0} and {1}", K, N)
     left, blocks = tensors.widen(g, a), -(-K // block_size)
     dtype = left.dtype
     codes = _unpacked(g, "B", b, N, blocks * block_size, bits)
@@ -195,6 +201,7 @@ def matmul_nbits(
     else:
         zeros = tensors.widen(g, tensors.reshape(g, zero_points, (N, blocks)))
     if group_indices is not None:
+        shape_of(g, "g_idx", group_indices, 1)
         group_indices = within(g, "g_idx", group_indices, blocks)
         g.require(group_indices.size >= K, f"g_idx has {{0}} elements, not {K}", group_indices.size)
 

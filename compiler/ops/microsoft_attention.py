@@ -89,7 +89,10 @@ def multi_head_attention(
         key, value = unpacked("key", key, 2)
     operands = {"query": query, "key": key, "value": value}
     # Keys and values that arrive by head are a cache, with their bias in them.
-    widths = [x.shape[-1] * (num_heads if x.rank == 4 else 1) for x in operands.values()]
+    widths = [
+        shape_of(g, name, x, 3, 4)[-1] * (num_heads if x.rank == 4 else 1)
+        for name, x in operands.items()
+    ]
     biases = [None] * 3 if bias is None else _cut(g, "bias", bias, widths)
     q, k, v = (
         x
@@ -130,6 +133,9 @@ def projected_attention(
 ) -> list[Value]:
     if do_rotary or past_present_share_buffer:
         raise g.unsupported("do_rotary and past_present_share_buffer are not supported")
+    if len(qkv_hidden_sizes) not in (0, 3):
+        raise g.error(f"qkv_hidden_sizes is {list(qkv_hidden_sizes)}, but must have 3 entries")
+    shape_of(g, "input", x, 3)
     _, columns = shape_of(g, "weights", weights, 2)
     widths = qkv_hidden_sizes or [share(g, columns, 3, "columns of weights", "projections")] * 3
     projected = tensors.cast(g, total(g, tensors.matmul(g, x, weights), bias=bias), x.dtype)
@@ -167,6 +173,14 @@ def _updated_cache(g: Graph, past: Value, new: Value, starts: Value, capacity: S
         return guard(token < 0, past[b, h, j, d], fresh)
 
     return g.compute(tensors.replaced(new.shape, 2, capacity), element)
+
+
+def _given_positions(g: Graph, position_ids: Value, shape: Shape, keys: Size) -> Value:
+    """In a first prompt, ONNX Runtime counts on from the very first entry, in every batch."""
+    given, is_first = stretched(g, "position_ids", position_ids, shape), sizes.equal(shape[1], keys)
+    return g.compute(
+        shape, lambda b, i: select(is_first, given[0, 0] + scalar(i, given.dtype), given[b, i])
+    )
 
 
 @microsoft_op("GroupQueryAttention")
@@ -213,7 +227,7 @@ def group_query_attention(
         depth = share(g, features, sum(counts), "features", "heads")
         query, key, value = _cut(g, "query", query, [count * depth for count in counts])
     q, k, v = (
-        split_heads(g, name, shaped(g, name, x, (batch, tokens, x.shape[-1])), count)
+        split_heads(g, name, shaped(g, name, x, (batch, tokens, shape_of(g, name, x, 3)[2])), count)
         for name, x, count in zip(("query", "key", "value"), (query, key, value), counts)
     )
     if q_norm_weight is not None:
@@ -236,8 +250,10 @@ def group_query_attention(
         if cos is None or sin is None:
             raise g.error("do_rotary needs cos_cache and sin_cache")
         if position_ids is None:
-            position_ids = g.compute((batch, tokens), lambda b, i: starts[b] + scalar(i))
-        angles = [rows_at(g, "position_ids", table, position_ids) for table in (cos, sin)]
+            positions = g.compute((batch, tokens), lambda b, i: starts[b] + scalar(i))
+        else:
+            positions = _given_positions(g, position_ids, (batch, tokens), keys)
+        angles = [rows_at(g, "position_ids", table, positions) for table in (cos, sin)]
         q, k = (rotate(g, x, angles[0], angles[1], rotary_interleaved) for x in (q, k))
 
     def present(name: str, past: Value | None, x: Value) -> Value:

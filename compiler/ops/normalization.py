@@ -128,7 +128,7 @@ def layer_norm(
         elementwise(g, operator.mul, centred, inverse),
         stretched(g, "Scale", scale, x.shape),
         None if bias is None else stretched(g, "B", bias, x.shape),
-        x.dtype,
+        scale.dtype,  # Which may differ from that of X in ONNX Runtime's op, before opset 17.
     )
     return [y, *(tensors.cast(g, value, PRECISIONS[stash_type]) for value in (mean, inverse))]
 

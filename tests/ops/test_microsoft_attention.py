@@ -112,6 +112,11 @@ def test_group_query_attention_on_a_prompt_a_step_and_a_chunk(node):
     node.check(b=[2, 2, 1], t=[5, 1, 3], p=[0, 6, 4])
 
 
+def test_a_first_prompt_counts_on_from_its_first_position():
+    node = grouped(*ANGLES, Input("b", "t", dtype=np.int64, fill=below(9)), do_rotary=1)
+    node.check(b=[2, 2, 1], t=[5, 1, 3], p=[0, 6, 4])
+
+
 def test_group_query_attention_steps_a_ragged_batch():
     node = grouped(*ANGLES, do_rotary=1, last=lambda *_, b, t, p: [p, 2, 1])
     node.check(b=[3], t=[1], p=[6])

@@ -99,3 +99,8 @@ def test_group_norm_spelled_as_instance_norm_of_a_reshape(groups):
         bias=weights(groups) + 1,
     )
     oracle.check(model, {"x": weights(2, 6, 2, 19)}, {"x": weights(1, 6, 2, 3)})
+
+
+def test_layer_norm_before_opset_17_gives_the_type_of_its_scale():
+    scale = weights(8, dtype=np.float16)
+    Node("LayerNormalization", Input(2, 8), scale, scale, opset=11).check(rtol=1e-3)

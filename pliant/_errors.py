@@ -1,4 +1,4 @@
-"""Every failure that a user can cause."""
+"""Every failure that a user can cause, and the one kind that a user cannot."""
 
 
 class Error(Exception):
@@ -39,3 +39,7 @@ class TargetError(Error):
 
 class ScheduleError(Error):
     """A scheduling step was refused, or a schedule function failed."""
+
+
+class InternalError(Exception):
+    """A fault in Pliant itself. It is no `Error`, so that nothing takes it for bad input."""

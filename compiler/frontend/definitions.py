@@ -12,13 +12,24 @@ import numpy as np
 
 from pliant._dtypes import F32
 from pliant.compiler.builder import Graph
-from pliant.compiler.containers import Item, describe
+from pliant.compiler.containers import Item
+from pliant.compiler.frontend.schemas import Schema, check_attribute
 from pliant.compiler.graph import Value
 
 _Parameter = inspect.Parameter
 _NOT_ATTRIBUTES = ("opset", "outputs")
-# What a definition raises when it takes apart a shape or an attribute that is not as ONNX says.
-_MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+# The type of an attribute that no schema lists, by the annotation of its parameter.
+_ATTRIBUTE_TYPES = {
+    "int": "INT",
+    "float": "FLOAT",
+    "str": "STRING",
+    "Ints": "INTS",
+    "Floats": "FLOATS",
+    "Sequence[int]": "INTS",
+    "Sequence[Size]": "INTS",
+    "Sequence[float]": "FLOATS",
+    "Sequence[str]": "STRINGS",
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ def apply(
     inputs: Sequence[Item | None],
     attributes: Mapping[str, Any],
     context: Mapping[str, Any],
+    schema: Schema | None,
 ) -> list[Item]:
     """`context` has values for the keyword-only parameters that want them and are not given."""
     signature = _signature(define)
@@ -55,6 +67,7 @@ def apply(
     arguments: list[Any] = list(inputs)
     for parameter in positional[len(inputs) :]:
         if parameter.name in attributes:
+            _check_type(g, parameter, attributes[parameter.name], schema)
             arguments.append(_as_input(g, attributes[parameter.name]))
         elif parameter.default is not parameter.empty:
             arguments.append(parameter.default)
@@ -67,6 +80,8 @@ def apply(
     for name in options:
         if name in _NOT_ATTRIBUTES or not (name in keywords or signature.takes_more_attributes):
             raise g.unsupported(f"the attribute {name!r} is not supported")
+        if name in keywords:
+            _check_type(g, keywords[name], options[name], schema)
     for name, parameter in keywords.items():
         if name not in options and (
             name in _NOT_ATTRIBUTES or parameter.default is parameter.empty
@@ -74,12 +89,19 @@ def apply(
             if name not in context:
                 raise g.error(f"the attribute {name!r} is missing")
             options[name] = context[name]
-    try:
-        result = define(g, *arguments, **options)
-    except _MISFITS as error:
-        given = ", ".join("nothing" if item is None else describe(item) for item in inputs)
-        raise g.error(f"its attributes and its inputs ({given}) do not fit: {error!r}") from error
+    result = define(g, *arguments, **options)
     return list(result) if isinstance(result, Sequence) else [result]
+
+
+def _check_type(g: Graph, parameter: _Parameter, value: object, schema: Schema | None) -> None:
+    """A definition serves all versions of an op, so it takes attributes that this one lacks."""
+    if schema is None or parameter.name in schema.attribute_types:
+        return
+    annotated = _ATTRIBUTE_TYPES.get(str(parameter.annotation).removesuffix(" | None"))
+    if not (kind := schema.type_in_other_versions(parameter.name) or annotated):
+        raise g.unsupported(f"the attribute {parameter.name!r} is not supported")
+    if not (kind == "FLOAT" and isinstance(value, int)):
+        check_attribute(g, parameter.name, value, kind)
 
 
 def _as_input(g: Graph, attribute: Any) -> Value:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pliant.compiler.frontend.source import Body, Node
+from pliant.compiler.ops.registry import NEWEST_OPSETS
 
 _SINGLE_AXIS_OPSET = 13  # Before it, LogSoftmax took all the axes from one on.
 
@@ -46,6 +47,6 @@ def with_log_softmax(body: Body, opset: int, is_users: Callable[[Node], object])
             node, op_type="LogSoftmax", inputs=peak.inputs[:1], attributes={"axis": axis}
         )
 
-    if opset < _SINGLE_AXIS_OPSET:
+    if not _SINGLE_AXIS_OPSET <= opset <= NEWEST_OPSETS[""]:
         return body
     return replace(body, nodes=tuple(map(rewritten, body.nodes)))

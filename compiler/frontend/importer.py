@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from pliant._dtypes import I64
-from pliant._errors import ModelError, UnsupportedError
+from pliant._errors import Error, InternalError, ModelError, UnsupportedError
 from pliant.compiler import flow
 from pliant.compiler.builder import Graph
 from pliant.compiler.containers import Item, Unranked, describe
-from pliant.compiler.frontend import calls, definitions, externals, schemas
+from pliant.compiler.frontend import calls, definitions, externals, legacy, schemas
 from pliant.compiler.frontend.source import MAX_NESTING, Body, Function, Node, Reference, too_deep
 from pliant.compiler.graph import Branch, Origin, Value
 from pliant.compiler.ops import registry
@@ -57,7 +57,8 @@ class Subgraph:
 
     def declared_rank(self, position: int) -> int:
         """Of an input, or 0 if the file does not say."""
-        declared = self.body.declared.get(self.body.inputs[position])
+        names = self.body.inputs
+        declared = self.body.declared.get(names[position]) if position < len(names) else None
         return len(declared.shape or ()) if declared else 0
 
 
@@ -200,6 +201,17 @@ class Importer:
 
     def apply(self, node: Node, inputs: Sequence[Item | None], scope: Scope) -> Sequence[Item]:
         """Gives at least as many results as the node names."""
+        origin = self.g.origin
+        try:
+            return self._apply(node, inputs, scope)
+        except (Error, InternalError, RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            raise InternalError(
+                f"{origin}: {error!r} is a fault in Pliant, not in the model"
+            ) from error
+
+    def _apply(self, node: Node, inputs: Sequence[Item | None], scope: Scope) -> Sequence[Item]:
         self._spend(1)
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
@@ -224,18 +236,25 @@ class Importer:
             if local.results is not None:
                 return calls.call(g, node.op_type, local, inputs)
             return self._inline(local, node, inputs, scope, is_standard=False)
-        if schema := schemas.find(*key, opset):
+        operator, schema = registry.find(*key, opset), schemas.find(*key, opset)
+        self._refuse_later_version(node.domain, opset, schema.since if operator and schema else 0)
+        if operator:
+            schema = schema or schemas.stand_in(*key)
+        if schema:
             schema.check(g, node, inputs, types=not scope.is_standard)
         elif others := [item for item in inputs if not isinstance(item, Value | None)]:
             raise g.error(f"it takes tensors, not {describe(others[0])}")
-        if operator := registry.find(*key, opset):
+        if operator:
+            node, inputs = legacy.upgraded(g, node, inputs, opset)
             attributes = {
                 name: Subgraph(self, value, scope) if isinstance(value, Body) else value
                 for name, value in node.attributes.items()
             }
             context = {"opset": opset, "outputs": tuple(map(bool, node.outputs))}
             defaults = schema.defaults if schema else {}
-            return definitions.apply(g, operator.define, inputs, attributes, defaults | context)
+            return definitions.apply(
+                g, operator.define, inputs, attributes, defaults | context, schema
+            )
         if not (schema and schema.has_function):
             if scope.is_standard:
                 raise g.unsupported(
@@ -246,13 +265,21 @@ class Importer:
             )
         for name in node.attributes.keys() - schema.attribute_types.keys():
             raise g.error(f"the op has no attribute {name!r}")
-        try:
-            function = schema.function(node, inputs, opset)
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise g.error(str(error)) from error
+        function = schema.function(g, node, inputs, opset)
         if function is None:
             raise g.unsupported("ONNX defines no function body for these inputs and attributes")
         return self._inline(function, node, inputs, scope, is_standard=True)
+
+    def _refuse_later_version(self, domain: str, opset: int, changed_in: int) -> None:
+        """`changed_in` is the opset that gave a definition's op its present meaning."""
+        name, hint = f" of {domain}" * bool(domain), "export the model for an older opset"
+        implemented = registry.NEWEST_OPSETS.get(domain, changed_in)
+        if changed_in > implemented:
+            text = f"the op changed in opset {changed_in}{name}, and Pliant follows {implemented}"
+            raise self.g.unsupported(text, hint)
+        if opset > (known := schemas.newest_known(domain) or opset):
+            text = f"the model uses opset {opset}{name}, and the newest known is {known}"
+            raise self.g.unsupported(text, hint)
 
     def _inline(
         self,

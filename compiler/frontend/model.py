@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from pliant._errors import ModelError, UnsupportedError
+from pliant._errors import ModelError
 from pliant._external import External
 from pliant.compiler.builder import Graph
-from pliant.compiler.frontend import calls, files, idioms, ports, schemas, source
+from pliant.compiler.frontend import calls, files, idioms, ports, source
 from pliant.compiler.frontend.externals import Externals
 from pliant.compiler.frontend.importer import Importer, Scope
 from pliant.compiler.graph import Block, Module, Origin
@@ -64,18 +64,8 @@ def _read(model: object, user_code: Externals) -> source.Model:
         raise ModelError("two of the model's inputs have one name")
     if "" in main.outputs:
         raise ModelError("one of the model's outputs has no name")
-    if any(node.domain == "" for node in main.all_nodes()):
-        _check_opset(opsets.get(""))
+    if "" not in opsets and any(node.domain == "" for node in main.all_nodes()):
+        raise ModelError("the model does not say which opset of ONNX it uses")
     main = idioms.with_log_softmax(main, opsets.get("", 1), user_code.taking)
     metadata = {files.text(entry.key): files.text(entry.value) for entry in proto.metadata_props}
     return source.Model(main, reader.functions, opsets, metadata)
-
-
-def _check_opset(opset: int | None) -> None:
-    if opset is None:
-        raise ModelError("the model does not say which opset of ONNX it uses")
-    if opset > schemas.NEWEST_OPSET:
-        raise UnsupportedError(
-            f"the model uses opset {opset}, and the newest known is {schemas.NEWEST_OPSET}",
-            "export it for an older opset",
-        )

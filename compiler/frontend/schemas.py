@@ -10,15 +10,17 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
+from onnx.shape_inference import InferenceError
 
 from pliant._dtypes import DType
 from pliant.compiler.builder import Graph
 from pliant.compiler.containers import Item, describe, kind_of
+from pliant.compiler.frontend import contrib
 from pliant.compiler.frontend.files import Weights
 from pliant.compiler.frontend.source import Body, Declared, Function, Node, Reader
 from pliant.compiler.graph import Value
+from pliant.compiler.ops.registry import NEWEST_OPSETS
 
-NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _ATTRIBUTE_TYPES: dict[str, Any] = {
     "INT": int,
     "FLOAT": float,
@@ -35,6 +37,7 @@ class Schema:
 
     def __init__(self, schema: Any) -> None:
         self._schema = schema
+        self.since: int = schema.since_version
         self._inputs = [(p.name, p.type_str, p.option, p.is_homogeneous) for p in schema.inputs]
         self._input_counts = range(schema.min_input, schema.max_input + 1)
         self._output_counts = range(schema.min_output, schema.max_output + 1)
@@ -65,10 +68,16 @@ class Schema:
             if name not in node.attributes:
                 raise g.error(f"the attribute {name!r} is missing")
         for name, value in node.attributes.items():
-            if name in self.attribute_types and not _is_of(value, self.attribute_types[name]):
-                wanted = self.attribute_types[name].lower()
-                raise g.error(f"the attribute {name!r} must be of type {wanted}")
+            if name in self.attribute_types:
+                check_attribute(g, name, value, self.attribute_types[name])
         self._check_inputs(g, inputs, types)
+
+    def type_in_other_versions(self, attribute: str) -> str | None:
+        domain, op_type = self._schema.domain, self._schema.name
+        version = find(domain, op_type, NEWEST_OPSETS.get(domain, self.since))
+        while version and attribute not in version.attribute_types:
+            version = find(domain, op_type, version.since - 1)
+        return version.attribute_types[attribute] if version else None
 
     def _check_inputs(self, g: Graph, inputs: Sequence[Item | None], types: bool) -> None:
         bound: dict[str, tuple[str, Item]] = {}
@@ -82,13 +91,15 @@ class Schema:
             if types and found not in self._allowed.get(parameter, [parameter]):
                 raise g.error(
                     f"its input {name!r} is {describe(item)}, which ONNX does not allow "
-                    f"in version {self._schema.since_version} of the op"
+                    f"in version {self.since} of the op"
                 )
             first, other = bound.setdefault(parameter, (found, item))
             if is_uniform and found != first:
                 raise g.error(f"{describe(other)} and {describe(item)} must be of one type")
 
-    def function(self, node: Node, inputs: Sequence[Item | None], opset: int) -> Function | None:
+    def function(
+        self, g: Graph, node: Node, inputs: Sequence[Item | None], opset: int
+    ) -> Function | None:
         """The body that ONNX defines the op by, if it has one for these inputs."""
         schema = self._schema
         if schema.has_function:
@@ -98,7 +109,11 @@ class Schema:
             version = _nearest(schema.context_dependent_function_opset_versions, opset)
             types = [_type_proto(item).SerializeToString() for item in inputs]
             call = self._proto(node, inputs).SerializeToString()
-            data = schema.get_context_dependent_function_with_opset_version(version, call, types)
+            build = schema.get_context_dependent_function_with_opset_version
+            try:
+                data = build(version, call, types)
+            except (RuntimeError, ValueError, InferenceError) as error:  # ONNX's own checks.
+                raise g.error(str(error)) from error
         if not data:
             return None
         proto = onnx.FunctionProto.FromString(data)
@@ -129,6 +144,28 @@ def find(domain: str, op_type: str, opset: int) -> Schema | None:
         return Schema(onnx.defs.get_schema(op_type, opset, domain))
     except (onnx.defs.SchemaError, TypeError):
         return None
+
+
+@functools.cache
+def stand_in(domain: str, op_type: str) -> Schema | None:
+    """What to check a node against, if ONNX does not define its op in the model's opset."""
+    if schema := contrib.schema(domain, op_type):
+        return Schema(schema)
+    return find(domain, op_type, NEWEST_OPSETS[domain]) if domain in NEWEST_OPSETS else None
+
+
+def newest_known(domain: str) -> int | None:
+    """The last opset of which we can tell what it changed: ours, or the installed onnx's."""
+    if domain:
+        _, installed = onnx.defs.C.schema_version_map().get(domain, (0, 0))
+    else:
+        installed = onnx.defs.onnx_opset_version()
+    return max(installed, NEWEST_OPSETS.get(domain, 0)) or None
+
+
+def check_attribute(g: Graph, name: str, value: object, kind: str) -> None:
+    if not _is_of(value, kind):
+        raise g.error(f"the attribute {name!r} must be of type {kind.lower()}")
 
 
 def _nearest(versions: Sequence[int], opset: int) -> int:

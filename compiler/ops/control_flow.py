@@ -10,6 +10,7 @@ from pliant.compiler import flow, tensors
 from pliant.compiler.builder import Graph
 from pliant.compiler.containers import Item, Unranked, describe, kind_of
 from pliant.compiler.graph import Value
+from pliant.compiler.ops._checks import shape_of
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
 from pliant.kernels.expr import guard
@@ -38,6 +39,8 @@ def loop(
 
     def step(iteration: Size, carried: list[Item]) -> flow.Step:
         results = body(control(0, iteration, I64), control(1, 1, BOOL), *carried)
+        if not results:
+            raise g.error("its body gives nothing, but must give a condition first")
         carried, stacked = _split_results(g, results[1:], len(initial))
         # As in ONNX Runtime, the body may end the loop even if the node has no condition.
         return carried, stacked, _truth(g, results[0])
@@ -92,6 +95,12 @@ def batched_scan(
 ) -> list[Value]:
     """Each row of the batch is scanned up to its own length, and its outputs padded with zeros."""
     states, scanned = _split_inputs(g, inputs, num_scan_inputs)
+    for x in inputs:
+        if x.rank < 1 + (x in scanned):
+            axes = "a batch axis" + " and a sequence axis" * (x in scanned)
+            raise g.error(f"an input is {x.type_text}, but needs {axes}")
+    if lengths is not None:
+        shape_of(g, "sequence_lens", lengths, 1)
     rows = inputs if lengths is None else (*inputs, lengths)
     batch = _common_dim(g, rows, "the inputs have the batch sizes {0} and {1}")
     steps = [_moved(g, x, 1, 0) for x in scanned]

@@ -16,6 +16,8 @@ class Operator:
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = {}
+# The opsets that the definitions follow. An op that a later one changes is refused.
+NEWEST_OPSETS = {"": 29, "com.microsoft": 1}
 
 
 def op(name: str, since: int = 1, domain: str = "") -> Callable[[Definition], Definition]:
@@ -29,7 +31,7 @@ def op(name: str, since: int = 1, domain: str = "") -> Callable[[Definition], De
       inputs in a later opset.
     - A keyword-only `opset` receives the model's version of the domain, and `outputs` one bool for
       each of the node's outputs: whether it is named.
-    The importer has already checked arity and element types against ONNX's schema, if it has one.
+    The importer has already checked arity and element types against the op's schema.
     """
 
     def register(define: Definition) -> Definition:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from onnx.helper import tensor_dtype_to_np_dtype
-
-from pliant._dtypes import F64, DType, widened
+from pliant._dtypes import F64, STRING, DType, widened
 from pliant.compiler import tensors
 from pliant.compiler.builder import Graph, RoutineCode
 from pliant.compiler.graph import Value
 from pliant.compiler.ops._checks import shape_of, shaped
+from pliant.compiler.ops.casts import element_type
 from pliant.compiler.ops.operands import checked_axis, entry, only_element
 from pliant.compiler.ops.registry import op
 from pliant.kernels import sizes
@@ -109,6 +108,8 @@ def dft(
     onesided: int = 0,
     opset: int,
 ) -> Value:
+    if x.rank < 2:
+        raise g.error(f"the input is {x.type_text}, but needs an axis for the signal and its parts")
     usual = 1 if opset < 20 else -2
     dim = checked_axis(g, usual if axis is None else g.integer(axis), x.rank)
     g.require(dim < x.rank - 1, "the last axis holds the parts of a number, and is no signal")
@@ -191,6 +192,6 @@ def mel_weight_matrix(
         slope = select(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
         return select(at.eq(peak), 1, select((at > left) & (at < right), slope, 0))
 
-    return tensors.cast(
-        g, g.compute((n // 2 + 1, bands), weight), tensor_dtype_to_np_dtype(output_datatype)
-    )
+    if (dtype := element_type(g, output_datatype)) == STRING:
+        raise g.error("output_datatype must be a type of number, not string")
+    return tensors.cast(g, g.compute((n // 2 + 1, bands), weight), dtype)

@@ -98,12 +98,14 @@ def tf_idf_vectorizer(
         )
     if len(set(ngram_indexes)) < len(ngram_indexes):
         raise g.unsupported("ngram_indexes names one place twice")
-    if min(ngram_indexes) < 0 or max(ngram_indexes) >= _MAX_FEATURES:
-        raise g.error("ngram_indexes is out of range")
+    if not ngram_indexes or min(ngram_indexes) < 0 or max(ngram_indexes) >= _MAX_FEATURES:
+        raise g.error("ngram_indexes is empty or out of range")
     tokens = x if x.dtype == STRING else tensors.cast(g, x, I64)
     pool = np.array(pool_strings if x.dtype == STRING else pool_int64s, tokens.dtype)
     parts = []
     for length, section in enumerate(np.split(pool, ngram_counts[1:]), 1):
+        if section.size % length:
+            raise g.error(f"ngram_counts leaves {section.size} items for n-grams of {length} each")
         grams = g.constant(section.reshape(-1, length))
         skips = 1 if length == 1 else max_skip_count + 1
         is_counted = min_gram_length <= length <= max_gram_length

@@ -7,15 +7,17 @@ import importlib
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
 from pliant import __version__
 from pliant._cli.text import caution, complain
-from pliant._errors import Error
+from pliant._errors import Error, InternalError
 
 # The modules of `commands`, in the order in which the help lists them.
 COMMANDS = ("compile", "run", "inspect", "bench", "profile", "verify", "tune", "devices")
+_INTERNAL_ERROR = 70  # EX_SOFTWARE.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,6 +44,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         complain("interrupted")
         return 130
+    except Exception as error:
+        traceback.print_exc()
+        text = str(error) if isinstance(error, InternalError) else f"a fault in Pliant: {error!r}"
+        complain(f"internal error: {text}", "please report it, with the traceback above")
+        return _INTERNAL_ERROR
     return status
 
 

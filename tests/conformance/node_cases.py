@@ -38,12 +38,12 @@ def attempt(case):
     """Gives "passes", "refused" or "differs", and the details."""
     try:
         model = backend.prepare(case.model, seed=0)
-        results = [model.run(_arrays(list(inputs))) for inputs, _ in case.data_sets]
+        results = [model.run(arrays(list(inputs))) for inputs, _ in case.data_sets]
     except pliant.Error as error:
         return "refused", error.message
     try:
         for result, (_, outputs) in zip(results, case.data_sets):
-            for actual, expected in zip(result, _arrays(list(outputs)), strict=True):
+            for actual, expected in zip(result, arrays(list(outputs)), strict=True):
                 is_coarse = isinstance(expected, np.ndarray) and expected.dtype.name == "bfloat16"
                 rtol = max(case.rtol, _BFLOAT16_RTOL) if is_coarse else case.rtol
                 assert_same(actual, expected, rtol, case.atol)
@@ -52,11 +52,11 @@ def attempt(case):
     return "passes", ""
 
 
-def _arrays(value):
+def arrays(value):
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     if isinstance(value, list):
-        return list(map(_arrays, value))
+        return list(map(arrays, value))
     return None if value is None else np.asarray(value)
 
 

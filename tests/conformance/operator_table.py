@@ -6,15 +6,21 @@ from pathlib import Path
 import onnx
 
 from pliant.compiler.frontend import schemas
-from pliant.compiler.ops.registry import OPERATORS
+from pliant.compiler.ops.registry import NEWEST_OPSETS, OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 INTRODUCTION = f"""# Operators
 
-Pliant reads the default ONNX domain up to opset {schemas.NEWEST_OPSET}. An attribute or a type that
+Pliant reads the default ONNX domain up to opset {NEWEST_OPSETS[""]}. A later opset works if the
+installed onnx knows it, but an op that it changes is refused. An attribute or a type that
 a definition does not cover is refused by name. [External functions](graphs-and-externals.md) can
 supply any op that is missing, and [not_passed.txt](../tests/conformance/not_passed.txt) lists the
 node tests of ONNX that do not pass, with the reasons.
+
+Nearest Resize finds its pixels in exact integers for `sizes`, for `align_corners`, and for scales
+that are multiples of 1/256. ONNX Runtime works in float32, and sometimes takes the neighbour. Other
+scales, such as 0.6, and `tf_crop_and_resize` go by float32, where 1e-6 from a tie counts as a tie.
+Only `half_pixel_symmetric` takes such a scale at its exact binary value.
 
 "Since" is the oldest opset that is covered. An op whose definition is "function" is expanded into
 the body that ONNX gives it. `python -m tests.conformance.operator_table` generates this page.
@@ -42,7 +48,7 @@ def _cells(key, introduced):
         oldest = min(OPERATORS[key], key=lambda version: version.since)
         file = oldest.define.__module__.rpartition(".")[2] + ".py"
         return f"{max(oldest.since, introduced)} | [{file}](../compiler/ops/{file})"
-    for opset in range(introduced, schemas.NEWEST_OPSET + 1):
+    for opset in range(introduced, NEWEST_OPSETS[""] + 1):
         if (schema := schemas.find(*key, opset)) and schema.has_function:
             return f"{opset} | function"
     return ""

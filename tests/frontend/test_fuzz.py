@@ -12,6 +12,7 @@ import pliant
 from pliant.compiler.frontend import import_model
 from pliant.compiler.ops.registry import OPERATORS
 from pliant.compiler.verifier import verify
+from tests.frontend import mutations
 from tests.frontend.test_control_flow import COUNTED, SQUEEZE_IF_ONE, ramp
 from tests.frontend.test_import import FUNCTION, HEADER
 from tests.oracle import parse
@@ -98,3 +99,33 @@ def test_damaged_models(number, damaged):
         except pliant.Error:
             refused += 1
     assert 0 < refused < ROUNDS
+
+
+def is_imported(model, what):
+    try:
+        verify(import_model(model))
+    except pliant.Error:
+        return False
+    except Exception as error:
+        error.add_note(f"{what}:\n{onnx.printer.to_text(model)}")
+        raise
+    return True
+
+
+def test_every_op_has_a_valid_model_to_start_from():
+    for key in OPERATORS:
+        assert any(is_imported(model, key) for model, _ in mutations.seeds().get(key, [])), key
+
+
+def test_every_op_when_its_node_is_bent():
+    outcomes = {
+        is_imported(mutations.mutated(random.Random(f"{key[1]} {seed}"), key), (key, seed))
+        for key in sorted(mutations.seeds())
+        for seed in range(ROUNDS // 15)
+    }
+    assert outcomes == {True, False}
+
+
+def test_every_op_on_every_type_that_it_allows():
+    models = ((model, key) for key in mutations.seeds() for model in mutations.with_each_type(key))
+    assert sum(is_imported(*pair) for pair in models) > 1500

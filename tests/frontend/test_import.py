@@ -46,6 +46,53 @@ def test_nodes_are_checked_against_their_schemas(node, message):
         pliant.compile(model)
 
 
+def scan(inputs):
+    body = "b (float[2] u) => (v) { v = Neg(u) }"
+    return f"Scan<num_scan_inputs=1, body = {body}>({inputs})"
+
+
+def n_grams(counts, indexes):
+    return (
+        'TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=0, '
+        f"pool_int64s=[1, 2, 3], ngram_counts={counts}, ngram_indexes: ints = {indexes}>(i)"
+    )
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "message"),
+    [
+        (20, 'DFT(f, "", n)', "needs an axis for the signal"),
+        (17, "MelWeightMatrix<output_datatype=99>(n, n, n, f, f)", "99 is not the number of"),
+        (22, "GridSample(t, x)", "strings cannot be interpolated"),
+        (8, scan('"", f'), "needs a batch axis and a sequence axis"),
+        (8, scan("n, x"), "sequence_lens is .* must have rank 1"),
+        (21, 'Loop<body = b (k) => (z) { z = Neg(f) }>(n, "")', "subgraph takes 1 inputs"),
+        (21, 'Loop<body = b (k, c) => () {}>(n, "")', "must give a condition"),
+        (21, n_grams([0, 0], [0]), "3 items for n-grams of 2"),
+        (21, n_grams([0], []), "ngram_indexes is empty"),
+        (21, "Squeeze<axes=[0.5]>(x)", "'axes' must be of type ints"),
+        (11, "Gelu(t)", "does not allow"),
+        (21, "com.microsoft.Gelu(i)", "does not allow"),
+        (21, 'com.microsoft.QuickGelu<alpha="a">(x)', "'alpha' must be of type float"),
+        (21, 'com.microsoft.FusedMatMul("", x)', "input 'A' is missing"),
+        (21, "com.microsoft.MultiHeadAttention<num_heads=1>(f, f, f)", "query is .* rank 3 or 4"),
+        (21, "com.microsoft.Attention<num_heads=1, qkv_hidden_sizes=[1]>(x, x)", "3 entries"),
+        (21, "com.microsoft.MatMulNBits<K=1, N=1, block_size=0>(x, b, f)", "must be positive"),
+        (21, 'com.microsoft.MatMulNBits<K=2, N=1, block_size=2>(x, b, f, "", n)', "g_idx is"),
+        (
+            21,
+            'com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(q, f, f, "", "", i, n)',
+            "key is .* must have rank 3",
+        ),
+    ],
+)
+def test_a_node_that_does_not_fit_its_op_is_told_why(opset, node, message):
+    inputs = "float[1, 1, 2, 2] x, string[1, 1, 2, 2] t, float[1, 1, 2] q, int64[3] i, int64 n"
+    text = f"g ({inputs}, float f, uint8[1] b) => (y) {{ [it] y = {node} }}"
+    with pytest.raises(pliant.ModelError, match=f"node 'it': .*{message}"):
+        pliant.compile(parse(text, opset))
+
+
 def test_an_opset_from_the_future_is_refused():
     with pytest.raises(pliant.UnsupportedError, match="opset 999"):
         pliant.compile(parse("g (float x) => (y) { y = Neg(x) }", opset=999))

@@ -162,6 +162,7 @@ def _make_constant(rng, model, port, given):
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     is_usable = isinstance(given, np.ndarray) and given.size and given.dtype.kind not in "OU"
     data = np.resize(given, shape) if is_usable else np.ones(shape)
+    data = data if data.dtype == dtype else data.astype(np.float64)
     with np.errstate(all="ignore"):
         data = data.astype(str).astype(object) if dtype.kind == "O" else data.astype(dtype)
         if 0 < data.size <= 8 and dtype.kind in "if" and rng.random() < 0.25:

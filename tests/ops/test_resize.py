@@ -105,7 +105,7 @@ def test_nearest_pixels_are_exact_for_given_scales(rounding):
 
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
 def test_a_decimal_scale_meets_its_ties_as_in_onnxruntime(rounding):
-    for scale in 0.6, 1.2, 1.4:
+    for scale in 0.3, 0.6, 2 / 3, 1.2, 19 / 14, 2.2:
         Node("Resize", Input("w"), None, np.float32([scale]), nearest_mode=rounding).check(w=[40])
 
 

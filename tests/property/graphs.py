@@ -13,10 +13,9 @@ import onnx
 from onnx import helper
 
 from tests import oracle
+from tests.property.expected import Close
 
 RUNS = 4
-_MOST_ELEMENTS = 120_000
-_LARGEST_VALUE = 30  # So that one absolute tolerance suits every tensor.
 
 
 class Rejected(Exception):
@@ -37,11 +36,23 @@ def is_fixed(dim):
 
 
 class Graph:
-    """Tensors are known by name. `pool` holds those that a recipe may draw, oldest first."""
+    """Tensors are known by name. `pool` holds those that a recipe may draw, oldest first.
+
+    This class grows float32 graphs. Its subclasses change the elements, the oracle, or both.
+    """
+
+    dtype = np.dtype(np.float32)  # Of the tensors that recipes draw and make up.
+    unary = "Relu Sigmoid Tanh Neg Abs Erf Gelu Exp Softplus LeakyRelu HardSwish Elu Sin Identity"
+    binary = "Add Add Add Sub Mul Mul Min Max"
+    squash = "Tanh"  # Keeps what a loop carries from growing.
+    widths = (1, 3, 8, 12, 16, 17, 32, 48, 65)
+    shares_operands = True
+    most_elements = 120_000
+    largest_value = 30  # So that one absolute tolerance suits every tensor.
 
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self._numbers = np.random.default_rng(seed)
+        self.numbers = np.random.default_rng(seed)
         self._names = (f"t{number}" for number in itertools.count())
         self._symbols = {}
         self.nodes, self.pool = [], []
@@ -50,6 +61,22 @@ class Graph:
         self.batch = (2, 0, 1, self.one_of(3, 7, 15))
         self.length = (self.one_of(17, 25, 33, 65), 3, 1, self.one_of(0, 2, 9))
         self.side = (self.one_of(6, 9), 4, self.one_of(1, 3, 5), self.one_of(8, 17))
+
+    def fix_extents(self):
+        """Small constant sizes, for which LLVM unrolls loops and picks special instructions."""
+        self.batch = fixed(self.one_of(1, 1, 2, 3, 4, 8))
+        self.length = fixed(self.one_of(1, 2, 4, 5, 8, 16, 32, 64))
+        self.side = fixed(self.one_of(2, 3, 4, 8, 8, 16))
+        self.widths = (1, 2, 2, 4, 7, 8, 16, 32, 64)
+
+    @contextlib.contextmanager
+    def using(self, **settings):
+        before = {name: getattr(self, name) for name in settings}
+        vars(self).update(settings)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
     def one_of(self, *choices):
         return self.random.choice(choices)
@@ -63,6 +90,9 @@ class Graph:
     def rank(self, x):
         return self.values[x][0].ndim
 
+    def dtype_of(self, x):
+        return self.values[x][0].dtype
+
     def axis(self, x, suits=lambda dim: True):
         axes = [axis for axis, dim in enumerate(self.shape(x)) if suits(dim)]
         need(axes)
@@ -70,7 +100,7 @@ class Graph:
 
     def draw(self, suits=lambda shape: True):
         """Mostly the newest tensor that suits, which makes chains; else any, which shares it."""
-        found = [x for x in self.pool if suits(self.shape(x))]
+        found = [x for x in self.pool if self.dtype_of(x) == self.dtype and suits(self.shape(x))]
         need(found)
         return found[-1] if self.chance(0.6) else self.random.choice(found)
 
@@ -90,8 +120,8 @@ class Graph:
 
     def input(self, shape, scale=1.0):
         shapes = [tuple(dim[run] for dim in shape) for run in range(RUNS)]
-        need(max(map(np.prod, shapes)) <= _MOST_ELEMENTS)
-        return self.input_of([self._normal(sizes, scale) for sizes in shapes])
+        need(max(map(np.prod, shapes)) <= self.most_elements)
+        return self.input_of([self._elements(sizes, scale) for sizes in shapes])
 
     def constant(self, array):
         name = self.define([array] * RUNS)
@@ -100,6 +130,9 @@ class Graph:
 
     def integers(self, *values):
         return self.constant(np.array(values, np.int64))
+
+    def scalar(self, value):
+        return self.constant(np.array(value, self.dtype))
 
     def weight(self, sizes, scale=1.0):
         array = self._normal(sizes, scale)
@@ -111,32 +144,47 @@ class Graph:
         """A weight, a tensor that is there already, or a new input."""
         if all(map(is_fixed, shape)) and self.chance(0.7):
             return self.weight([dim[0] for dim in shape], scale)
-        if self.chance(0.7):
+        if self.shares_operands and self.chance(0.7):
             with contextlib.suppress(Rejected):
                 return self.draw(lambda other: other == tuple(shape))
         return self.input(shape, scale)
 
+    def _elements(self, sizes, scale):
+        """What an input holds in one run."""
+        return self._normal(sizes, scale)
+
     def _normal(self, sizes, scale):
-        return np.asarray(self._numbers.standard_normal(sizes) * scale, np.float32)
+        return np.asarray(self.numbers.standard_normal(sizes) * scale, np.float32)
 
     def op(self, op_type, *operands, outputs=1, **attributes):
         names = [next(self._names) for _ in range(outputs)]
         node = helper.make_node(op_type, operands, names, names[0], **attributes)
-        for name, values in zip(names, zip(*self._evaluate(node))):
-            need(all(value.size <= _MOST_ELEMENTS for value in values))
+        feeds = [{x: self.values[x][run] for x in _free_names([node])} for run in range(RUNS)]
+        for name, values in zip(names, zip(*self._evaluate(node, feeds))):
+            need(all(value.size <= self.most_elements for value in values))
             need(len({value.ndim for value in values}) == 1)
-            if values[0].dtype == np.float32:
-                need(all((np.abs(value) <= _LARGEST_VALUE).all() for value in values))
+            need(self._can_judge(values))
             self.values[name] = list(values)
         self.nodes.append(node)
         return names[0] if outputs == 1 else names
 
-    def _evaluate(self, node):
-        free = _free_names([node])
-        inputs = {x: (self.values[x][0].dtype, [None] * self.rank(x)) for x in free}
+    def cast(self, x, dtype):
+        return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def _can_judge(self, values):
+        """Whether a wrong result could be told from a right one."""
+        floats = (value for value in values if value.dtype == np.float32)
+        return all((np.abs(value) <= self.largest_value).all() for value in floats)
+
+    def _expect(self, value):
+        return Close(value)
+
+    def _evaluate(self, node, feeds):
+        """The node's results in each run."""
+        inputs = {x: (value.dtype, [None] * value.ndim) for x, value in feeds[0].items()}
         try:
             session = oracle._oracle(oracle.build([node], inputs, node.output), "onnxruntime")
-            return [session.run(None, {x: self.values[x][r] for x in free}) for r in range(RUNS)]
+            return [session.run(None, feed) for feed in feeds]
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise Rejected(error) from None
 
@@ -164,7 +212,7 @@ class Graph:
             self.nodes, self.pool = outer
 
     def _declare(self, x):
-        dtype = helper.np_dtype_to_tensor_dtype(self.values[x][0].dtype)
+        dtype = helper.np_dtype_to_tensor_dtype(self.dtype_of(x))
         return helper.make_tensor_value_info(x, dtype, [None] * self.rank(x))
 
     def finish(self):
@@ -175,7 +223,10 @@ class Graph:
         inputs = {x: spec for x, spec in self.inputs.items() if x in read}
         constants = {x: array for x, array in self.constants.items() if x in read}
         runs = [
-            tuple({x: self.values[x][run] for x in names} for names in (inputs, outputs))
+            (
+                {x: self.values[x][run] for x in inputs},
+                {x: self._expect(self.values[x][run]) for x in outputs},
+            )
             for run in range(RUNS)
         ]
         return oracle.build(self.nodes, inputs, outputs, constants), runs

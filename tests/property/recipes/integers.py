@@ -1,9 +1,11 @@
 """Integers of every width. They wrap, and nothing here is left undefined by ONNX."""
 
+import contextlib
+
 import numpy as np
 
 from tests.property.exact_graphs import BYTES, INTEGERS
-from tests.property.graphs import fixed, is_fixed, need
+from tests.property.graphs import Rejected, fixed, need
 from tests.property.recipes import floats
 from tests.property.recipes.common import (
     Recipes,
@@ -17,7 +19,7 @@ from tests.property.recipes.common import (
 
 COMPARISONS = "Equal Less LessOrEqual Greater GreaterOrEqual"
 REDUCTIONS = "ReduceSum ReduceSum ReduceL1 ReduceSumSquare ReduceProd ReduceMax ReduceMin"
-DEPTHS = (4, 8, 16, 32, 64, 128)
+DEPTHS = (4, 8, 16, 16, 32, 32, 64, 64, 128)
 recipe = Recipes({floats.elementwise: 12, floats.residual: 1})
 
 
@@ -39,7 +41,8 @@ def _wide(g, x):
 def short_rows(g):
     """A tensor whose last axis fills a few vectors exactly, as LLVM's byte instructions need."""
     if g.chance(0.5):
-        return g.draw(lambda shape: shape and is_fixed(shape[-1]) and shape[-1][0] in DEPTHS)
+        with contextlib.suppress(Rejected):
+            return g.draw(lambda shape: shape and shape[-1] in map(fixed, DEPTHS))
     leading = g.one_of((), (g.batch,), (g.batch,), (g.batch, g.length))
     return g.input((*leading, fixed(g.one_of(*DEPTHS))))
 
@@ -111,24 +114,35 @@ def reduction(g):
     return g.op(op_type, x, g.integers(*sorted(axes)), keepdims=g.one_of(0, 1, 1))
 
 
-@recipe(8)
-def distance(g):
-    """Sums the differences or the products of widened rows."""
-    narrow, wide = (*BYTES, np.uint8, np.int16), g.one_of(*[np.int32] * 3, np.uint32, np.int64)
-    with g.of_type(g.dtype if g.dtype.itemsize <= 2 else g.one_of(*narrow)):
+def _sum_of_pairs(g, types, wide, combine, op_type):
+    with g.of_type(types[0]):
         a = short_rows(g)
-        with g.of_type(g.one_of(g.dtype, g.dtype, *narrow)):
-            b = g.operand(g.shape(a)[g.one_of(0, -1) :])
-    combine, op_type = g.one_of(
-        ("Sub", "ReduceL1"),
-        ("Sub", "ReduceL1"),
-        ("Sub", "ReduceSumSquare"),
-        ("Mul", "ReduceSum"),
-        ("BitwiseXor", "ReduceSum"),
-        ("Sub", "ReduceMax"),
-    )
+    with g.of_type(types[1]):
+        b = g.operand(g.shape(a)[g.one_of(0, -1) :])
     terms = g.op(combine, g.cast(a, wide), g.cast(b, wide))
+    if op_type == "ReduceL1" and g.chance(0.3):
+        terms, op_type = g.op("Abs", terms), "ReduceSum"
     return g.op(op_type, terms, g.integers(-1), keepdims=g.one_of(0, 1))
+
+
+@recipe(6)
+def l1_distance(g):
+    """x86 has an instruction for this, and others for the dot products."""
+    types = [g.one_of(np.uint8, np.uint8, *BYTES)] * 2
+    return _sum_of_pairs(g, types, g.one_of(np.int32, np.int32, np.int64), "Sub", "ReduceL1")
+
+
+@recipe(4)
+def dot_product(g):
+    types = g.one_of(BYTES, BYTES, BYTES[::-1], [g.one_of(*BYTES, np.int16)] * 2)
+    return _sum_of_pairs(g, types, np.int32, "Mul", "ReduceSum")
+
+
+@recipe(4)
+def other_distance(g):
+    types = [g.one_of(*BYTES, np.uint16, np.int16) for _ in range(2)]
+    combine = g.one_of("Sub", "Sub", "Mul", "Min", "BitwiseXor")
+    return _sum_of_pairs(g, types, g.one_of(*INTEGERS[4:]), combine, g.one_of(*REDUCTIONS.split()))
 
 
 @recipe(4)

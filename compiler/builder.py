@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pliant._dtypes import BOOL, I32, I64, INTEGERS, STRING, Array, DType, dtype_name
+from pliant._dtypes import BOOL, F32, I32, I64, INTEGERS, STRING, Array, DType, dtype_name
 from pliant._errors import ModelError, UnsupportedError
+from pliant.compiler import half_precision
 from pliant.compiler.graph import (
     Compute,
     Concat,
@@ -23,16 +26,18 @@ from pliant.compiler.graph import (
     Routine,
     Value,
 )
+from pliant.compiler.half_precision import HALVES
 from pliant.kernels import sizes
 from pliant.kernels.evaluate import NotConstantError, effort, evaluate
-from pliant.kernels.expr import Expr, guard, load, loads, to_size
-from pliant.kernels.loops import Buffer, Code
+from pliant.kernels.expr import Expr, guard, load, loads, replace_loads, to_size
+from pliant.kernels.loops import Buffer, Code, Store, map_terms, statements
 from pliant.kernels.sizes import Shape, Size, Sym
 from pliant.kernels.terms import substitute
 
 MAX_RANK = 32
 _MAX_ELEMENTS_TRACKED = 64
 _MAX_SIZES_READ = 4096
+_SIZE_TYPES = (I64, I32, BOOL)
 _DEEPEST_CLAMP = 3  # Of min(c, a + b), as one Slice of an input gives.
 # A small file must not fold into a huge constant, or take minutes to do so.
 _FOLD_FREELY = 1 << 16
@@ -64,6 +69,8 @@ class Graph:
         self.producers: dict[Value, Node] = {}
         self._made: ChainMap[Any, Any] = ChainMap()
         self._numbers = itertools.count()
+        self._has_twins = False
+        self._unwrapped: dict[Value, tuple[Value, Shape]] = {}  # With the conditions for it.
 
     @contextmanager
     def scope(self) -> Iterator[list[Node]]:
@@ -147,6 +154,7 @@ class Graph:
         """The elements of a small integer tensor as sizes, read at run time if they must be."""
         if value.dtype not in INTEGERS and value.dtype != BOOL:
             raise self.error(f"an operand must hold integers, not {dtype_name(value.dtype)}")
+        value = self.unwrapped(value)
         if value.data is not None:
             return [int(element) for element in value.data.flat]
         if value.elements is not None:
@@ -208,24 +216,80 @@ class Graph:
         return min(a, b, key=lambda size: size.depth if isinstance(size, Sym) else 0)
 
     def compute(
-        self, shape: Sequence[Size], element: Callable[..., Expr], is_reshape: bool = False
+        self,
+        shape: Sequence[Size],
+        element: Callable[..., Expr],
+        is_reshape: bool = False,
+        rounds: bool = False,
     ) -> Value:
-        """The tensor whose element at `indices` is `element(*indices)`."""
+        """The tensor whose element at `indices` is `element(*indices)`.
+
+        If that is float16 or bfloat16, its readers see it unrounded unless it `rounds`.
+        """
         self._check_rank(shape)
         dims = tuple(dim if isinstance(dim, Sym) else int(dim) for dim in shape)
         axes = axes_of(dims)
         body = element(*axes)
+        if self._has_twins:
+            body = half_precision.reading_twins(body)
         if body.op == "load" and body.tensor.shape == dims and body.indices == axes:
             source: Value = body.tensor
             return source
-        if (dims, body) not in self._made:
-            value = self._fold(dims, body)
+        if (dims, body, rounds) not in self._made:
+            twin, stored = None, body
+            if half_precision.rounds(body) and not rounds:
+                twin = self.compute(dims, lambda *_: half_precision.unrounded(body), is_reshape)
+                stored = twin[axes].cast(body.dtype) if body.op == "cast" else body
+            value = self._fold(dims, stored)
             if value is None:
                 value = self.value(body.dtype, dims)
-                self.add(Compute(axes, body, is_reshape, outputs=(value,)))
-            self._made[dims, body] = value
-        made: Value = self._made[dims, body]
+                self.add(Compute(axes, stored, is_reshape, outputs=(value,)))
+                self._note_unwrapped(value, stored)
+            self._made[dims, body, rounds] = self._with_twin(value, twin)
+        made: Value = self._made[dims, body, rounds]
         return made
+
+    def _with_twin(self, value: Value, twin: Value | None) -> Value:
+        if twin is None:
+            return value
+        if value.data is not None:  # Equal constants are shared, but their twins may differ.
+            value = Value(f"%{next(self._numbers)}", value.dtype, value.shape, value.data)
+        value.unrounded, self._has_twins = twin, True
+        return value
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return self.compute(x.shape, lambda *i: x[i].cast(dtype))
+
+    def _note_unwrapped(self, value: Value, body: Expr) -> None:
+        """Shape arithmetic that might wrap round stays a tensor, which does. Where it gives sizes,
+        they are still taken as formulas, with a check.
+        """
+        if value.dtype not in _SIZE_TYPES or sizes.bounds(value.size)[1] > _MAX_ELEMENTS_TRACKED:
+            return
+        sources = [element.tensor for element in loads(body) if element.tensor.data is None]
+        if not all(source in self._unwrapped for source in sources):
+            return
+        views = {source: self._unwrapped[source][0] for source in sources}
+        assumed = [condition for source in sources for condition in self._unwrapped[source][1]]
+        elements = _as_sizes(
+            value.shape,
+            replace_loads(body, lambda e: views.get(e.tensor, e.tensor)[e.indices]),
+            assumed,
+        )
+        if elements:
+            view = Value(value.name, value.dtype, value.shape, elements=tuple(elements))
+            self._unwrapped[value] = view, tuple(dict.fromkeys(assumed))
+            self._mark_origin()
+
+    def unwrapped(self, value: Value) -> Value:
+        """`value` with its `elements`, if it has them as long as no arithmetic wraps round."""
+        if value not in self._unwrapped:
+            return value
+        view, conditions = self._unwrapped[value]
+        for condition in conditions:
+            self.require(condition, "a size that it is given has overflowed int32")
+        assert view.elements is not None
+        return self.from_sizes(view.elements, [*map(sizes.estimate, view.shape)], view.dtype)
 
     def _check_rank(self, shape: Sequence[Size]) -> None:
         if len(shape) > MAX_RANK:
@@ -244,14 +308,8 @@ class Graph:
         if any(source.data is None for source in sources):
             return None
         if not all(variable.is_axis for variable in body.variables):
-            if body.dtype not in (I64, I32, BOOL) or count > _MAX_ELEMENTS_TRACKED:
-                return None
-            elements = [
-                to_size(substitute(body, {a: i for a, i in zip(axes, index) if isinstance(a, Sym)}))
-                for index in np.ndindex(*dims)
-            ]
-            known = [element for element in elements if element is not None]
-            return self.from_sizes(known, dims, body.dtype) if len(known) == count else None
+            elements = _as_sizes(shape, body)
+            return None if elements is None else self.from_sizes(elements, dims, body.dtype)
         work = effort(body, axes)
         limit = max(_FOLD_FREELY, _FOLD_GROWTH * sum(source.data.size for source in sources))
         if not isinstance(work, int) or work > limit:
@@ -276,21 +334,37 @@ class Graph:
             shape[axis] = _bounded(shape[axis])
         if len(kept) == 1:
             return self.compute(shape, lambda *index: kept[0][index])
-        arrays = [part.data for part in kept if part.data is not None]
-        distinct = sum(part.data.size for part in set(kept) if part.data is not None)
-        if len(arrays) == len(kept) and sum(a.size for a in arrays) <= _FOLD_FREELY + distinct:
-            return self._constant(np.concatenate(arrays, axis), first.dtype)
-        count = sizes.product(shape)
-        if isinstance(count, int) and count <= _MAX_ELEMENTS_TRACKED:
-            if all(part.data is not None or part.elements for part in kept):
-                pieces = [np.array(self.integers(p), object).reshape(p.shape) for p in kept]  # type: ignore[arg-type]
-                joined = np.concatenate(pieces, axis)
-                return self.from_sizes(list(joined.flat), joined.shape, first.dtype)
         if (kept, axis) not in self._made:
-            self._made[kept, axis] = self.value(first.dtype, shape)
-            self.add(Concat(kept, axis, outputs=(self._made[kept, axis],)))
+            value = self._joined(kept, axis, shape)
+            self._made[kept, axis] = self._with_twin(value, self._joined_twin(kept, axis, value))
         made: Value = self._made[kept, axis]
         return made
+
+    def _joined(self, parts: tuple[Value, ...], axis: int, shape: Sequence[Size]) -> Value:
+        dtype, count = parts[0].dtype, sizes.product(shape)
+        arrays = [part.data for part in parts if part.data is not None]
+        distinct = sum(part.data.size for part in set(parts) if part.data is not None)
+        if len(arrays) == len(parts) and sum(a.size for a in arrays) <= _FOLD_FREELY + distinct:
+            return self._constant(np.concatenate(arrays, axis), dtype)
+        if isinstance(count, int) and count <= _MAX_ELEMENTS_TRACKED:
+            if all(part.data is not None or part.elements for part in parts):
+                pieces = [np.array(self.integers(p), object).reshape(p.shape) for p in parts]  # type: ignore[arg-type]
+                joined = np.concatenate(pieces, axis)
+                return self.from_sizes(list(joined.flat), joined.shape, dtype)
+        value = self.value(dtype, shape)
+        self.add(node := Concat(parts, axis, outputs=(value,)))
+        if any(part in self._unwrapped for part in parts):
+            self._note_unwrapped(value, concat_element(node, axes_of(shape)))
+        return value
+
+    def _joined_twin(self, parts: tuple[Value, ...], axis: int, value: Value) -> Value | None:
+        if not any(part.unrounded for part in parts):
+            return None
+        if len(parts) == 2 and not all(part.unrounded for part in parts):
+            # As an expression, so that a cache of halves is read where it lies, not widened whole.
+            node = Concat(parts, axis, outputs=(value,))
+            return self.compute(value.shape, lambda *i: concat_element(node, i).cast(F32))
+        return self.concat([self.cast(part, F32) for part in parts], axis)
 
     @contextmanager
     def routine(
@@ -307,7 +381,33 @@ class Graph:
         code = RoutineCode(values, axes_of(over))
         yield code
         axes = tuple(axis for axis in code.indices if isinstance(axis, Sym))
-        self.add(Routine(axes, code.finish(), tuple(code.buffers), updates, outputs=values))
+        node = Routine(axes, code.finish(), tuple(code.buffers), updates, outputs=values)
+        if any(value.dtype in HALVES for value in (*node.inputs, *values)):
+            self._add_unrounded(node)
+        else:
+            self.add(node)
+
+    def _add_unrounded(self, node: Routine) -> None:
+        """The routine writes twins in place of the half outputs that it would round."""
+        stores = (s for s in statements(node.body) if isinstance(s, Store))
+        rounded = {
+            t.tensor
+            for s in stores
+            for t, v in zip(s.targets, s.values)
+            if half_precision.rounds(v)
+        }
+        if node.updates and node.updates.unrounded:
+            rounded.add(node.outputs[0])
+        for value in filter(rounded.__contains__, node.outputs):
+            self._with_twin(value, self.value(F32, value.shape))
+        outputs = tuple(value.unrounded or value for value in node.outputs)
+        updates = node.updates and self.cast(node.updates, outputs[0].dtype)
+        body = map_terms(half_precision.storing_twins(node.body), half_precision.reading_twins)
+        self.add(replace(node, body=body, updates=updates, outputs=outputs))
+        for value in node.outputs:
+            if value.unrounded:
+                axes = axes_of(value.shape)
+                self.add(Compute(axes, value.unrounded[axes].cast(value.dtype), outputs=(value,)))
 
     def external(
         self,
@@ -321,12 +421,31 @@ class Graph:
         return values
 
 
+def _as_sizes(shape: Shape, body: Expr, assumed: list[Size] | None = None) -> list[Size] | None:
+    """The elements of a small integer tensor, if each is a size. See `to_size` for `assumed`."""
+    dims = [dim for dim in shape if isinstance(dim, int)]
+    if (
+        body.dtype not in _SIZE_TYPES
+        or len(dims) < len(shape)
+        or math.prod(dims) > _MAX_ELEMENTS_TRACKED
+    ):
+        return None
+    places = (
+        {a: i for a, i in zip(axes_of(shape), at) if isinstance(a, Sym)} for at in np.ndindex(*dims)
+    )
+    elements = [to_size(substitute(body, place), assumed) for place in places]
+    known = [element for element in elements if element is not None]
+    return known if len(known) == len(elements) else None
+
+
 def _bounded(length: Size) -> Size:
     """A sum of clamped sums becomes one atom. Each round of Slice and Concat would otherwise
     multiply the terms that every later proof goes through.
     """
     atoms = (atom for monomial in sizes.terms_of(length) for atom in monomial)
-    nested = sum(atom.op in ("min", "max", "select") and atom.depth > _DEEPEST_CLAMP for atom in atoms)
+    nested = sum(
+        atom.op in ("min", "max", "select") and atom.depth > _DEEPEST_CLAMP for atom in atoms
+    )
     return sizes.maximum(sizes.opaque(length), 0) if nested > 1 else length
 
 

@@ -15,6 +15,7 @@ test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # Many more random graphs and damaged files than `make test` draws. For example: make fuzz SEEDS=5000:6000
+# Each seed draws two graphs, of which ARGS="-k integers" keeps one family.
 SEEDS ?= 100:1100
 fuzz: $(VENV)/.has-test
 	PLIANT_SEEDS=$(SEEDS) PLIANT_FUZZ_IMPORTS=3000 PLIANT_FUZZ_FILES=3000 $(BIN)/python -m pytest -n 2 \

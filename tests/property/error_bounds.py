@@ -16,7 +16,7 @@ from tests.property.graphs import need
 # One array holds both, so that ops which only move elements need no rule here.
 ESTIMATE = np.dtype([("value", np.float64), ("error", np.float64)])
 
-_ROUNDING = 2.0**-21  # Four units in the last place.
+_ROUNDING = 2.0**-20  # Eight units in the last place. Tanh may be off by six.
 _SUMMATION = 1e-4  # As `expected.RTOL`. 1,024 equal terms at a stretch lose up to a third of it.
 _UNDERFLOW = 1e-37
 _LARGEST_TERM = 1e34  # Beyond it, the order of a sum or of its scaling could decide an overflow.

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from tests.property import reference
 from tests.property.exact_graphs import BYTES
 from tests.property.graphs import fixed, is_fixed, need
 from tests.property.recipes.common import (
@@ -45,14 +46,24 @@ def _parameters(g, x, *count):
     return _scale(g, *count), _zero_point(g, g.dtype_of(x), *count)
 
 
-def _result_parameters(g, largest):
-    """Few of the results saturate, if they are mostly far below `largest`."""
+def _result_parameters(g, values, unit=1.0):
+    """A scale and a zero point with which most of `values`, times `unit`, do not saturate."""
+    largest = max(abs(np.float64(value)).max(initial=1) for value in values) * unit
     scale = 2.0 ** (round(math.log2(largest / 128)) + g.one_of(-1, 0, 1))
     return g.constant(np.float32(scale)), _zero_point(g, g.one_of(g.dtype, *BYTES))
 
 
-def _sum_parameters(g, depth):
-    return _result_parameters(g, 8 * math.sqrt(1 + depth))
+def _qlinear_operands(g, op_type, a, b, count, **window):
+    """`op_type` is the op that gives the same sums as integers."""
+    (a_scale, a_zero), (b_scale, b_zero) = _parameters(g, a), _parameters(g, b, *count)
+    runs = zip(*(g.values[x] for x in (a, b, a_zero, b_zero)))
+    sums = [reference.OPS[op_type](*operands, **window) for operands in runs]
+    unit = g.values[a_scale][0] * g.values[b_scale][0].max()
+    return a, a_scale, a_zero, b, b_scale, b_zero, *_result_parameters(g, sums, unit)
+
+
+def _quantize(g, x):
+    return g.op("QuantizeLinear", x, *_result_parameters(g, g.values[x]))
 
 
 def _factors(g):
@@ -107,37 +118,33 @@ def conv_integer(g):
 
 @recipe(6)
 def qlinear_matmul(g):
-    a, b, count = _factors(g)
-    result = _sum_parameters(g, max(g.shape(a)[-1]))
-    return g.op("QLinearMatMul", a, *_parameters(g, a), b, *_parameters(g, b, *count), *result)
+    return g.op("QLinearMatMul", *_qlinear_operands(g, "MatMulInteger", *_factors(g)))
 
 
 @recipe(8)
 def qlinear_conv(g):
     x, w, count, window = _filters(g)
-    filters, *taps = g.values[w][0].shape
-    operands = [x, *_parameters(g, x), w, *_parameters(g, w, *count)]
-    operands += _sum_parameters(g, math.prod(taps))
-    if g.chance(0.6):
-        operands.append(g.constant(g.numbers.integers(-9999, 9999, filters, np.int32)))
-    return g.op("QLinearConv", *operands, **window)
+    operands = _qlinear_operands(g, "ConvInteger", x, w, count, **window)
+    bias = g.constant(g.numbers.integers(-9999, 9999, g.shape(w)[0][0], np.int32))
+    return g.op("QLinearConv", *operands, *[bias] * g.chance(0.6), **window)
 
 
-@recipe(4)
-def between_dequantize_and_quantize(g):
-    """Float ops on few enough bits to be exact."""
-    if g.chance(0.4):
-        a, b, _ = _factors(g)
-        op_type, depth = "MatMul", max(g.shape(a)[-1])
-        need(depth * (3 * 255) ** 2 < 2**25)
-    else:
-        need(g.dtype in BYTES)
-        a, op_type, depth = g.draw(), g.one_of("Add", "Sub", "Mul", "Max"), 0
-        b = g.operand(broadcastable(g, g.shape(a)))
-    y = g.op(op_type, _dequantize(g, a), _dequantize(g, b))
-    return g.op(
-        "QuantizeLinear", g.op("Relu", y) if g.chance(0.3) else y, *_sum_parameters(g, depth)
-    )
+@recipe(2)
+def pointwise_on_levels(g):
+    """A float op between DequantizeLinear and QuantizeLinear, on few enough bits to be exact."""
+    need(g.dtype in BYTES)
+    a = g.draw()
+    b = g.operand(broadcastable(g, g.shape(a)))
+    y = g.op(g.one_of("Add", "Sub", "Mul", "Max"), _dequantize(g, a), _dequantize(g, b))
+    return _quantize(g, g.op("Relu", y) if g.chance(0.3) else y)
+
+
+@recipe(2)
+def matmul_on_levels(g):
+    a, b = (_dequantize(g, x) for x in _factors(g)[:2])
+    # Every term is a multiple of 2^-12, so partial sums up to 2^12 are exact in any order.
+    need(all((abs(x) @ abs(y) <= 2**12).all() for x, y in zip(g.values[a], g.values[b])))
+    return _quantize(g, g.op("MatMul", a, b))
 
 
 @recipe(4)
@@ -145,11 +152,10 @@ def requantize(g):
     """Takes sums back to bytes."""
     with g.of_type(np.int32):
         x = g.draw()
-    largest = max(int(abs(value.astype(np.int64)).max(initial=1)) for value in g.values[x])
-    need(largest < 2**24)
+    need(all((abs(np.float64(value)) < 2**24).all() for value in g.values[x]))
     real = g.op("DequantizeLinear", x, g.constant(np.float32(2**-10)))
     with g.of_type(np.uint8):
-        return g.op("QuantizeLinear", real, *_result_parameters(g, largest * 2**-10))
+        return _quantize(g, real)
 
 
 @recipe(2)

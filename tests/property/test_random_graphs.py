@@ -59,3 +59,17 @@ def test_with_every_optimisation(family, seed, target):
 @pytest.mark.parametrize(("family", "seed", "disable"), list(cases(OPTIMISATIONS)))
 def test_without_one_optimisation(family, seed, disable):
     check_seed(seed, family, disable=[disable])
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        pytest.param("integers", 4, id="byte_distance"),
+        pytest.param("extremes", 0, id="winograd_beside_a_large_pixel"),
+        pytest.param("extremes", 10, id="winograd_beside_nan"),
+        pytest.param("sizes", 10, id="product_of_dims_wraps"),
+    ],
+)
+def test_graphs_that_found_faults(family, seed):
+    """The usual seeds miss these. A change to a family's recipes calls for new ones."""
+    check_seed(seed, family)

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from pliant._dtypes import Array, DType
+from pliant._process import cached_property
 from pliant.kernels import sizes
 from pliant.kernels.expr import Expr, Tensor, const, load, loads, scalar, select
 from pliant.kernels.loops import Body, Buffer, terms_of

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from pliant._dtypes import DType
+from pliant._process import cached_property
 from pliant.kernels import abi, sizes
 from pliant.kernels.expr import Expr
 from pliant.kernels.loops import Body, Buffer, For, If, Store, format_body, statements, terms_of

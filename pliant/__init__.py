@@ -7,6 +7,7 @@ from pliant._errors import (
     Error,
     FileError,
     InputError,
+    InternalError,
     ModelError,
     RunError,
     ScheduleError,
@@ -14,6 +15,7 @@ from pliant._errors import (
     UnsupportedError,
 )
 from pliant._executable import Executable, load
+from pliant._process import NO_FORK
 from pliant._session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -37,6 +39,7 @@ __all__ = [
     "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
+    "InternalError",
     "ModelError",
     "RunError",
     "RunOptions",
@@ -61,11 +64,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("backend", "ir", "tuning"):
-            return importlib.import_module(f"pliant.{name}")
-        if name not in _LAZY:
+        if name not in (*_LAZY, "backend", "ir", "tuning"):
             raise AttributeError(f"module 'pliant' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"pliant.{_LAZY[name]}"), name)
+        with NO_FORK:
+            module = importlib.import_module(f"pliant.{_LAZY.get(name, name)}")
+        return getattr(module, name) if name in _LAZY else module
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from pliant._errors import Error, UnsupportedError
 from pliant._executable import Executable
 from pliant._external import External
+from pliant._process import keeping_interrupts
 from pliant.compiler.frontend import import_model
 from pliant.compiler.graph import Module
 from pliant.compiler.options import OPTIMISATIONS, Options
@@ -76,11 +77,15 @@ def compile(
     if progress is not None:
         options = replace(options, progress=progress)
     user_code = _listed("externals", externals, External)
+
+    def build() -> Executable:
+        # No name holds the module, so that the back end can let go of weights it has packed.
+        return Executable(compile_module(imported(model, shapes, user_code, options), options))
+
     try:
         options.progress("reading the model", 0, 1)
         with _one_at_a_time:
-            # No name holds the module, so that the back end can let go of weights it has packed.
-            return Executable(compile_module(imported(model, shapes, user_code, options), options))
+            return keeping_interrupts(build)
     except RecursionError:
         raise UnsupportedError("the model is nested too deeply to compile") from None
     except MemoryError:

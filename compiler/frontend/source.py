@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import onnx
@@ -12,6 +11,7 @@ from onnx import AttributeProto
 
 from pliant._dtypes import Array, DType
 from pliant._errors import ModelError, UnsupportedError
+from pliant._process import cached_property
 from pliant.compiler.frontend.files import Weights, element_type, text
 from pliant.compiler.graph import Origin
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeAlias
 
+from pliant._process import cached_property
 from pliant.compiler.graph import Node, Value
 from pliant.compiler.tensors import reshaped_indices
 from pliant.kernels import sizes

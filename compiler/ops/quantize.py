@@ -106,7 +106,7 @@ def dequantize_linear(
         level = x[i].cast(wide) if zero_at is None else x[i].cast(wide) - zero_at(i).cast(wide)
         return (level * scale_at(i).cast(wide)).cast(dtype)
 
-    return g.compute(x.shape, element)
+    return g.compute(x.shape, element, rounds=True)  # A conversion, like Cast.
 
 
 @op("DynamicQuantizeLinear")

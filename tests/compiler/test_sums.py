@@ -3,21 +3,15 @@
 import numpy as np
 import pytest
 
-from pliant.kernels.target import CPU_LEVELS, host_cpu
 from tests import oracle
 from tests.compiler.helpers import ints, normal
+from tests.property.test_random_graphs import TARGETS
 
-HOST = host_cpu()
-LEVELS = ["cpu"] + [
-    f"cpu:{name}"
-    for name, cpu in CPU_LEVELS.items()
-    if cpu.architecture == HOST.architecture and set(cpu.features) <= set(HOST.features)
-]
 TENTH = np.float32(0.1)
 LONG = 1 << 22
 
 
-@pytest.mark.parametrize("target", LEVELS)
+@pytest.mark.parametrize("target", TARGETS)
 def test_sums_of_bytes_have_all_their_terms(target):
     depths, rng = (8, 16, 32, 64), np.random.default_rng(0)
     weights = {f"w{k}": rng.integers(-128, 128, (k, 1 + k // 64), np.int8) for k in depths}

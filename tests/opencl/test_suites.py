@@ -7,6 +7,7 @@ import pytest
 
 from pliant import backend
 from tests.conformance import node_cases
+from tests.property.recipes import FAMILIES
 from tests.property.test_random_graphs import check_seed
 
 FULL = bool(os.environ.get("PLIANT_OPENCL_FULL"))
@@ -27,3 +28,9 @@ def test_node_cases(shard, monkeypatch):
 @pytest.mark.parametrize("seed", range(200) if FULL else range(4, 8))
 def test_random_graphs(seed):
     check_seed(seed, target=("opencl", "opencl:portable")[seed % 2])
+
+
+@pytest.mark.parametrize("seed", range(20 if FULL else 1))
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "floats"])
+def test_random_graphs_of_other_families(family, seed):
+    check_seed(seed, family, target=("opencl:portable", "opencl")[seed % 2])

@@ -19,11 +19,11 @@ test: $(VENV)/.has-test
 SEEDS ?= 100:1100
 fuzz: $(VENV)/.has-test
 	PLIANT_SEEDS=$(SEEDS) PLIANT_FUZZ_IMPORTS=3000 PLIANT_FUZZ_FILES=3000 $(BIN)/python -m pytest -n 2 \
-	    tests/property/test_random_graphs.py tests/*/test_fuzz*.py $(ARGS)
+	    tests/property/test_random_graphs.py tests/compiler/frontends/onnx/test_fuzz.py tests/production/test_fuzz_files.py $(ARGS)
 
 # All of ONNX's node tests, more random graphs, and the zoo, on the first OpenCL device.
 test-opencl: $(VENV)/.has-test $(VENV)/.has-zoo
-	PLIANT_OPENCL_FULL=1 $(BIN)/python -m pytest -n 2 tests/opencl $(ARGS)
+	PLIANT_OPENCL_FULL=1 $(BIN)/python -m pytest -n 2 tests/*/opencl tests/*/*/opencl tests/*/*/devices $(ARGS)
 	$(BIN)/python -m benchmarks.opencl --check
 
 # Write the files that later releases must still run. Only a new format version calls for this.

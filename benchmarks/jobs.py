@@ -14,7 +14,7 @@ from benchmarks.engines import Array, Engine, Feed, Pliant
 from benchmarks.zoo.sweeps import Sweep
 
 if TYPE_CHECKING:
-    from pliant.vm.arguments import HookCall
+    from pliant.vm.program.arguments import HookCall
 
 
 def compile_model(
@@ -76,7 +76,7 @@ def outside_kernels(engine: Pliant, feed: Feed, runs: int) -> tuple[float, float
 
 def copies(engine: Pliant, feed: Feed) -> tuple[int, int]:
     """The bytes that a run only moves, and how many of them for a Concat."""
-    from pliant.vm.arguments import evaluate
+    from pliant.vm.program.arguments import evaluate_polynomial
 
     by_concat = 0
 
@@ -84,7 +84,7 @@ def copies(engine: Pliant, feed: Feed) -> tuple[int, int]:
         nonlocal by_concat
         if call.when == "before" and "Concat" in call.function.op_types:
             sizes = [value if isinstance(value, int) else 0 for _, value in call.arguments]
-            by_concat += evaluate(call.function.copied_bytes, sizes)
+            by_concat += evaluate_polynomial(call.function.copied_bytes, sizes)
 
     engine.vm.run(feed, hook=count)
     return engine.vm.profile(feed).copied_bytes, by_concat

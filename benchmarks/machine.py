@@ -15,9 +15,9 @@ import numpy as np
 import onnx
 
 from benchmarks.engines import Array
-from pliant.kernels.llvm import builder as ir
-from pliant.kernels.llvm.machine import Library, compile_object
-from pliant.kernels.target import host_cpu
+from pliant.kernels.base import llvm_builder as ir
+from pliant.kernels.base.target import host_cpu
+from pliant.kernels.codegen.llvm.machine import Library, compile_object
 
 CHAINS = 12  # Independent sums, enough to hide an FMA's latency on two ports.
 REPEATS = 7

@@ -23,8 +23,8 @@ import pyopencl as cl
 
 import pliant
 from benchmarks import zoo
-from pliant._dtypes import Array
-from pliant.kernels.opencl import drivers
+from pliant.kernels.base.dtypes import Array
+from pliant.vm.opencl import drivers
 
 SIZES = ((128, 768, 768), (1024, 1024, 1024))
 _ROW_MAJOR, _AS_IT_IS = 101, 111

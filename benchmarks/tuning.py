@@ -16,11 +16,11 @@ from pathlib import Path
 
 import pliant
 from benchmarks import harness, zoo
-from pliant._tuner.bench import Job
-from pliant._tuner.proposals import DEFAULT
-from pliant._tuner.tune import run_job
-from pliant.kernels.schedule.trace import Step
-from pliant.kernels.tuning.workload import Workload
+from pliant.compiler.tuning.bench import Job
+from pliant.compiler.tuning.proposals import DEFAULT
+from pliant.compiler.tuning.tune import run_job
+from pliant.kernels.schedule.databases.workload import Workload
+from pliant.kernels.schedule.trace import TraceStep
 from pliant.tuning import Database, JSONDatabase, MemoryDatabase, Record, tune
 
 _POOR_TILE = {"rows": 2, "vectors": 1, "depth": 32, "block_rows": 12, "block_panels": 1}
@@ -37,7 +37,7 @@ class Result:
     seconds: dict[str, float]
 
 
-def poor(workload: Workload) -> list[Step]:
+def poor(workload: Workload) -> list[TraceStep]:
     """Tiny tiles in tiny blocks, on one thread."""
     products = range(len(workload.schedule().tiles))
     return [["tile", number, _POOR_TILE] for number in products] or DEFAULT

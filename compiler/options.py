@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pliant.kernels.target import Target
-from pliant.kernels.tuning.database import Database
+from pliant.kernels.base.target import Target
+from pliant.kernels.schedule.databases.database import Database
 
 OPTIMISATIONS = (
     "reciprocals",

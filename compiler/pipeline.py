@@ -6,40 +6,40 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from pliant._errors import FileError
 from pliant.compiler.backend.bytecode import Shared, write_function
 from pliant.compiler.backend.constants import ConstantPool
 from pliant.compiler.backend.device_code import write_device_code
-from pliant.compiler.backend.machine_code import Code, ObjectFile, compile_objects
-from pliant.compiler.backend.scheduling import Scheduled, schedule_kernels
+from pliant.compiler.backend.machine_code import ObjectFile, SymbolTable, compile_objects
 from pliant.compiler.backend.table import Table
-from pliant.compiler.fusion.fuser import fuse
-from pliant.compiler.graph import Module
-from pliant.compiler.lowered import Layouts
+from pliant.compiler.ir.graph import Module
+from pliant.compiler.ir.lowered import Layouts
+from pliant.compiler.ir.printer import format_module
+from pliant.compiler.ir.verifier import verify
 from pliant.compiler.options import Options
 from pliant.compiler.passes.dead_code import remove_dead_code
-from pliant.compiler.passes.devices import assign_scopes, place_devices
-from pliant.compiler.passes.devices_arguments import (
+from pliant.compiler.passes.devices.arguments import (
     argument_limit,
     first_budget,
     merge_copies,
     merge_sizes,
     tighter_budget,
 )
-from pliant.compiler.passes.devices_choice import fence_pins
-from pliant.compiler.passes.hoist import hoist_products
-from pliant.compiler.passes.lower import lower
-from pliant.compiler.passes.ownership import settle_ownership
-from pliant.compiler.passes.reciprocals import use_reciprocals
-from pliant.compiler.passes.shallow_convolutions import deepen_convolutions
-from pliant.compiler.passes.tied_weights import tie_weights
-from pliant.compiler.passes.winograd import use_winograd
-from pliant.compiler.printer import format_module
-from pliant.compiler.verifier import verify
-from pliant.kernels.kernel import Kernel, Procedure
-from pliant.kernels.llvm.machine import triple
-from pliant.vm.listings import Listings
-from pliant.vm.program import Program
+from pliant.compiler.passes.devices.choice import fence_pins
+from pliant.compiler.passes.devices.copies import assign_scopes, place_devices
+from pliant.compiler.passes.fusion.fuser import fuse
+from pliant.compiler.passes.fusion.lower import lower
+from pliant.compiler.passes.graph.hoist import hoist_products
+from pliant.compiler.passes.graph.reciprocals import use_reciprocals
+from pliant.compiler.passes.graph.small_channel_conv import pack_small_channel_convs
+from pliant.compiler.passes.graph.tied_weights import tie_weights
+from pliant.compiler.passes.graph.winograd import use_winograd
+from pliant.compiler.passes.memory.ownership import settle_ownership
+from pliant.compiler.passes.scheduling import Scheduled, schedule_kernels
+from pliant.kernels.base.errors import FileError
+from pliant.kernels.codegen.llvm.machine import triple
+from pliant.kernels.ir.kernel import Kernel, Procedure
+from pliant.vm.program.listings import Listings
+from pliant.vm.program.program import Program
 
 _RECURSION_LIMIT = 8000  # Code generation recurses over a kernel's expression, which fusion bounds.
 
@@ -74,7 +74,7 @@ def lower_module(
         "reciprocals": use_reciprocals,
         "hoist": hoist_products,
         "winograd": lambda m: use_winograd(m, options),
-        "deepen": lambda m: deepen_convolutions(m, options),
+        "deepen": lambda m: pack_small_channel_convs(m, options),
         "tie_weights": lambda m: tie_weights(m, options),
         "rewritten_dead_code": lambda m: remove_dead_code(m, options.keep),
         "merge_copies": lambda m: merge_copies(m, limit),
@@ -107,7 +107,7 @@ def generate(
     scheduled: dict[Kernel, Scheduled],
     options: Options,
     constants: ConstantPool,
-    compile_code: Callable[[Code, Options], list[ObjectFile]] = compile_objects,
+    compile_code: Callable[[SymbolTable, Options], list[ObjectFile]] = compile_objects,
 ) -> Program:
     """The tuner calls this over and over, and caches through the last two arguments."""
     tensor_names = [

@@ -3,19 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from pliant._errors import (
-    Error,
-    FileError,
-    InputError,
-    InternalError,
-    ModelError,
-    RunError,
-    ScheduleError,
-    TargetError,
-    UnsupportedError,
-)
 from pliant._executable import Executable, load
-from pliant._process import NO_FORK
 from pliant._session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -26,6 +14,18 @@ from pliant._session import (
     get_device,
     set_default_logger_severity,
 )
+from pliant.kernels.base.errors import (
+    Error,
+    FileError,
+    InputError,
+    InternalError,
+    ModelError,
+    RunError,
+    ScheduleError,
+    TargetError,
+    UnsupportedError,
+)
+from pliant.kernels.base.process import NO_FORK
 from pliant.vm.machine import VirtualMachine
 
 __version__ = "0.1.0"

@@ -10,17 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pliant._errors import Error, UnsupportedError
 from pliant._executable import Executable
 from pliant._external import External
-from pliant._process import keeping_interrupts
-from pliant.compiler.frontend import import_model
-from pliant.compiler.graph import Module
+from pliant.compiler.frontends.onnx import import_model
+from pliant.compiler.ir.graph import Module
 from pliant.compiler.options import OPTIMISATIONS, Options
 from pliant.compiler.pipeline import compile_module
+from pliant.compiler.targets import parse_target
 from pliant.ir import Builder
-from pliant.kernels.target import parse_target
-from pliant.kernels.tuning.database import Database, chosen_database
+from pliant.kernels.base.errors import Error, UnsupportedError
+from pliant.kernels.base.process import keeping_interrupts
+from pliant.kernels.schedule.databases.database import Database, chosen_database
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from pliant._errors import Error, FileError
+from pliant.kernels.base.errors import Error, FileError
 from pliant.serialization import container
-from pliant.vm.disassembler import disassemble
-from pliant.vm.program import PackedFunction, Port, Program
-from pliant.vm.verifier import InvalidProgram, verify
+from pliant.vm.debug.disassembler import disassemble
+from pliant.vm.program.program import PackedFunction, Port, Program
+from pliant.vm.program.verifier import InvalidProgram, verify
 
 
 class Executable:

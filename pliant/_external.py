@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from pliant._dtypes import DType
-from pliant._errors import Error
+from pliant.kernels.base.dtypes import DType
+from pliant.kernels.base.errors import Error
 from pliant.vm.builtins import PREFIX
 
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pliant
-from pliant._errors import Error, InputError
 from pliant._executable import Executable, from_bytes, load
+from pliant.kernels.base.errors import Error, InputError
 from pliant.serialization.container import MAGIC
-from pliant.vm.dtypes import dtype_name
 from pliant.vm.machine import VirtualMachine
-from pliant.vm.program import Port
+from pliant.vm.program.dtypes import dtype_name
+from pliant.vm.program.program import Port
 
 _CPU = "CPUExecutionProvider"
 _Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None

@@ -19,9 +19,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from pliant._dtypes import BY_NAME, F32, STRING, Array, DType, dtype_name
-from pliant._errors import ModelError
-from pliant.compiler.frontend import schemas, source
+from pliant.compiler.frontends.onnx import schemas, source
+from pliant.kernels.base.dtypes import BY_NAME, F32, STRING, Array, DType, dtype_name
+from pliant.kernels.base.errors import ModelError
 from pliant.vm.externals import accepts
 
 __all__ = ["Builder", "Tensor"]
@@ -64,7 +64,7 @@ class Builder:
         self._inputs: dict[str, source.Declared] = {}
         self._outputs: list[str] = []
         self._constants: dict[str, Array] = {}
-        self._functions: dict[tuple[str, str], source.Function] = {}
+        self._functions: dict[tuple[str, str], source.LocalFunction] = {}
         self._function_names = {"main"}
         self._numbers = itertools.count()
 
@@ -154,7 +154,9 @@ class Builder:
                 if not started:  # Only now can the body refer to this function by its Python name.
                     started = True
                     body, _ = self._body(_Frame((self._shared,)), build, taken)
-                    self._functions[_FUNCTIONS, name] = source.Function(body, {}, {}, tuple(given))
+                    self._functions[_FUNCTIONS, name] = source.LocalFunction(
+                        body, {}, {}, tuple(given)
+                    )
                 return self._node(name, _FUNCTIONS, arguments, len(given), {}, len(given) != 1)
 
             return call

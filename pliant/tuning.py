@@ -1,9 +1,8 @@
 """Schedules written by hand, databases of tuned ones, and the tuner. See docs/tuning.md."""
 
-from pliant._tuner.report import KernelReport, Report
-from pliant._tuner.tune import tune
-from pliant.kernels.schedule.schedule import Loop, Schedule
-from pliant.kernels.tuning.database import (
+from pliant.compiler.tuning.report import KernelReport, Report
+from pliant.compiler.tuning.tune import tune
+from pliant.kernels.schedule.databases.database import (
     Database,
     MemoryDatabase,
     OrderedUnionDatabase,
@@ -11,8 +10,9 @@ from pliant.kernels.tuning.database import (
     TuningWarning,
     UnionDatabase,
 )
-from pliant.kernels.tuning.functions import ScheduleFnDatabase
-from pliant.kernels.tuning.json_database import JSONDatabase
+from pliant.kernels.schedule.databases.functions import ScheduleFnDatabase
+from pliant.kernels.schedule.databases.json_database import JSONDatabase
+from pliant.kernels.schedule.schedule import Loop, Schedule
 
 __all__ = [
     "Database",

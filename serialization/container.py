@@ -14,13 +14,13 @@ import msgpack
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from pliant._errors import FileError
-from pliant.kernels.abi import ALIGNMENT
+from pliant.kernels.base.abi import ALIGNMENT
+from pliant.kernels.base.errors import FileError
+from pliant.kernels.base.files import replacing
 from pliant.serialization import schema
-from pliant.vm.dtypes import U8, Array
-from pliant.vm.files import replacing
-from pliant.vm.memory import HUGE_PAGE, aligned, as_bytes, prefer_huge_pages, prefer_small_pages
-from pliant.vm.program import Program
+from pliant.vm.memory.raw import HUGE_PAGE, aligned, as_bytes, prefer_huge_pages, prefer_small_pages
+from pliant.vm.program.dtypes import U8, Array
+from pliant.vm.program.program import Program
 
 MAGIC = b"\x89PLX\r\n\x1a\n"  # As in PNG, these bytes show up a transfer in text mode.
 VERSION = 1

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from pliant.vm.dtypes import Array, DType, dtype_name, dtype_named
-from pliant.vm.program import Program
+from pliant.vm.program.dtypes import Array, DType, dtype_name, dtype_named
+from pliant.vm.program.program import Program
 
 _Decoder = Callable[[Any], Any]
 

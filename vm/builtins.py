@@ -15,8 +15,8 @@ from random import Random
 
 import numpy as np
 
-from pliant._errors import RunError
-from pliant.vm.dtypes import BOOL, Array, dtype_name, is_float
+from pliant.kernels.base.errors import RunError
+from pliant.vm.program.dtypes import BOOL, Array, dtype_name, is_float
 
 PREFIX = "pliant."
 

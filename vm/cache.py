@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128_digest
 
-from pliant.vm.files import replacing
+from pliant.kernels.base.files import replacing
 
 _DIGEST_BYTES = 16
 

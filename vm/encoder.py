@@ -8,19 +8,19 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from pliant.vm import layout
-from pliant.vm.bytecode import HOST, Instruction, Opcode
-from pliant.vm.dtypes import I64, Array
-from pliant.vm.memory import address_of
-from pliant.vm.program import Program
+from pliant.vm.memory.raw import address_of
+from pliant.vm.native import layout
+from pliant.vm.program.bytecode import HOST, Instruction, Opcode
+from pliant.vm.program.dtypes import I64, Array
+from pliant.vm.program.program import Program
 
 # Hooks and the profiler get code of their own, so that an ordinary run pays nothing for them.
 Mode: TypeAlias = Literal["plain", "hooked", "profiled"]
-_Step: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
+_Encoded: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
 
 
 @dataclass(frozen=True)
-class Code:
+class EncodedProgram:
     """`sources` gives the instruction behind each encoded one, by its offset in `words`."""
 
     words: Array
@@ -37,7 +37,7 @@ class Encoder:
     constant_addresses: Sequence[int | None]
     native_arena: bool
 
-    def encode(self, mode: Mode) -> Code:
+    def encode(self, mode: Mode) -> EncodedProgram:
         words: list[int] = []
         sources: dict[int, Instruction] = {}
         entries: list[int] = []
@@ -57,9 +57,9 @@ class Encoder:
             if instruction.opcode == Opcode.CALL:
                 words[start + layout.IMMEDIATE] = entries[instruction.immediate]
         array = np.array(words, I64)
-        return Code(array, address_of(array), sources)
+        return EncodedProgram(array, address_of(array), sources)
 
-    def _steps(self, instruction: Instruction, mode: Mode) -> Iterator[_Step]:
+    def _steps(self, instruction: Instruction, mode: Mode) -> Iterator[_Encoded]:
         operands = instruction.operands
         step = (*self._operation(instruction), operands, instruction.results)
         if instruction.opcode == Opcode.ALLOC_OUTPUT:

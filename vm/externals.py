@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from pliant._errors import Error, FileError, InputError, RunError, TargetError
-from pliant._process import NO_FORK
-from pliant.vm.arguments import tensor_view
+from pliant.kernels.base.errors import Error, FileError, InputError, RunError, TargetError
+from pliant.kernels.base.process import NO_FORK
 from pliant.vm.builtins import BUILTINS, PREFIX, Services
-from pliant.vm.casting import to_array
-from pliant.vm.dtypes import STRING, Array
-from pliant.vm.program import PackedFunction
-from pliant.vm.strings import StringTable
+from pliant.vm.io.casting import to_array
+from pliant.vm.io.strings import StringTable
+from pliant.vm.program.arguments import tensor_view
+from pliant.vm.program.dtypes import STRING, Array
+from pliant.vm.program.program import PackedFunction
 
 Implementation = int | Callable[..., object]  # The address of a C function, or a Python callable.
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from pliant._errors import TargetError
-from pliant.kernels.llvm.machine import Library, triple
-from pliant.kernels.opencl.drivers import installed
-from pliant.kernels.target import host_cpu
+from pliant.kernels.base.errors import TargetError
+from pliant.kernels.base.target import host_cpu
+from pliant.kernels.codegen.llvm.machine import Library, triple
 from pliant.vm import externals
 from pliant.vm.builtins import Services
-from pliant.vm.bytecode import HOST
-from pliant.vm.encoder import Code, Encoder, Mode
-from pliant.vm.inputs import Inputs
-from pliant.vm.memory import address_of, aligned
-from pliant.vm.outputs import Outputs
-from pliant.vm.program import PackedFunction, Program
+from pliant.vm.encoder import EncodedProgram, Encoder, Mode
+from pliant.vm.io.inputs import Inputs
+from pliant.vm.io.outputs import Outputs
+from pliant.vm.memory.raw import address_of, aligned
+from pliant.vm.opencl.drivers import installed
+from pliant.vm.program.bytecode import HOST
+from pliant.vm.program.program import PackedFunction, Program
 from pliant.vm.runtime import runtime
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class LinkedProgram:
             ],
             native_arena=not checked,
         )
-        self._codes: dict[Mode, Code] = {}
+        self._codes: dict[Mode, EncodedProgram] = {}
         self.largest_frame = max(function.registers for function in program.functions)
         self.most_arguments = max(
             len(instruction.operands) + len(instruction.results)
@@ -62,7 +62,7 @@ class LinkedProgram:
             for instruction in function.code
         )
 
-    def code(self, mode: Mode) -> Code:
+    def code(self, mode: Mode) -> EncodedProgram:
         return self._codes.get(mode) or self._codes.setdefault(mode, self._encoder.encode(mode))
 
     def _address(self, row: PackedFunction) -> int | None:

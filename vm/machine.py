@@ -8,18 +8,18 @@ from collections.abc import Callable, Mapping
 from random import Random, SystemRandom
 from typing import TYPE_CHECKING, Any, Protocol
 
-from pliant._errors import Error
-from pliant._process import NO_FORK
+from pliant.kernels.base.errors import Error
+from pliant.kernels.base.process import NO_FORK
 from pliant.vm.builtins import Services
-from pliant.vm.dtypes import Array
 from pliant.vm.host import usable_cores
-from pliant.vm.layout import MAX_THREADS
-from pliant.vm.output_pool import OutputPool
-from pliant.vm.program import Program
+from pliant.vm.memory.output_pool import OutputPool
+from pliant.vm.native.layout import MAX_THREADS
+from pliant.vm.program.dtypes import Array
+from pliant.vm.program.program import Program
 
 if TYPE_CHECKING:
-    from pliant.vm.arguments import HookCall
-    from pliant.vm.profile import Profile
+    from pliant.vm.debug.profile import Profile
+    from pliant.vm.program.arguments import HookCall
     from pliant.vm.runner import Runner
 
 _FOREVER = 1e18  # Seconds. A larger int need not fit a float.

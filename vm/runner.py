@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pliant._errors import InputError, RunError, TargetError
-from pliant.kernels import abi
-from pliant.vm import layout as at
-from pliant.vm.allocator import Allocator
-from pliant.vm.arena import Arena
-from pliant.vm.arguments import HookCall, shown_arguments
-from pliant.vm.bytecode import HOST, Instruction, Opcode
-from pliant.vm.dtypes import I64, Array
-from pliant.vm.encoder import Code
+from pliant.kernels.base import abi
+from pliant.kernels.base.errors import InputError, RunError, TargetError
+from pliant.vm.debug.profile import Profile, read_log
+from pliant.vm.encoder import EncodedProgram
 from pliant.vm.externals import call_python
+from pliant.vm.io.strings import StringTable
 from pliant.vm.linker import LinkedProgram
-from pliant.vm.memory import address_of, aligned_bytes
-from pliant.vm.output_pool import OutputPool
-from pliant.vm.profile import Profile, read_log
-from pliant.vm.program import PackedFunction
-from pliant.vm.strings import StringTable
+from pliant.vm.memory.allocator import Allocator
+from pliant.vm.memory.arena import Arena
+from pliant.vm.memory.output_pool import OutputPool
+from pliant.vm.memory.raw import address_of, aligned_bytes
+from pliant.vm.native import layout as at
+from pliant.vm.program.arguments import HookCall, shown_arguments
+from pliant.vm.program.bytecode import HOST, Instruction, Opcode
+from pliant.vm.program.dtypes import I64, Array
+from pliant.vm.program.program import PackedFunction
 
 if TYPE_CHECKING:
     from pliant.vm.opencl import DeviceQueue
@@ -74,7 +74,7 @@ class Runner:
         out: Mapping[str, Array] | None,
         timeout: float | None,
         hook: Hook | None,
-        code: Code | None = None,
+        code: EncodedProgram | None = None,
     ) -> dict[str, Any]:
         """For a small model this function is most of a call's cost, so its usual path is flat."""
         linked, state, pointer = self._linked, self._state, self._pointer

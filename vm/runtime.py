@@ -10,24 +10,25 @@ from importlib import resources
 
 import llvmlite
 
-from pliant._process import NO_FORK
-from pliant.kernels.llvm.machine import Library, compile_object, triple
-from pliant.kernels.target import Cpu, host_cpu
-from pliant.vm import layout
+from pliant.kernels.base.process import NO_FORK
+from pliant.kernels.base.target import Cpu, host_cpu
+from pliant.kernels.codegen.llvm.machine import Library, compile_object, triple
 from pliant.vm.cache import cached
+from pliant.vm.native import layout
 
 _EXPORTS = ("start", "resume", "donate", "parallel_for", "forget_workers")
 # The object code is a function of these files, so a warm start need not import them.
 _SOURCES = (
-    "kernels/abi.py",
-    "kernels/llvm/builder.py",
-    "kernels/llvm/machine.py",
-    "vm/bytecode.py",
-    "vm/layout.py",
+    "kernels/base/abi.py",
+    "kernels/base/llvm_builder.py",
+    "kernels/codegen/llvm/machine.py",
+    "vm/program/bytecode.py",
+    "vm/native/layout.py",
     "vm/native/__init__.py",
     "vm/native/arena.py",
     "vm/native/interpreter.py",
     "vm/native/pool.py",
+    "vm/native/source.py",
     "vm/native/system.py",
 )
 
@@ -58,7 +59,7 @@ def _object_code() -> bytes:
     cpu = Cpu("aarch64", ("neon",)) if host_cpu().architecture == "aarch64" else Cpu("x86_64", ())
 
     def build() -> bytes:
-        from pliant.vm.native import source
+        from pliant.vm.native.source import source
 
         return compile_object(source(cpu.architecture), cpu)
 

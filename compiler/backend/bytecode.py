@@ -9,20 +9,30 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pliant.compiler.backend import memory
 from pliant.compiler.backend.constants import ConstantPool
-from pliant.compiler.backend.memory import Region, Storage
-from pliant.compiler.backend.scheduling import Scheduled
 from pliant.compiler.backend.shapes import ShapeRequest
 from pliant.compiler.backend.table import Table
-from pliant.compiler.graph import Block, Branch, Call, External, Loop, Module, Node, Require, Value
-from pliant.compiler.lowered import DeviceCopy, Launch, Layouts
+from pliant.compiler.ir.graph import (
+    Block,
+    Branch,
+    Call,
+    External,
+    Loop,
+    Module,
+    Node,
+    Require,
+    Value,
+)
+from pliant.compiler.ir.lowered import DeviceCopy, Launch, Layouts
 from pliant.compiler.options import Options
-from pliant.kernels.kernel import Kernel
-from pliant.kernels.opencl.grid import GridProcedure
-from pliant.kernels.sizes import Size, estimate
-from pliant.kernels.terms import substitute
-from pliant.vm.bytecode import HOST, Function, Instruction, Opcode
+from pliant.compiler.passes.memory import plan as memory
+from pliant.compiler.passes.memory.plan import Region, Storage
+from pliant.compiler.passes.scheduling import Scheduled
+from pliant.kernels.ir.grid import GridProcedure
+from pliant.kernels.ir.kernel import Kernel
+from pliant.kernels.ir.sizes import Size, estimate
+from pliant.kernels.ir.terms import substitute
+from pliant.vm.program.bytecode import HOST, Function, Instruction, Opcode
 
 
 @dataclass

@@ -9,14 +9,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 import xxhash
 
-from pliant._dtypes import Array, bits_type
-from pliant.compiler.graph import Value
-from pliant.kernels.evaluate import evaluate
-from pliant.kernels.expr import loads
-from pliant.kernels.kernel import Pack
-from pliant.kernels.loops import Buffer
-from pliant.vm.dtypes import is_narrow
-from pliant.vm.program import Constant
+from pliant.compiler.ir.graph import Value
+from pliant.kernels.base.dtypes import Array, bits_type
+from pliant.kernels.ir.evaluate import evaluate
+from pliant.kernels.ir.expr import loads
+from pliant.kernels.ir.kernel import Pack
+from pliant.kernels.ir.loops import Buffer
+from pliant.vm.program.dtypes import is_narrow
+from pliant.vm.program.program import Constant
 
 
 class ConstantPool:

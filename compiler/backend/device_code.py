@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from pliant._dtypes import F64
-from pliant.kernels.kernel import Procedure, ShapeFunction
-from pliant.kernels.loops import terms_of
-from pliant.kernels.opencl.expressions import element_types
-from pliant.kernels.opencl.functions import kernel_source
-from pliant.kernels.opencl.grid import GridProcedure
-from pliant.kernels.opencl.scalars import prelude
-from pliant.kernels.target import Device
-from pliant.vm.program import DeviceCode, KernelInfo
+from pliant.kernels.base.dtypes import F64
+from pliant.kernels.base.target import Device
+from pliant.kernels.codegen.opencl.expressions import element_types
+from pliant.kernels.codegen.opencl.functions import kernel_source
+from pliant.kernels.codegen.opencl.scalars import prelude
+from pliant.kernels.ir.grid import GridProcedure
+from pliant.kernels.ir.kernel import Procedure, ShapeFunction
+from pliant.kernels.ir.loops import terms_of
+from pliant.vm.program.program import DeviceCode, KernelInfo
 
 
 def write_device_code(

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from pliant.compiler.options import Options
-from pliant.kernels.kernel import Procedure, ShapeFunction
-from pliant.kernels.llvm.builder import Module
-from pliant.kernels.llvm.functions import CodeUnit
-from pliant.kernels.llvm.machine import compile_object
-from pliant.kernels.llvm.tile import TileFunction
-from pliant.kernels.opencl.grid import GridProcedure
-from pliant.kernels.target import Cpu
+from pliant.kernels.base.llvm_builder import Module
+from pliant.kernels.base.target import Cpu
+from pliant.kernels.codegen.llvm.functions import CodeUnit
+from pliant.kernels.codegen.llvm.machine import compile_object
+from pliant.kernels.ir.grid import GridProcedure
+from pliant.kernels.ir.kernel import Procedure, ShapeFunction
+from pliant.kernels.microkernels.gemm import Microkernel
 
 _FUNCTIONS_PER_OBJECT = 16  # Few objects link quickly, and many move the progress bar.
 _LONGEST_OPTIMISED = 6000  # Lines of a shape function. LLVM's time grows with their square.
-Code: TypeAlias = Mapping[Procedure | ShapeFunction, str]  # Each function's symbol.
+SymbolTable: TypeAlias = Mapping[Procedure | ShapeFunction, str]  # Each function's symbol.
 
 
 class ObjectFile(NamedTuple):
@@ -25,10 +25,10 @@ class ObjectFile(NamedTuple):
     source: str
 
 
-def compile_objects(code: Code, options: Options) -> list[ObjectFile]:
+def compile_objects(code: SymbolTable, options: Options) -> list[ObjectFile]:
     cpu, functions = options.target.cpu, [f for f in code if not isinstance(f, GridProcedure)]
     objects = []
-    tiles: dict[TileFunction, None] = {}
+    tiles: dict[Microkernel, None] = {}
     for start in range(0, len(functions), _FUNCTIONS_PER_OBJECT):
         options.progress("generating code", start, len(functions))
         unit = CodeUnit(cpu)
@@ -50,7 +50,7 @@ def _leave_unoptimised(module: Module, symbol: str) -> None:
 
 
 @functools.cache
-def _tile_object(tile: TileFunction, cpu: Cpu) -> ObjectFile:
+def _tile_object(tile: Microkernel, cpu: Cpu) -> ObjectFile:
     module = Module()
     tile.define(module, cpu)
     return _compiled(module, cpu)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pliant.compiler.backend.table import Table
-from pliant.compiler.graph import ReadSizes, Require
-from pliant.kernels import sizes
-from pliant.kernels.kernel import Check, ShapeFunction
-from pliant.kernels.loops import Buffer
-from pliant.kernels.sizes import Size, Sym
-from pliant.kernels.terms import T, rewrite, walk
+from pliant.compiler.ir.graph import ReadSizes, Require
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.kernel import Check, ShapeFunction
+from pliant.kernels.ir.loops import Buffer
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size, Sym
+from pliant.kernels.ir.terms import T, rewrite, walk
 
 _MAX_BYTES = 1 << 48  # No address space is larger, and sums of such sizes cannot overflow.
 _DEEPEST_RECOMPUTED = 12
@@ -44,7 +45,8 @@ class ShapeRequest:
         for size, note in self.limits.items():
             checks.append(
                 Check(
-                    Sym.make("ge", _MAX_BYTES - size) if isinstance(size, Sym) else 0, is_limit=True
+                    Sym.make(Op.GE, _MAX_BYTES - size) if isinstance(size, Sym) else 0,
+                    is_limit=True,
                 )
             )
             messages.append(f"{note}: at these input sizes its result is too large for any memory")
@@ -82,12 +84,12 @@ def _parameters(root: Any, is_known: Callable[[Sym], bool]) -> list[Sym]:
     found: dict[Sym, None] = {}
 
     def enter(size: Any) -> bool:
-        if (size.op == "var" or size.depth > _DEEPEST_RECOMPUTED) and is_known(size):
+        if (size.op is Op.VAR or size.depth > _DEEPEST_RECOMPUTED) and is_known(size):
             found[size] = None
         return size not in found
 
     list(walk(root, enter))
-    return sorted(found, key=lambda size: size.name if size.op == "var" else "")
+    return sorted(found, key=lambda size: size.name if size.op is Op.VAR else "")
 
 
 def _with_shared_sums(root: T, params: Sequence[Sym]) -> T:
@@ -97,7 +99,7 @@ def _with_shared_sums(root: T, params: Sequence[Sym]) -> T:
     earlier: list[tuple[sizes.Terms, Size]] = []
 
     def shared(term: Sym) -> Size:
-        if term.op != "sum" or len(term.args) <= _WIDE_SUM:
+        if term.op is not Op.SUM or len(term.args) <= _WIDE_SUM:
             return term
         best = terms = sizes.terms_of(term)
         for known, atom in earlier[-_SUMS_REMEMBERED:]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from pliant.kernels import sizes
-from pliant.kernels.kernel import ShapeFunction
-from pliant.kernels.sizes import Size, Sym
-from pliant.kernels.terms import walk
-from pliant.vm.size_steps import Step
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.kernel import ShapeFunction
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size, Sym
+from pliant.kernels.ir.terms import walk
+from pliant.vm.program.size_steps import SizeOpcode
 
 
 def size_steps(function: ShapeFunction) -> tuple[int, ...]:
@@ -15,7 +16,7 @@ def size_steps(function: ShapeFunction) -> tuple[int, ...]:
     known: dict[Sym, int] = {}
     positions = {symbol: at for at, symbol in enumerate(function.sizes, len(function.buffers))}
 
-    def step(kind: Step, *operands: int) -> int:
+    def step(kind: SizeOpcode, *operands: int) -> int:
         encoded = (int(kind), len(operands), *operands)
         if encoded not in numbers:
             numbers[encoded] = len(numbers)
@@ -25,19 +26,21 @@ def size_steps(function: ShapeFunction) -> tuple[int, ...]:
     def number(size: Size) -> int:
         if isinstance(size, Sym):
             return known[size]
-        return step(Step.CONSTANT, max(-(1 << 63), min(int(size), (1 << 63) - 1)))
+        return step(SizeOpcode.CONSTANT, max(-(1 << 63), min(int(size), (1 << 63) - 1)))
 
     def define(size: Sym) -> int:
-        if size.op in ("var", "data"):
-            return step(Step.THREADS if size is sizes.THREADS else Step.DATA)
-        if size.op == "sum":
-            terms = [step(Step.PRODUCT, *map(number, (by, *atoms))) for atoms, by in size.args]
-            return step(Step.SUM, *terms)
-        return step(Step[size.op.upper()], *map(number, size.args))
+        if size.op in (Op.VAR, Op.DATA):
+            return step(SizeOpcode.THREADS if size is sizes.THREADS else SizeOpcode.DATA)
+        if size.op is Op.SUM:
+            terms = [
+                step(SizeOpcode.PRODUCT, *map(number, (by, *atoms))) for atoms, by in size.args
+            ]
+            return step(SizeOpcode.SUM, *terms)
+        return step(SizeOpcode[size.op.upper()], *map(number, size.args))
 
-    uses = [(Step.CHECK, (check.condition, *check.details)) for check in function.checks]
-    uses += [(Step.RESULT, (result,)) for result in function.results]
-    known.update({size: step(Step.ARGUMENT, at) for size, at in positions.items()})
+    uses = [(SizeOpcode.CHECK, (check.condition, *check.details)) for check in function.checks]
+    uses += [(SizeOpcode.RESULT, (result,)) for result in function.results]
+    known.update({size: step(SizeOpcode.ARGUMENT, at) for size, at in positions.items()})
     for size in walk(tuple(used for _, used in uses), lambda term: term not in known):
         known[size] = define(size)
     # These come last and are never shared, since their order says which check or result they are.

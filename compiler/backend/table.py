@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pliant._dtypes import I64, U8, bits_type
-from pliant.compiler.backend.scheduling import Scheduled
 from pliant.compiler.backend.size_steps import size_steps
-from pliant.compiler.graph import External, Origin, Value
-from pliant.compiler.lowered import Launch
-from pliant.kernels import sizes
-from pliant.kernels.expr import loads
-from pliant.kernels.kernel import Pack, Procedure, ShapeFunction
-from pliant.kernels.loops import Buffer
-from pliant.kernels.opencl.grid import GridProcedure, count_parameters
-from pliant.kernels.sizes import Size, Sym
-from pliant.vm.program import Argument, PackedFunction, Polynomial
+from pliant.compiler.ir.graph import External, Origin, Value
+from pliant.compiler.ir.lowered import Launch
+from pliant.compiler.passes.scheduling import Scheduled
+from pliant.kernels.base.dtypes import I64, U8, bits_type
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import loads
+from pliant.kernels.ir.grid import GridProcedure, count_parameters
+from pliant.kernels.ir.kernel import Pack, Procedure, ShapeFunction
+from pliant.kernels.ir.loops import Buffer
+from pliant.kernels.ir.sizes import Size, Sym
+from pliant.vm.program.program import Argument, PackedFunction, Polynomial
 
 
 class Table:

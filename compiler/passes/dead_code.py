@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from pliant.compiler.graph import Block, Branch, Call, External, Module, Node, Require, Value
-from pliant.kernels.terms import free_variables
+from pliant.compiler.ir.graph import Block, Branch, Call, External, Module, Node, Require, Value
+from pliant.kernels.ir.terms import free_variables
 
 
 def remove_dead_code(module: Module, keep: Iterable[str] = ()) -> Module:

@@ -10,24 +10,31 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from pliant._errors import ScheduleError
-from pliant.kernels import sizes
-from pliant.kernels.expr import holds
-from pliant.kernels.kernel import Kernel, Procedure, buffers_in, extent_of, reductions, unravel_axes
-from pliant.kernels.loops import Body, Code, For, If
-from pliant.kernels.schedule.defaults import apply_default
-from pliant.kernels.schedule.forms import Elements, Form, form_of
-from pliant.kernels.schedule.tile_sizes import (
+from pliant.kernels.base.errors import ScheduleError
+from pliant.kernels.base.target import Target
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import holds
+from pliant.kernels.ir.kernel import (
+    Kernel,
+    Procedure,
+    buffers_in,
+    extent_of,
+    reductions,
+    unravel_axes,
+)
+from pliant.kernels.ir.loops import Body, BodyBuilder, For, If
+from pliant.kernels.ir.sizes import Shape, Size, Sym
+from pliant.kernels.ir.terms import substitute
+from pliant.kernels.microkernels.tile_sizes import (
     MAX_BLOCK_PANELS,
     MAX_TILE_ROWS,
     TileSizes,
     default_chain_sizes,
     default_tile_sizes,
 )
-from pliant.kernels.schedule.trace import FORM_STEPS, Step, parse_trace
-from pliant.kernels.sizes import Shape, Size, Sym
-from pliant.kernels.target import Target
-from pliant.kernels.terms import substitute
+from pliant.kernels.schedule.cpu.defaults import apply_default
+from pliant.kernels.schedule.cpu.forms import Elements, Form, form_of
+from pliant.kernels.schedule.trace import FORM_STEPS, TraceStep, parse_trace
 
 _LOOP_STEPS = ("split", "fuse", "reorder", "parallel", "vectorize", "unroll", "bind")
 _STEPS = ("default", *FORM_STEPS, *_LOOP_STEPS)
@@ -74,7 +81,7 @@ class Schedule:
     ) -> None:
         self.task_name, self.op_types = task_name, op_types
         self._kernel, self._target = kernel, target
-        self._trace: list[Step] = []
+        self._trace: list[TraceStep] = []
         self._start(self._default_tiles())
 
     def _default_tiles(self) -> list[TileSizes]:
@@ -111,7 +118,7 @@ class Schedule:
         return [asdict(tile) for tile in self._tiles]
 
     @property
-    def trace(self) -> list[Step]:
+    def trace(self) -> list[TraceStep]:
         """The steps so far, fit for JSON: each is its name, and then its arguments."""
         return copy.deepcopy(self._trace)
 
@@ -171,10 +178,10 @@ class Schedule:
         self._restart(["tile", int(product), changes], tiles)
 
     @property
-    def _loop_steps(self) -> list[Step]:
+    def _loop_steps(self) -> list[TraceStep]:
         return [step for step in self._trace if step[0] not in FORM_STEPS]
 
-    def _restart(self, step: Step, tiles: list[TileSizes]) -> None:
+    def _restart(self, step: TraceStep, tiles: list[TileSizes]) -> None:
         """Tiles decide which loops there are, so the steps on loops are taken again."""
         later = self._loop_steps
         with self._all_or_nothing():
@@ -296,7 +303,7 @@ class Schedule:
         self._slack = [substitute(slack, values) for slack in self._slack]
 
     def _lower(self) -> Procedure:
-        code = Code("f")
+        code = BodyBuilder("f")
         self._form.emit(code, self._index)
         body, cost, slack = code.finish(), self._form.cost, list(self._slack)
         for loop in reversed(self._loops):

@@ -6,13 +6,13 @@ import json
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from pliant._errors import ScheduleError
+from pliant.kernels.base.errors import ScheduleError
 
-Step: TypeAlias = list[Any]
+TraceStep: TypeAlias = list[Any]
 FORM_STEPS = ("algorithm", "tile")  # These decide which loops there are. The others arrange them.
 
 
-def parse_trace(trace: object) -> list[Step]:
+def parse_trace(trace: object) -> list[TraceStep]:
     """A copy of a trace, or of what its JSON holds."""
     try:
         steps = json.loads(trace if isinstance(trace, str) else json.dumps(trace))
@@ -25,7 +25,7 @@ def parse_trace(trace: object) -> list[Step]:
     return steps
 
 
-def format_trace(trace: Sequence[Step]) -> str:
+def format_trace(trace: Sequence[TraceStep]) -> str:
     def word(item: object) -> str:
         if isinstance(item, dict):
             return " ".join(f"{name}={value}" for name, value in item.items())

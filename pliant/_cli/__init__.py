@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from pliant import __version__
 from pliant._cli.text import caution, complain
-from pliant._errors import Error, InternalError
+from pliant.kernels.base.errors import Error, InternalError
 
 # The modules of `commands`, in the order in which the help lists them.
 COMMANDS = ("compile", "run", "inspect", "bench", "profile", "verify", "tune", "devices")

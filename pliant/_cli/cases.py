@@ -12,8 +12,8 @@ from pathlib import Path
 from pliant._cli import files, generate
 from pliant._cli.dims import resolve
 from pliant._cli.values import Feed
-from pliant._errors import InputError, RunError
-from pliant.vm.program import Port
+from pliant.kernels.base.errors import InputError, RunError
+from pliant.vm.program.program import Port
 
 _TRIAL_SECONDS = 10
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from pliant._cli.text import suggest
 from pliant._cli.values import Feed
-from pliant._errors import InputError, RunError
-from pliant.vm.program import Port
+from pliant.kernels.base.errors import InputError, RunError
+from pliant.vm.program.program import Port
 
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,

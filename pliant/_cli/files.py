@@ -14,10 +14,10 @@ import numpy as np
 from pliant._cli import json_inputs
 from pliant._cli.text import suggest
 from pliant._cli.values import Feed, Value
-from pliant._dtypes import NARROW, STRING, Array, widened
-from pliant._errors import Error, FileError, InputError
-from pliant.vm.files import replacing
-from pliant.vm.program import Port
+from pliant.kernels.base.dtypes import NARROW, STRING, Array, widened
+from pliant.kernels.base.errors import Error, FileError, InputError
+from pliant.kernels.base.files import replacing
+from pliant.vm.program.program import Port
 
 
 def read(spec: str, ports: Sequence[Port]) -> Feed:

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from pliant._cli.text import suggest
-from pliant._dtypes import FLOATS, Array
-from pliant._errors import Error, RunError
-from pliant.vm.arguments import HookCall
-from pliant.vm.program import PackedFunction, Program
+from pliant.kernels.base.dtypes import FLOATS, Array
+from pliant.kernels.base.errors import Error, RunError
+from pliant.vm.program.arguments import HookCall
+from pliant.vm.program.program import PackedFunction, Program
 
 _READ, _WRITTEN = ("input", "inout"), ("output", "inout")
 

@@ -13,9 +13,9 @@ import ml_dtypes
 import numpy as np
 
 from pliant._cli.values import Value
-from pliant._dtypes import BOOL, FLOATS, STRING, Array, DType, dtype_name
-from pliant._errors import FileError, InputError
-from pliant.vm.program import Port
+from pliant.kernels.base.dtypes import BOOL, FLOATS, STRING, Array, DType, dtype_name
+from pliant.kernels.base.errors import FileError, InputError
+from pliant.vm.program.program import Port
 
 
 def parse(data: bytes) -> object:

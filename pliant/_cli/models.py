@@ -10,8 +10,8 @@ from pathlib import Path
 import pliant
 from pliant._cli.options import positive
 from pliant._cli.text import console, suggest
-from pliant._errors import Error, FileError
 from pliant._session import _is_compiled
+from pliant.kernels.base.errors import Error, FileError
 
 _COMPILER_OPTIONS = ("target", "shape", "database", "keep", "max_function_args", "dump_ir")
 
@@ -72,7 +72,7 @@ def executable(args: argparse.Namespace, keep: Sequence[str] = ()) -> pliant.Exe
 def compile_model(
     args: argparse.Namespace, dims: Mapping[str, int] | None = None, keep: Sequence[str] = ()
 ) -> pliant.Executable:
-    from pliant.kernels.tuning.json_database import JSONDatabase
+    from pliant.kernels.schedule.databases.json_database import JSONDatabase
 
     if args.database and not args.database.exists():
         raise Error(f"there is no tuning file {args.database}", "make one with pliant tune")

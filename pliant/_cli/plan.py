@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pliant.vm import size_steps
-from pliant.vm.bytecode import HOST, Instruction, Opcode
-from pliant.vm.program import PackedFunction, Polynomial, Program
+from pliant.vm.program import size_steps
+from pliant.vm.program.bytecode import HOST, Instruction, Opcode
+from pliant.vm.program.program import PackedFunction, Polynomial, Program
 
 _MOST_STEPS = 200_000  # About a second.
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import pliant
 from pliant._cli.text import fields
-from pliant.vm.program import Port
+from pliant.vm.program.program import Port
 
 _MOST_ALIKE = 3
 

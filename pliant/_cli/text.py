@@ -14,7 +14,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pliant._dtypes import DType, dtype_name
+from pliant.kernels.base.dtypes import DType, dtype_name
 
 
 class _Console(Console):

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from pliant._cli import text
-from pliant._cli.rivals import Run
+from pliant._cli.baselines import Run
 from pliant._cli.values import Feed
-from pliant._errors import FileError
+from pliant.kernels.base.errors import FileError
 
 _ROUNDS = 3
 _SETTLE_SECONDS = 0.05  # For the last engine's threads, which spin a while before they sleep.

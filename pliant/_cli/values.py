@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from pliant._cli.text import counted, tensor_type
-from pliant._dtypes import FLOATS, STRING, Array
+from pliant.kernels.base.dtypes import FLOATS, STRING, Array
 
 Value: TypeAlias = Array | list[Array] | None
 Feed: TypeAlias = dict[str, Value]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from pliant.vm.program import Port, TensorInfo
+from pliant.vm.program.program import Port, TensorInfo
 from tests.vm.assembler import identity, port
 
 X, IDS = np.array([[1.5, -2]], np.float32), np.array([3], np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant.vm import size_steps
+from pliant.vm.program import size_steps
 
 CHAIN = """
     g (float[n, m] x, float[k, m] more) => (y) <int64[1] one = {1}, int64[1] two = {2}> {

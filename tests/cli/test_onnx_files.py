@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant._cli import rivals
+from pliant._cli import baselines
 
 LAYER = """
     g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 2, 3, 4}> {
@@ -83,13 +83,13 @@ def test_verify_agrees(cli, engine):
 
 
 def test_verify_finds_the_first_node_inside_a_fused_kernel(cli, monkeypatch):
-    every_tensor = rivals.every_tensor
+    every_tensor = baselines.every_tensor
 
     def disagreeing_from_root(*args):
         run = every_tensor(*args)
         return lambda feed: {n: v * (1 if n == "product" else 2) for n, v in run(feed).items()}
 
-    monkeypatch.setattr(rivals, "every_tensor", disagreeing_from_root)
+    monkeypatch.setattr(baselines, "every_tensor", disagreeing_from_root)
     words = cli("verify model.onnx --inputs x.npy", status=1).words
     assert "first at Sqrt node /root tensor root" in words
     assert "5.0e-01 of its largest value" in words
@@ -122,7 +122,7 @@ def test_views_and_relaid_tensors_are_dumped_in_the_models_terms(cli, write_mode
     x = np.arange(-60, 60, dtype=np.float32).reshape(2, 2, 5, 6)
     np.save("x", x)
     cli("run model.onnx --inputs x.npy -o out.npz", *(f"--dump={n}" for n in names.split()))
-    expected = rivals.every_tensor("reference", Path("model.onnx"), 1)({"x": x})
+    expected = baselines.every_tensor("reference", Path("model.onnx"), 1)({"x": x})
     for name in *names.split(), "y":
         np.testing.assert_array_equal(np.load("out.npz")[name], expected[name], strict=True)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant.vm.program import Constant
+from pliant.vm.program.program import Constant
 from tests.vm.assembler import identity, port, tripler
 
 TRIPLE = "g (float[n] x) => (float[n] y) { twice = Add(x, x)  y = Add(twice, x) }"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import onnx
 
-from pliant.compiler.frontend import schemas
-from pliant.compiler.ops.registry import NEWEST_OPSETS, OPERATORS
+from pliant.compiler.frontends.onnx import schemas
+from pliant.compiler.frontends.onnx.ops.registry import NEWEST_OPSETS, OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 INTRODUCTION = f"""# Operators

@@ -16,7 +16,7 @@ from pliant._cli import main
 from pliant._cli.generate import complete
 from pliant.serialization import container
 from tests.cli.test_memory_plan import GROWING
-from tests.frontend.test_fuzz import MODELS, with_a_field_changed
+from tests.compiler.frontends.onnx.test_fuzz import MODELS, with_a_field_changed
 from tests.oracle import parse
 
 ROUNDS = int(os.environ.get("PLIANT_FUZZ_FILES", 60))

@@ -70,7 +70,7 @@ def test_unpickled_arrays_need_no_conversion_but_swapped_bytes_do(exe, monkeypat
     vm, x = pliant.VirtualMachine(exe), np.eye(96, dtype=np.float32)
     expected = np.maximum(W, 0) @ W
     np.testing.assert_array_equal(vm.run({"x": x.astype(">f4")})["y"], expected)
-    monkeypatch.delattr("pliant.vm.inputs.Inputs.convert")
+    monkeypatch.delattr("pliant.vm.io.inputs.Inputs.convert")
     for protocol in 4, 5:
         feed = pickle.loads(pickle.dumps({"x": x}, protocol))
         np.testing.assert_array_equal(vm.run(feed)["y"], expected)

@@ -18,7 +18,7 @@ from xxhash import xxh3_64_intdigest
 import pliant
 from pliant._executable import from_bytes
 from pliant.serialization import container
-from pliant.vm.program import Constant
+from pliant.vm.program.program import Constant
 from tests.vm.assembler import tripler
 
 CONSTANTS = (

@@ -5,14 +5,14 @@ import functools
 import numpy as np
 
 import pliant
-from pliant._dtypes import F32, I64
-from pliant.kernels import abi
-from pliant.kernels.llvm import builder as ir
-from pliant.kernels.llvm.machine import compile_object, triple
-from pliant.kernels.target import host_cpu
-from pliant.vm.bytecode import Function, Instruction, Opcode
+from pliant.kernels.base import abi
+from pliant.kernels.base import llvm_builder as ir
+from pliant.kernels.base.dtypes import F32, I64
+from pliant.kernels.base.target import host_cpu
+from pliant.kernels.codegen.llvm.machine import compile_object, triple
 from pliant.vm.native.system import Words
-from pliant.vm.program import Argument, PackedFunction, Port, Program, TensorInfo
+from pliant.vm.program.bytecode import Function, Instruction, Opcode
+from pliant.vm.program.program import Argument, PackedFunction, Port, Program, TensorInfo
 
 
 def port(name, *shape, dtype=F32):

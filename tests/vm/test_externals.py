@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant._dtypes import F32, I64, STRING
+from pliant.kernels.base.dtypes import F32, I64, STRING
 from pliant.vm.builtins import BUILTINS
 from tests.vm.assembler import ROWS, SIZE, Code, machine, port, row, scalar, vector
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant._process import cached_property
+from pliant.kernels.base.process import cached_property
 from tests.oracle import parse
 from tests.vm.assembler import tripler
 

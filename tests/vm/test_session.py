@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import pliant as ort
-from pliant._dtypes import BOOL, F64, I64
-from pliant.vm.program import Port, TensorInfo
+from pliant.kernels.base.dtypes import BOOL, F64, I64
+from pliant.vm.program.program import Port, TensorInfo
 from tests.vm.assembler import identity, port
 
 INPUTS = {"a": np.ones((1, 2), np.float32), "b": np.array([7])}

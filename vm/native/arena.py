@@ -3,9 +3,9 @@
 Every block begins with a header of `BLOCK_HEADER` bytes. Free blocks are linked in address order.
 """
 
-from pliant.kernels.abi import ALIGNMENT
-from pliant.kernels.llvm.builder import I64, PTR, VOID, Function, Module
-from pliant.vm.layout import (
+from pliant.kernels.base.abi import ALIGNMENT
+from pliant.kernels.base.llvm_builder import I64, PTR, VOID, FunctionBuilder, Module
+from pliant.vm.native.layout import (
     BLOCK_HEADER,
     BLOCK_NEXT,
     BLOCK_REQUESTED,
@@ -27,7 +27,7 @@ def define(module: Module) -> None:
         _release(f)
 
 
-def _allocate(f: Function) -> None:
+def _allocate(f: FunctionBuilder) -> None:
     """allocate(state, bytes): an address, or 0 if it is over the limit or fits nowhere."""
     state, requested = Words(f.params[0]), f.params[1]
     with f.when((requested < 0) | (requested > state[LIMIT] - state[LIVE])):
@@ -53,7 +53,7 @@ def _allocate(f: Function) -> None:
         link.set(block.pointer)
 
 
-def _release(f: Function) -> None:
+def _release(f: FunctionBuilder) -> None:
     """release(state, storage). As with C's `free`, address 0 is ignored."""
     state, storage = Words(f.params[0]), f.params[1]
     with f.when(storage.ne(0)):
@@ -63,7 +63,7 @@ def _release(f: Function) -> None:
         f.call(VOID, "pliant_donate", state.pointer, address, block[BLOCK_SIZE])
 
 
-def _donate(f: Function) -> None:
+def _donate(f: FunctionBuilder) -> None:
     """pliant_donate(state, address, bytes): free a block, and join it to its neighbours."""
     state, address, size = Words(f.params[0]), f.params[1], f.params[2]
     head = word(f, state.after(FREE).pointer)

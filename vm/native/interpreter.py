@@ -6,21 +6,21 @@ int64 pliant_resume(int64 *state)
 
 from collections.abc import Callable
 
-from pliant.kernels import abi
-from pliant.kernels.llvm.builder import (
+from pliant.kernels.base import abi
+from pliant.kernels.base.llvm_builder import (
     I32,
     I64,
     PTR,
     VOID,
-    Function,
+    FunctionBuilder,
     Module,
     Operand,
     Type,
     Value,
 )
-from pliant.vm import layout as at
-from pliant.vm.bytecode import Opcode
+from pliant.vm.native import layout as at
 from pliant.vm.native.system import COARSE, PRECISE, Words, keep_denormals, nanoseconds, word
+from pliant.vm.program.bytecode import Opcode
 
 _BRANCHES_PER_POLL = 1024
 
@@ -40,7 +40,7 @@ def define(module: Module, architecture: str) -> None:
         f.ret(f.call(I64, "pliant_resume", state.pointer))
 
 
-def _bind_inputs(f: Function, state: Words) -> None:
+def _bind_inputs(f: FunctionBuilder, state: Words) -> None:
     """Copy each array's address and dims to the first frame, if it is just what the model takes.
 
     The signature is numpy's array type and a count, then for each input its dtype, its rank and
@@ -73,7 +73,7 @@ def _bind_inputs(f: Function, state: Words) -> None:
         register.set(first + rank + 1)
 
 
-def _reset(f: Function, state: Words) -> None:
+def _reset(f: FunctionBuilder, state: Words) -> None:
     for field in (at.FRAME, at.DEPTH, at.FREE, at.LIVE, at.PEAK, at.LOG_USED):
         state[field] = 0
     state[at.TOP], state[at.PC] = Words(state[at.CODE])[0], 1
@@ -97,7 +97,7 @@ class _Instruction:
 class _Interpreter:
     """Emits the loop. A method named for an opcode emits that case."""
 
-    def __init__(self, f: Function) -> None:
+    def __init__(self, f: FunctionBuilder) -> None:
         self.f = f
         self.state = state = Words(f.params[0])
         self.code, self.stack = Words(state[at.CODE]), Words(state[at.STACK])

@@ -5,9 +5,18 @@ and sets to work. A thread that finishes its share steals from the others. At th
 withdraws the job from every worker that has not taken it up, so it waits only for running code.
 """
 
-from pliant.kernels import abi
-from pliant.kernels.llvm.builder import I32, I64, PTR, VOID, Function, Module, Operand, Value
-from pliant.vm.layout import MAX_THREADS
+from pliant.kernels.base import abi
+from pliant.kernels.base.llvm_builder import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    FunctionBuilder,
+    Module,
+    Operand,
+    Value,
+)
+from pliant.vm.native.layout import MAX_THREADS
 from pliant.vm.native.system import PRECISE, Words, keep_denormals, nanoseconds, pause, word
 
 # The job and the share lie 128 bytes apart, so that no cache line holds both.
@@ -35,8 +44,8 @@ def define(module: Module, architecture: str) -> None:
         _wait_while(f, architecture)
     with module.function("worker", PTR, [PTR], "internal") as f:
         _worker(f, architecture)
-    with module.function("hire", I64, [I64], "internal") as f:
-        _hire(f)
+    with module.function("spawn_workers", I64, [I64], "internal") as f:
+        _spawn_workers(f)
     with module.function("pliant_parallel_for", VOID, [PTR, PTR, PTR, I64, I64]) as f:
         _parallel_for(f)
     with module.function("pliant_forget_workers", VOID, []) as f:
@@ -44,7 +53,7 @@ def define(module: Module, architecture: str) -> None:
         pool[_BUSY] = pool[_WORKERS] = 0
 
 
-def _pool(f: Function) -> Words:
+def _pool(f: FunctionBuilder) -> Words:
     return Words(f.address_of("pool"))
 
 
@@ -52,12 +61,12 @@ def _slot(thread: Value) -> Words:
     return _pool(thread.function).after(thread * _SLOT_WORDS)
 
 
-def _parallel_for(f: Function) -> None:
+def _parallel_for(f: FunctionBuilder) -> None:
     context, body, args, tasks, grain = f.params
     pool, zero, grain = _pool(f), word(f, 0), grain.max(1)
     threads = Words(context)[abi.THREADS]
     with f.when((threads > 1) & (tasks > grain)), f.when(pool.replace(_BUSY, 0, 1)):
-        team = f.call(I64, "hire", threads.min((tasks - 1) / grain + 1))
+        team = f.call(I64, "spawn_workers", threads.min((tasks - 1) / grain + 1))
         each, extra = tasks / team, tasks % team
         with f.loop(0, team) as thread:
             slot = _slot(thread)
@@ -81,7 +90,7 @@ def _parallel_for(f: Function) -> None:
         f.call(VOID, body, args, context, zero, tasks, zero)
 
 
-def _work(f: Function) -> None:
+def _work(f: FunctionBuilder) -> None:
     """work(thread): empty this thread's share, and then each of the others."""
     (thread,) = f.params
     job = _slot(thread)
@@ -102,7 +111,7 @@ def _wait(slot: Words, state: int, patience_ns: Operand) -> Value:
     return f.call(I64, "wait_while", slot.pointer, word(f, state), word(f, patience_ns))
 
 
-def _wait_while(f: Function, architecture: str) -> None:
+def _wait_while(f: FunctionBuilder, architecture: str) -> None:
     """wait_while(slot, state, patience): spin, and give the slot's state when it ends."""
     slot, state, patience = Words(f.params[0]), f.params[1], f.params[2]
     since = f.variable(word(f, 0))
@@ -120,7 +129,7 @@ def _wait_while(f: Function, architecture: str) -> None:
             f.call(I32, "sched_yield")
 
 
-def _worker(f: Function, architecture: str) -> None:
+def _worker(f: FunctionBuilder, architecture: str) -> None:
     thread = word(f, f.params[0])
     slot = _slot(thread)
     keep_denormals(f, architecture)
@@ -136,8 +145,8 @@ def _worker(f: Function, architecture: str) -> None:
             slot.release(_STATE, _IDLE)
 
 
-def _hire(f: Function) -> None:
-    """hire(team): start the workers that are lacking. Gives less if the system refuses one."""
+def _spawn_workers(f: FunctionBuilder) -> None:
+    """Starts the workers that a team lacks. Gives its size, less if the system refuses one."""
     (team,) = f.params
     pool, zero = _pool(f), f.constant(I32, 0)
     handle, no_attributes = f.stack(I64, align=8), f.constant(PTR, 0)

@@ -6,7 +6,17 @@ import sys
 import time
 from collections.abc import Callable
 
-from pliant.kernels.llvm.builder import I1, I32, I64, PTR, VOID, Function, Operand, Value, Variable
+from pliant.kernels.base.llvm_builder import (
+    I1,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    FunctionBuilder,
+    Operand,
+    Value,
+    Variable,
+)
 
 PRECISE = time.CLOCK_MONOTONIC
 # Linux's CLOCK_MONOTONIC_COARSE ticks every few ms, and is cheap enough to read after each kernel.
@@ -50,24 +60,24 @@ class Words:
         return self.f.emit(I1, f"extractvalue {{i64, i1}} {pair.text}, 1")
 
 
-def word(f: Function, value: Operand) -> Value:
+def word(f: FunctionBuilder, value: Operand) -> Value:
     return value.convert("ptrtoint", I64) if isinstance(value, Value) else f.constant(I64, value)
 
 
-def nanoseconds(f: Function, clock: int) -> Value:
+def nanoseconds(f: FunctionBuilder, clock: int) -> Value:
     timespec = Words(f.stack(I64, 2, align=8))
     f.call(I32, "clock_gettime", f.constant(I32, clock), timespec.pointer)
     return timespec[0] * 10**9 + timespec[1]
 
 
-def pause(f: Function, architecture: str) -> None:
+def pause(f: FunctionBuilder, architecture: str) -> None:
     if architecture == "x86_64":
         f.call(VOID, "llvm.x86.sse2.pause")
     else:
         f.call(VOID, "llvm.aarch64.hint", f.constant(I32, 1))
 
 
-def keep_denormals(f: Function, architecture: str) -> Callable[[], object]:
+def keep_denormals(f: FunctionBuilder, architecture: str) -> Callable[[], object]:
     """Turn off flush-to-zero, which another library may have set. The result emits the undoing."""
     if architecture != "x86_64":
         fpcr = f.call(I64, "llvm.aarch64.get.fpcr")

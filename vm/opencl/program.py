@@ -12,13 +12,13 @@ from typing import Any
 
 import pyopencl as cl
 
-from pliant._errors import RunError, TargetError
-from pliant.kernels.opencl import drivers
-from pliant.kernels.opencl.narrowing import narrowed
-from pliant.vm.bytecode import DEVICE
-from pliant.vm.dtypes import Array
-from pliant.vm.memory import as_bytes
-from pliant.vm.program import DeviceCode, Program
+from pliant.kernels.base.errors import RunError, TargetError
+from pliant.kernels.codegen.opencl.narrowing import narrowed
+from pliant.vm.memory.raw import as_bytes
+from pliant.vm.opencl import drivers
+from pliant.vm.program.bytecode import DEVICE
+from pliant.vm.program.dtypes import Array
+from pliant.vm.program.program import DeviceCode, Program
 
 OFFSET_BITS = 40  # An address on the device is a buffer's number, above a byte offset.
 _FULL_HINT = "pass smaller inputs, or run on a device with more memory"

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from pliant._errors import RunError
-from pliant.kernels import abi
-from pliant.kernels.opencl.drivers import require_same_process
-from pliant.vm.allocator import Allocator
-from pliant.vm.bytecode import DEVICE, Instruction, Opcode
-from pliant.vm.dtypes import I64, U8, Array
-from pliant.vm.memory import address_of, view
+from pliant.kernels.base import abi
+from pliant.kernels.base.errors import RunError
+from pliant.vm.memory.allocator import Allocator
+from pliant.vm.memory.raw import address_of, view
+from pliant.vm.opencl.drivers import require_same_process
 from pliant.vm.opencl.memory import DeviceMemory
 from pliant.vm.opencl.program import DeviceProgram, explained, explanation
-from pliant.vm.program import PackedFunction
+from pliant.vm.program.bytecode import DEVICE, Instruction, Opcode
+from pliant.vm.program.dtypes import I64, U8, Array
+from pliant.vm.program.program import PackedFunction
 
 # A loop that never needs a value must not run far ahead: Ctrl-C and timeouts would have to wait.
 _MOST_PENDING = 1024

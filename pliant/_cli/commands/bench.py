@@ -13,19 +13,19 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pliant
-from pliant._cli import cases, files, models, options, rivals
+from pliant._cli import baselines, cases, files, models, options
 from pliant._cli.text import complain, counted, duration, figure, print_json, say, size, table
 from pliant._cli.timing import Measurement, plot, time_in_turns
 from pliant._cli.values import Feed, relative_error
-from pliant._errors import Error
+from pliant.kernels.base.errors import Error
 
-RIVALS = {"onnxruntime": rivals.onnxruntime, "openvino": rivals.openvino}
+BASELINES = {"onnxruntime": baselines.onnxruntime, "openvino": baselines.openvino}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--seconds", type=options.above_zero, default=1.0, help="per case and engine (default: 1)")
-    add("--against", choices=RIVALS, action="append", default=[], help="time this engine too")
+    add("--against", choices=BASELINES, action="append", default=[], help="time this engine too")
     add("--onnx", type=Path, metavar="FILE", help="the other engines' model, if it is elsewhere")
     options.add_tolerance(parser)
     add("--plot", type=Path, metavar="FILE.png", help="draw the times (needs matplotlib)")
@@ -56,15 +56,15 @@ def main(args: argparse.Namespace) -> int:
     # Now, before other engines add theirs. After a compile it would be the compiler's.
     process_peak = None if compiles else _peak_memory()
 
-    others: dict[str, rivals.Run] = {}
+    others: dict[str, baselines.Run] = {}
     for engine in args.against:
         start = time.perf_counter()
-        with rivals.blamed_on(engine):
-            others[engine] = RIVALS[engine](source, vm.threads)
+        with baselines.blamed_on(engine):
+            others[engine] = BASELINES[engine](source, vm.threads)
         loads[engine] = time.perf_counter() - start
     measurements = []
     for case, peak in zip(chosen, peaks):
-        feed = rivals.exact_types(case.feed, executable.inputs)
+        feed = baselines.exact_types(case.feed, executable.inputs)
         errors = {engine: _error(vm.run(feed), engine, run, feed) for engine, run in others.items()}
         timings = time_in_turns({"pliant": vm.run, **others}, feed, args.seconds)
         measurements.append(Measurement(case.label, timings, errors, peak))
@@ -90,8 +90,8 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _error(ours: Feed, engine: str, run: rivals.Run, feed: Feed) -> float:
-    with rivals.blamed_on(engine):
+def _error(ours: Feed, engine: str, run: baselines.Run, feed: Feed) -> float:
+    with baselines.blamed_on(engine):
         theirs = run(feed)
     return max((relative_error(ours[name], theirs.get(name)) for name in ours), default=0.0)
 

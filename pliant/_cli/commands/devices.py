@@ -6,8 +6,8 @@ import argparse
 from typing import Any
 
 from pliant._cli.text import print_json, say, size, table
-from pliant.kernels.opencl import drivers
-from pliant.kernels.target import host_cpu
+from pliant.kernels.base.target import host_cpu
+from pliant.vm.opencl import drivers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,12 +16,12 @@ from pliant._cli import cases, dims, options
 from pliant._cli.plan import Plan, plan_memory
 from pliant._cli.signature import print_signature
 from pliant._cli.text import counted, fields, print_json, say, size, suggest, table, tensor_type
-from pliant._dtypes import dtype_name
-from pliant._errors import Error
-from pliant.vm.bytecode import HOST
+from pliant.kernels.base.dtypes import dtype_name
+from pliant.kernels.base.errors import Error
 from pliant.vm.host import usable_cores
-from pliant.vm.listings import Listings
-from pliant.vm.program import Argument, PackedFunction, Port, Program
+from pliant.vm.program.bytecode import HOST
+from pliant.vm.program.listings import Listings
+from pliant.vm.program.program import Argument, PackedFunction, Port, Program
 
 SCHEMA = 1  # Goes up when a key of the JSON changes its meaning or goes away.
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pliant
 from pliant._cli import cases, files, models, options
 from pliant._cli.text import counted, duration, print_json, say, size, table
-from pliant.vm.profile import Calls, Profile
+from pliant.vm.debug.profile import Calls, Profile
 
 _MOST_RUNS = 15
 

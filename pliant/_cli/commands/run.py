@@ -11,8 +11,8 @@ import pliant
 from pliant._cli import cases, files, hooks, models, options
 from pliant._cli.text import duration, say, table
 from pliant._cli.values import Feed, summary, value_type
-from pliant._errors import Error
-from pliant.vm.arguments import HookCall
+from pliant.kernels.base.errors import Error
+from pliant.vm.program.arguments import HookCall
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from pliant.compiler.frontend import import_model
+    from pliant.compiler.frontends.onnx import import_model
     from pliant.tuning import JSONDatabase, tune
 
     models.require_onnx(args.model)

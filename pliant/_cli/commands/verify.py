@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pliant
-from pliant._cli import cases, hooks, models, options, rivals
+from pliant._cli import baselines, cases, hooks, models, options
 from pliant._cli.text import counted, fields, say
 from pliant._cli.values import Feed, relative_error, summary, value_type
-from pliant.vm.program import PackedFunction
+from pliant.vm.program.program import PackedFunction
 
 if TYPE_CHECKING:
     from onnx import NodeProto
@@ -56,8 +56,8 @@ def main(args: argparse.Namespace) -> int:
     chosen = cases.collect(args, executable.inputs, vm.run)
     nodes = _in_order(onnx.load(args.model, load_external_data=False).graph.node)
     producers = {name: node for node in nodes for name in node.output if name}
-    with rivals.blamed_on(args.against):
-        reference = rivals.every_tensor(args.against, args.model, args.threads or 0)
+    with baselines.blamed_on(args.against):
+        reference = baselines.every_tensor(args.against, args.model, args.threads or 0)
     verdicts = [_verify(args, executable, case, producers, reference) for case in chosen]
     return 0 if all(verdicts) else 1
 
@@ -67,15 +67,15 @@ def _verify(
     executable: pliant.Executable,
     case: cases.Case,
     producers: dict[str, NodeProto],
-    reference: rivals.Run,
+    reference: baselines.Run,
 ) -> bool:
     def compare(executable: pliant.Executable, theirs: Feed | None = None) -> Comparison:
         recorder = hooks.Recorder(producers)
         with case.explaining_errors():
             outputs = pliant.VirtualMachine(executable, args.threads).run(case.feed, hook=recorder)
         ours = {**recorder.values, **outputs}
-        with rivals.blamed_on(args.against):
-            theirs = theirs or reference(rivals.exact_types(case.feed, executable.inputs))
+        with baselines.blamed_on(args.against):
+            theirs = theirs or reference(baselines.exact_types(case.feed, executable.inputs))
         names = [name for name in {**producers, **outputs} if name in ours]
         errors = {name: relative_error(ours[name], theirs[name]) for name in names}
         return Comparison(ours, theirs, errors, recorder.writers)

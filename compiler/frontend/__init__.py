@@ -1,5 +1,0 @@
-"""From an ONNX file to a graph module."""
-
-from pliant.compiler.frontend.model import import_model
-
-__all__ = ["import_model"]

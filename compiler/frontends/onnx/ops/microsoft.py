@@ -1,0 +1,214 @@
+"""The fused ops that ONNX Runtime's optimisers leave in models, other than attention."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+
+from pliant.compiler.frontends.onnx.ops._checks import shape_of, shaped, stretched, within
+from pliant.compiler.frontends.onnx.ops.activations import exact_gelu, swish, tanh_gelu
+from pliant.compiler.frontends.onnx.ops.attention import rows_at
+from pliant.compiler.frontends.onnx.ops.normalization import layer_norm, rms_norm
+from pliant.compiler.frontends.onnx.ops.operands import one_of
+from pliant.compiler.frontends.onnx.ops.products import swap_last_axes
+from pliant.compiler.frontends.onnx.ops.registry import op
+from pliant.compiler.ir import tensors
+from pliant.compiler.ir.builder import Graph
+from pliant.compiler.ir.graph import Value
+from pliant.compiler.ir.tensors import elementwise
+from pliant.kernels.base.dtypes import I32, U8
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import Expr, const, scalar
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size
+
+microsoft_op = functools.partial(op, domain="com.microsoft")
+
+
+def total(g: Graph, x: Value, **terms: Value | None) -> Value:
+    """`x`, widened, plus each of the terms that is given."""
+    result = tensors.widen(g, x)
+    for name, term in terms.items():
+        if term is not None:
+            addend = stretched(g, name, tensors.cast(g, term, result.dtype), x.shape)
+            result = elementwise(g, operator.add, result, addend)
+    return result
+
+
+def _biased(g: Graph, function: Callable[[Expr], Expr], x: Value, bias: Value | None) -> Value:
+    return tensors.cast(g, elementwise(g, function, total(g, x, bias=bias)), x.dtype)
+
+
+@microsoft_op("Gelu")
+@microsoft_op("BiasGelu")
+def bias_gelu(g: Graph, x: Value, bias: Value | None = None) -> Value:
+    return _biased(g, exact_gelu, x, bias)
+
+
+@microsoft_op("FastGelu")
+def fast_gelu(g: Graph, x: Value, bias: Value | None = None) -> Value:
+    return _biased(g, tanh_gelu, x, bias)
+
+
+@microsoft_op("QuickGelu")
+def quick_gelu(g: Graph, x: Value, *, alpha: float = 1.702) -> Value:
+    return elementwise(g, lambda v: swish(v, alpha), x)
+
+
+def _wide_layer_norm(
+    g: Graph, x: Value, gamma: Value, beta: Value | None, epsilon: float
+) -> list[Value]:
+    return layer_norm(g, x, tensors.cast(g, gamma, x.dtype), beta, epsilon=epsilon)
+
+
+@microsoft_op("SkipLayerNormalization")
+def skip_layer_norm(
+    g: Graph,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    summed = total(g, x, bias=bias, skip=skip)
+    y, mean, inverse = _wide_layer_norm(g, summed, gamma, beta, epsilon)
+    return [tensors.cast(g, y, x.dtype), mean, inverse, tensors.cast(g, summed, x.dtype)]
+
+
+@microsoft_op("SkipSimplifiedLayerNormalization")
+def skip_rms_norm(
+    g: Graph,
+    x: Value,
+    skip: Value,
+    gamma: Value,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    summed = total(g, x, bias=bias, skip=skip)
+    y, inverse = rms_norm(g, summed, gamma, epsilon=epsilon)
+    mean = tensors.full(g, inverse.shape, 0, inverse.dtype)
+    return [tensors.cast(g, y, x.dtype), mean, inverse, tensors.cast(g, summed, x.dtype)]
+
+
+@microsoft_op("EmbedLayerNormalization")
+def embed_layer_norm(
+    g: Graph,
+    input_ids: Value,
+    segment_ids: Value | None,
+    word_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Value]:
+    one_of(g, "mask_index_type", mask_index_type, 0, 1)
+    batch, tokens = shape_of(g, "input_ids", input_ids, 2)
+    if position_ids is None:
+        text = "there are {0} tokens, but embeddings for only {1} positions"
+        known, _ = shape_of(g, "position_embedding", position_table, 2)
+        g.require(tokens <= known, text, tokens, known)
+        positions = tensors.narrow(g, position_table, 0, 0, tokens)
+    else:
+        positions = rows_at(g, "position_ids", position_table, position_ids)
+    segments = None
+    if segment_ids is not None and segment_table is not None:
+        segments = rows_at(g, "segment_ids", segment_table, segment_ids)
+    elif segment_ids is not segment_table:
+        raise g.error("segment_ids and segment_embedding must be given together")
+    words = rows_at(g, "input_ids", word_table, input_ids)
+    summed = total(g, words, position_embedding=positions, segment_embedding=segments)
+    y = _wide_layer_norm(g, summed, gamma, beta, epsilon)[0]
+    lengths = tensors.full(g, [batch], 0, I32)
+    if mask is not None:
+        ones = elementwise(g, lambda m: m.eq(1).cast(I32), shaped(g, "mask", mask, (batch, tokens)))
+        lengths = tensors.reduce_over(g, Op.ADD, ones, [1], keep=False)
+    return [tensors.cast(g, y, words.dtype), lengths, tensors.cast(g, summed, words.dtype)]
+
+
+@microsoft_op("FusedMatMul")
+def fused_matmul(
+    g: Graph,
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
+    def arranged(x: Value, swaps: int, has_rows_first: int) -> Value:
+        if has_rows_first:
+            x = tensors.transpose(g, x, [*range(1, x.rank - 1), 0, x.rank - 1])
+        return tensors.widen(g, swap_last_axes(g, x) if swaps else x)
+
+    product = tensors.matmul(g, arranged(a, transA, transBatchA), arranged(b, transB, transBatchB))
+    return tensors.cast(g, elementwise(g, lambda v: v * alpha, product), a.dtype)
+
+
+def _unpacked(g: Graph, name: str, packed: Value, rows: int, width: int, bits: int) -> Value:
+    """[rows, width] small integers from bytes, lowest bits first. Each row starts a new byte."""
+    per_byte = 8 // bits
+    data = tensors.reshape(g, packed, (rows, sizes.ceildiv(width, per_byte)))
+    fields = g.compute(
+        (*data.shape, per_byte),
+        lambda row, byte, field: (data[row, byte] >> scalar(field * bits, U8)) & (1 << bits) - 1,
+    )
+    return tensors.narrow(
+        g, tensors.reshape(g, fields, (rows, data.shape[1] * per_byte)), 1, 0, width
+    )
+
+
+@microsoft_op("MatMulNBits")
+def matmul_nbits(
+    g: Graph,
+    a: Value,
+    b: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    group_indices: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+    weight_prepacked: int = 0,
+) -> Value:
+    """`accuracy_level` only permits rounding A, which is never done here."""
+    one_of(g, "accuracy_level", accuracy_level, 0, 1, 2, 3, 4)
+    one_of(g, "bits", bits, 2, 4, 8)
+    one_of(g, "weight_prepacked", weight_prepacked, 0)
+    g.require(block_size > 0, "block_size must be positive, but is {0}", block_size)
+    g.require(min(K, N) >= 0, "K and N must not be negative, but are {0} and {1}", K, N)
+    left, blocks = tensors.widen(g, a), -(-K // block_size)
+    dtype = left.dtype
+    codes = _unpacked(g, "B", b, N, blocks * block_size, bits)
+    steps = tensors.cast(g, tensors.reshape(g, scales, (N, blocks)), dtype)
+    if zero_points is None:
+        zeros = g.compute((N, blocks), lambda *_: const(1 << bits - 1, dtype))
+    elif zero_points.dtype == U8:
+        zeros = _unpacked(g, "zero_points", zero_points, N, blocks, bits)
+    else:
+        zeros = tensors.widen(g, tensors.reshape(g, zero_points, (N, blocks)))
+    if group_indices is not None:
+        shape_of(g, "g_idx", group_indices, 1)
+        group_indices = within(g, "g_idx", group_indices, blocks)
+        g.require(group_indices.size >= K, f"g_idx has {{0}} elements, not {K}", group_indices.size)
+
+    def weight(n: Size, k: Size) -> Expr:
+        block = k // block_size if group_indices is None else group_indices[k].as_index()
+        return (codes[n, k].cast(dtype) - zeros[n, block].cast(dtype)) * steps[n, block]
+
+    product = tensors.matmul(g, left, swap_last_axes(g, g.compute((N, K), weight)))
+    return tensors.cast(g, total(g, product, bias=bias), a.dtype)

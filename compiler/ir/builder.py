@@ -1,0 +1,478 @@
+"""Builds graphs. It simplifies, folds constants and shares equal nodes as they are made."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pliant.compiler.ir import half_precision
+from pliant.compiler.ir.graph import (
+    Compute,
+    Concat,
+    External,
+    Node,
+    Origin,
+    ReadSizes,
+    Require,
+    Routine,
+    Value,
+)
+from pliant.compiler.ir.half_precision import HALVES
+from pliant.kernels.base.dtypes import (
+    BOOL,
+    F32,
+    I32,
+    I64,
+    INTEGERS,
+    STRING,
+    Array,
+    DType,
+    dtype_name,
+)
+from pliant.kernels.base.errors import ModelError, UnsupportedError
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.evaluate import NotConstantError, effort, evaluate
+from pliant.kernels.ir.expr import Expr, guard, load, loads, replace_loads, to_size
+from pliant.kernels.ir.loops import BodyBuilder, Buffer, Store, map_terms, statements
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Shape, Size, Sym
+from pliant.kernels.ir.terms import substitute
+
+MAX_RANK = 32
+_MAX_ELEMENTS_TRACKED = 64
+_MAX_SIZES_READ = 4096
+_SIZE_TYPES = (I64, I32, BOOL)
+_DEEPEST_CLAMP = 3  # Of min(c, a + b), as one Slice of an input gives.
+# A small file must not fold into a huge constant, or take minutes to do so.
+_FOLD_FREELY = 1 << 16
+_FOLD_GROWTH = 4
+
+
+class RoutineBuilder(BodyBuilder):
+    """What `Graph.routine` hands out: `outputs` to fill at `indices`."""
+
+    def __init__(self, outputs: tuple[Value, ...], indices: Shape) -> None:
+        super().__init__()
+        self.outputs = outputs
+        self.indices = indices
+        self.buffers: list[Buffer] = []
+
+    def scratch(self, dtype: DType, shape: Sequence[Size]) -> Buffer:
+        """Undefined working memory for one index, of a shape known before the kernel runs."""
+        self.buffers.append(Buffer(self.name("t"), dtype, shape, scope="scratch"))
+        return self.buffers[-1]
+
+
+class Graph:
+    """Nodes go into the innermost open `scope`, on behalf of the user's node `origin`."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.origin = Origin("", "")
+        self.strings: dict[str, int] = {"": 0}
+        self.producers: dict[Value, Node] = {}
+        self._made: ChainMap[Any, Any] = ChainMap()
+        self._numbers = itertools.count()
+        self._has_twins = False
+        self._unwrapped: dict[Value, tuple[Value, Shape]] = {}  # With the conditions for it.
+
+    @contextmanager
+    def scope(self) -> Iterator[list[Node]]:
+        """Collect nodes for a block of their own."""
+        outer = self.nodes, self._made, self.origin
+        self.nodes, self._made = [], self._made.new_child()
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self._made, self.origin = outer
+
+    def add(self, node: Node) -> None:
+        node.origins = (self.origin,)
+        self.nodes.append(node)
+        self.producers.update(dict.fromkeys(node.outputs, node))
+
+    def credit(self, value: Value) -> None:
+        """Record that the current origin comes down to `value`, though it made no node."""
+        node = self.producers.get(value)
+        if node and node.origins[-1] != self.origin:
+            node.origins += (self.origin,)
+
+    def error(self, message: str) -> ModelError:
+        return ModelError(f"{self.origin}: {message}")
+
+    def unsupported(self, message: str, hint: str = "") -> UnsupportedError:
+        return UnsupportedError(f"{self.origin}: {message}", hint)
+
+    def message(self, text: str) -> str:
+        """A message for `fail` or `Code.require`, which starts with the node's name."""
+        return f"{str(self.origin).replace('{', '{{').replace('}', '}}')}: {text}"
+
+    def symbol(self, stem: str = "n", signed: bool = False) -> Sym:
+        return sizes.symbol(f"%{stem}{next(self._numbers)}", signed)
+
+    def value(self, dtype: DType, shape: Sequence[Size]) -> Value:
+        """A value that the caller goes on to define."""
+        self._check_rank(shape)
+        for dim in shape:
+            self.require(dim >= 0, "a result would have a dimension of {0}", dim)
+        return Value(f"%{next(self._numbers)}", dtype, shape)
+
+    def constant(self, content: Any, dtype: DType | None = None) -> Value:
+        data = np.asarray(content, dtype)
+        if data.dtype.kind not in "OUS":
+            return self._constant(data, data.dtype)
+        texts = (t.decode() if isinstance(t, bytes) else str(t) for t in data.flat)
+        numbers = [self.strings.setdefault(text, len(self.strings)) for text in texts]
+        return self._constant(np.array(numbers, I64).reshape(data.shape), STRING)
+
+    def _constant(self, data: Array, dtype: DType) -> Value:
+        small = data.size <= _MAX_ELEMENTS_TRACKED
+        key = (dtype, data.shape, data.tobytes()) if small else object()
+        if key not in self._made:
+            self._made[key] = self.value(dtype, data.shape)
+            self._made[key].data = data
+        value: Value = self._made[key]
+        return value
+
+    def from_sizes(
+        self, elements: Sequence[Size], shape: Sequence[int] | None = None, dtype: DType = I64
+    ) -> Value:
+        """An integer tensor, by default of rank 1, whose elements are sizes."""
+        dims = (len(elements),) if shape is None else tuple(shape)
+        if not any(isinstance(element, Sym) for element in elements):
+            return self.constant(np.array(elements, I64).astype(dtype).reshape(dims))
+        self._mark_origin()
+        key = (dtype, dims, tuple(elements))
+        if key not in self._made:
+            value = self._made[key] = self.value(dtype, dims)
+            value.elements = tuple(elements)
+            self.add(Compute(axes_of(dims), value[axes_of(dims)], outputs=(value,)))
+        known: Value = self._made[key]
+        return known
+
+    def _mark_origin(self) -> None:
+        if self._made.setdefault(self.origin, marker := Require(1)) is marker:
+            self.add(marker)
+
+    def integers(self, value: Value) -> list[Size]:
+        """The elements of a small integer tensor as sizes, read at run time if they must be."""
+        if value.dtype not in INTEGERS and value.dtype != BOOL:
+            raise self.error(f"an operand must hold integers, not {dtype_name(value.dtype)}")
+        value = self.unwrapped(value)
+        if value.data is not None:
+            return [int(element) for element in value.data.flat]
+        if value.elements is not None:
+            return list(value.elements)
+        if not isinstance(value.size, int) or value.size > _MAX_SIZES_READ:
+            raise self.unsupported(
+                f"an operand of type {value.type_text} gives sizes or axes, so its own length "
+                f"must be fixed and at most {_MAX_SIZES_READ}",
+                "pin it with `shapes`",
+            )
+        if value not in self._made:
+            self._made[value] = [self.symbol(signed=value.dtype != BOOL) for _ in range(value.size)]
+            self.add(ReadSizes(value, symbols=tuple(self._made[value])))
+        return list(self._made[value])
+
+    def integer(self, value: Value) -> Size:
+        if value.size != 1:
+            self.require(
+                sizes.equal(value.size, 1), "an operand has {0} elements, not 1", value.size
+            )
+            source = value
+            value = self.compute((), lambda: source[(0,) * source.rank])
+        return self.integers(value)[0]
+
+    def require(self, condition: Size, text: str, *details: Size) -> None:
+        """Check now if that is possible, and otherwise in each run. `text` quotes `{0}`..."""
+        if not isinstance(condition, Sym):
+            if not condition:
+                raise self.error(text.format(*details))
+        elif ("holds", condition) not in self._made:
+            self._made["holds", condition] = True
+            if self.settled(condition) != 1:
+                self.add(Require(condition, self.message(text), details))
+                self._learn(condition)
+
+    def _learn(self, condition: Sym) -> None:
+        """Keep the least value that a condition such as `2 * n - 1 >= 0` leaves to its symbol."""
+        if condition.op is Op.GE and len(condition.variables) == 1:
+            (symbol,) = condition.variables
+            slope, rest = sizes.split_linear(condition.args[0], symbol) or (0, 0)
+            if isinstance(slope, int) and isinstance(rest, int) and slope > 0 and symbol.low == 0:
+                self._made["least", symbol] = -(rest // slope)
+
+    def settled(self, size: Size) -> Size:
+        """`size`, without the choices that the checks made so far have decided."""
+        symbols = size.variables if isinstance(size, Sym) else ()
+        least = {s: self._made["least", s] for s in symbols if ("least", s) in self._made}
+        above = substitute(size, {symbol: symbol + low for symbol, low in least.items()})
+        return substitute(above, {symbol: symbol - low for symbol, low in least.items()})
+
+    def dim(self, size: Size, text: str = "a size must not be negative, but is {0}") -> Size:
+        """Check that `size` is not negative, and spell it so that this can be proved."""
+        self.require(size >= 0, text, size)
+        return sizes.maximum(self.settled(size), 0)
+
+    def same(self, a: Size, b: Size, text: str) -> Size:
+        """Require that two sizes, quoted as `{0}` and `{1}`, are equal. Gives the simpler."""
+        self.require(sizes.equal(a, b), text, a, b)
+        return min(a, b, key=lambda size: size.depth if isinstance(size, Sym) else 0)
+
+    def compute(
+        self,
+        shape: Sequence[Size],
+        element: Callable[..., Expr],
+        is_reshape: bool = False,
+        rounds: bool = False,
+    ) -> Value:
+        """The tensor whose element at `indices` is `element(*indices)`.
+
+        If that is float16 or bfloat16, its readers see it unrounded unless it `rounds`.
+        """
+        self._check_rank(shape)
+        dims = tuple(dim if isinstance(dim, Sym) else int(dim) for dim in shape)
+        axes = axes_of(dims)
+        body = element(*axes)
+        if self._has_twins:
+            body = half_precision.reading_twins(body)
+        if body.op is Op.LOAD and body.tensor.shape == dims and body.indices == axes:
+            source: Value = body.tensor
+            return source
+        if (dims, body, rounds) not in self._made:
+            twin, stored = None, body
+            if half_precision.rounds(body) and not rounds:
+                twin = self.compute(dims, lambda *_: half_precision.unrounded(body), is_reshape)
+                stored = twin[axes].cast(body.dtype) if body.op is Op.CAST else body
+            value = self._fold(dims, stored)
+            if value is None:
+                value = self.value(body.dtype, dims)
+                self.add(Compute(axes, stored, is_reshape, outputs=(value,)))
+                self._note_unwrapped(value, stored)
+            self._made[dims, body, rounds] = self._with_twin(value, twin)
+        made: Value = self._made[dims, body, rounds]
+        return made
+
+    def _with_twin(self, value: Value, twin: Value | None) -> Value:
+        if twin is None:
+            return value
+        if value.data is not None:  # Equal constants are shared, but their twins may differ.
+            value = Value(f"%{next(self._numbers)}", value.dtype, value.shape, value.data)
+        value.unrounded, self._has_twins = twin, True
+        return value
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return self.compute(x.shape, lambda *i: x[i].cast(dtype))
+
+    def _note_unwrapped(self, value: Value, body: Expr) -> None:
+        """Shape arithmetic that might wrap round stays a tensor, which does. Where it gives sizes,
+        they are still taken as formulas, with a check.
+        """
+        if value.dtype not in _SIZE_TYPES or sizes.bounds(value.size)[1] > _MAX_ELEMENTS_TRACKED:
+            return
+        read = (element.tensor for element in loads(body))
+        sources = [source for source in read if source.data is None and not source.elements]
+        if not all(source in self._unwrapped for source in sources):
+            return
+        views = {source: self._unwrapped[source][0] for source in sources}
+        assumed = [condition for source in sources for condition in self._unwrapped[source][1]]
+        elements = _as_sizes(
+            value.shape,
+            replace_loads(body, lambda e: views.get(e.tensor, e.tensor)[e.indices]),
+            assumed,
+        )
+        if elements:
+            view = Value(value.name, value.dtype, value.shape, elements=tuple(elements))
+            self._unwrapped[value] = view, tuple(dict.fromkeys(assumed))
+            self._mark_origin()
+
+    def unwrapped(self, value: Value) -> Value:
+        """`value` with its `elements`, if it has them as long as no arithmetic wraps round."""
+        if value not in self._unwrapped:
+            return value
+        view, conditions = self._unwrapped[value]
+        for condition in conditions:
+            self.require(condition, "a size that it is given has overflowed int32")
+        assert view.elements is not None
+        return self.from_sizes(view.elements, [*map(sizes.estimate, view.shape)], view.dtype)
+
+    def _check_rank(self, shape: Sequence[Size]) -> None:
+        if len(shape) > MAX_RANK:
+            raise self.unsupported(f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
+
+    def _fold(self, shape: Shape, body: Expr) -> Value | None:
+        dims = [dim for dim in shape if isinstance(dim, int) and dim >= 0]
+        if len(dims) < len(shape):
+            return None
+        count, axes = int(sizes.product(dims)), axes_of(shape)  # type: ignore[arg-type]
+        if count == 0:
+            return self._constant(
+                np.zeros(dims, I64 if body.dtype == STRING else body.dtype), body.dtype
+            )
+        sources = {element.tensor for element in loads(body)}
+        if any(source.data is None for source in sources):
+            return None
+        if not all(variable.is_axis for variable in body.variables):
+            elements = _as_sizes(shape, body)
+            return None if elements is None else self.from_sizes(elements, dims, body.dtype)
+        work = effort(body, axes)
+        limit = max(_FOLD_FREELY, _FOLD_GROWTH * sum(source.data.size for source in sources))
+        if not isinstance(work, int) or work > limit:
+            return None
+        try:
+            return self._constant(evaluate(body, axes, lambda source: source.data), body.dtype)
+        except NotConstantError:
+            return None
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        """`axis` must be in [0, rank)."""
+        first = parts[0]
+        shape = list(first.shape)
+        for part in parts[1:]:
+            if part.rank != first.rank or part.dtype != first.dtype:
+                raise self.error(f"cannot join {first.type_text} with {part.type_text}")
+            for dim, size in enumerate(part.shape):
+                text = f"operands have {{0}} and {{1}} on axis {dim}, where they must agree"
+                shape[dim] = shape[dim] + size if dim == axis else self.same(shape[dim], size, text)
+        kept = tuple(part for part in parts if part.shape[axis] != 0) or (first,)
+        if len(kept) > 1:
+            shape[axis] = _bounded(shape[axis])
+        if len(kept) == 1:
+            return self.compute(shape, lambda *index: kept[0][index])
+        if (kept, axis) not in self._made:
+            value = self._joined(kept, axis, shape)
+            self._made[kept, axis] = self._with_twin(value, self._joined_twin(kept, axis, value))
+        made: Value = self._made[kept, axis]
+        return made
+
+    def _joined(self, parts: tuple[Value, ...], axis: int, shape: Sequence[Size]) -> Value:
+        dtype, count = parts[0].dtype, sizes.product(shape)
+        arrays = [part.data for part in parts if part.data is not None]
+        distinct = sum(part.data.size for part in set(parts) if part.data is not None)
+        if len(arrays) == len(parts) and sum(a.size for a in arrays) <= _FOLD_FREELY + distinct:
+            return self._constant(np.concatenate(arrays, axis), dtype)
+        if isinstance(count, int) and count <= _MAX_ELEMENTS_TRACKED:
+            if all(part.data is not None or part.elements for part in parts):
+                pieces = [np.array(self.integers(p), object).reshape(p.shape) for p in parts]  # type: ignore[arg-type]
+                joined = np.concatenate(pieces, axis)
+                return self.from_sizes(list(joined.flat), joined.shape, dtype)
+        value = self.value(dtype, shape)
+        self.add(node := Concat(parts, axis, outputs=(value,)))
+        if any(part in self._unwrapped for part in parts):
+            self._note_unwrapped(value, concat_element(node, axes_of(shape)))
+        return value
+
+    def _joined_twin(self, parts: tuple[Value, ...], axis: int, value: Value) -> Value | None:
+        if not any(part.unrounded for part in parts):
+            return None
+        if len(parts) == 2 and not all(part.unrounded for part in parts):
+            # As an expression, so that a cache of halves is read where it lies, not widened whole.
+            node = Concat(parts, axis, outputs=(value,))
+            return self.compute(value.shape, lambda *i: concat_element(node, i).cast(F32))
+        return self.concat([self.cast(part, F32) for part in parts], axis)
+
+    @contextmanager
+    def routine(
+        self,
+        outputs: Sequence[tuple[DType, Sequence[Size]]],
+        over: Sequence[Size] = (),
+        updates: Value | None = None,
+    ) -> Iterator[RoutineBuilder]:
+        """Define an op by loops. The body runs, perhaps in parallel, for each index in `over`.
+
+        It may read its outputs back. With `updates`, the first output starts out equal to that.
+        """
+        values = tuple(self.value(dtype, shape) for dtype, shape in outputs)
+        code = RoutineBuilder(values, axes_of(over))
+        yield code
+        axes = tuple(axis for axis in code.indices if isinstance(axis, Sym))
+        node = Routine(axes, code.finish(), tuple(code.buffers), updates, outputs=values)
+        if any(value.dtype in HALVES for value in (*node.inputs, *values)):
+            self._add_unrounded(node)
+        else:
+            self.add(node)
+
+    def _add_unrounded(self, node: Routine) -> None:
+        """The routine writes twins in place of the half outputs that it would round."""
+        stores = (s for s in statements(node.body) if isinstance(s, Store))
+        rounded = {
+            t.tensor
+            for s in stores
+            for t, v in zip(s.targets, s.values)
+            if half_precision.rounds(v)
+        }
+        if node.updates and node.updates.unrounded:
+            rounded.add(node.outputs[0])
+        for value in filter(rounded.__contains__, node.outputs):
+            self._with_twin(value, self.value(F32, value.shape))
+        outputs = tuple(value.unrounded or value for value in node.outputs)
+        updates = node.updates and self.cast(node.updates, outputs[0].dtype)
+        body = map_terms(half_precision.storing_twins(node.body), half_precision.reading_twins)
+        self.add(replace(node, body=body, updates=updates, outputs=outputs))
+        for value in node.outputs:
+            if value.unrounded:
+                axes = axes_of(value.shape)
+                self.add(Compute(axes, value.unrounded[axes].cast(value.dtype), outputs=(value,)))
+
+    def external(
+        self,
+        name: str,
+        arguments: Sequence[Value],
+        outputs: Sequence[tuple[DType, Sequence[Size]]],
+        pure: bool = True,
+    ) -> tuple[Value, ...]:
+        values = tuple(self.value(dtype, shape) for dtype, shape in outputs)
+        self.add(External(name, tuple(arguments), pure, outputs=values))
+        return values
+
+
+def _as_sizes(shape: Shape, body: Expr, assumed: list[Size] | None = None) -> list[Size] | None:
+    """The elements of a small integer tensor, if each is a size. See `to_size` for `assumed`."""
+    dims = [dim for dim in shape if isinstance(dim, int)]
+    if (
+        body.dtype not in _SIZE_TYPES
+        or len(dims) < len(shape)
+        or math.prod(dims) > _MAX_ELEMENTS_TRACKED
+    ):
+        return None
+    places = (
+        {a: i for a, i in zip(axes_of(shape), at) if isinstance(a, Sym)} for at in np.ndindex(*dims)
+    )
+    elements = [to_size(substitute(body, place), assumed) for place in places]
+    known = [element for element in elements if element is not None]
+    return known if len(known) == len(elements) else None
+
+
+def _bounded(length: Size) -> Size:
+    """A sum of clamped sums becomes one atom. Each round of Slice and Concat would otherwise
+    multiply the terms that every later proof goes through.
+    """
+    atoms = (atom for monomial in sizes.terms_of(length) for atom in monomial)
+    nested = sum(
+        atom.op in (Op.MIN, Op.MAX, Op.SELECT) and atom.depth > _DEEPEST_CLAMP for atom in atoms
+    )
+    return sizes.maximum(sizes.opaque(length), 0) if nested > 1 else length
+
+
+def axes_of(shape: Sequence[Size]) -> Shape:
+    return tuple(0 if n == 1 else sizes.axis(f"i{dim}", n) for dim, n in enumerate(shape))
+
+
+def concat_element(node: Concat, indices: Shape) -> Expr:
+    """A Concat as an index expression."""
+    index, end = indices[node.axis], node.output.shape[node.axis]
+    result = None
+    for part in reversed(node.parts):
+        start = end - part.shape[node.axis]
+        element = load(part, (*indices[: node.axis], index - start, *indices[node.axis + 1 :]))
+        result = element if result is None else guard(index < end, element, result)
+        end = start
+    assert result is not None
+    return result

@@ -1,0 +1,265 @@
+"""Sequences, optionals and tensors of varying rank, which are all made of plain tensors.
+
+They exist only while a graph is built. `flatten` gives the tensors that carry one through a branch,
+a loop or the model's border, laid out as `Port` describes.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from pliant.compiler.ir import tensors
+from pliant.compiler.ir.builder import Graph
+from pliant.compiler.ir.graph import Require, Value
+from pliant.kernels.base.dtypes import BOOL, I64, DType, dtype_name
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import Expr, const, guard, reduce
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size
+from pliant.kernels.ir.terms import free_variables
+
+Pattern: TypeAlias = "tuple[Size | None, ...]"  # A shape, with None for the dims that vary.
+
+
+@dataclass(frozen=True)
+class StaticSequence:
+    """A sequence whose length is fixed."""
+
+    dtype: DType
+    items: tuple[Value, ...]
+
+    @property
+    def length(self) -> int:
+        return len(self.items)
+
+
+@dataclass(frozen=True)
+class DynamicSequence:
+    """Any sequence. Each item fits the one of `patterns` that has its rank."""
+
+    elements: Value
+    table: Value
+    patterns: tuple[Pattern, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.elements.dtype
+
+    @property
+    def length(self) -> Size:
+        return self.table.shape[0]
+
+    @property
+    def width(self) -> int:
+        """The largest rank that the table has room for."""
+        return _width(self.patterns)
+
+
+@dataclass(frozen=True)
+class Unranked:
+    """A tensor whose rank depends on the run, as a sequence of one item."""
+
+    packed: DynamicSequence
+
+
+@dataclass(frozen=True)
+class OptionalItem:
+    """An optional. `content` means nothing unless `present`, and is None if it never is."""
+
+    present: Size
+    content: Value | StaticSequence | DynamicSequence | Unranked | None
+    dtype: DType
+    is_sequence: bool
+
+
+Item: TypeAlias = Value | StaticSequence | DynamicSequence | Unranked | OptionalItem
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How an item is carried."""
+
+    dtype: DType
+    patterns: tuple[Pattern, ...]
+    is_sequence: bool = False
+    is_optional: bool = False
+
+    @property
+    def is_packed(self) -> bool:
+        return self.is_sequence or len(self.patterns) > 1
+
+    def without(self, symbols: set[sizes.Sym]) -> Kind:
+        """What remains true where `symbols` are out of scope."""
+        patterns = tuple(
+            tuple(None if free_variables(dim) & symbols else dim for dim in pattern)
+            for pattern in self.patterns
+        )
+        return replace(self, patterns=patterns)
+
+    def __str__(self) -> str:
+        form = "sequence" if self.is_sequence else "tensor"
+        return f"{'an optional' if self.is_optional else 'a'} {form} of {dtype_name(self.dtype)}"
+
+
+def kind_of(item: Item) -> Kind:
+    match item:
+        case Value():
+            return Kind(item.dtype, (item.shape,))
+        case StaticSequence():
+            return Kind(item.dtype, merged(x.shape for x in item.items), is_sequence=True)
+        case DynamicSequence():
+            return Kind(item.dtype, item.patterns, is_sequence=True)
+        case Unranked():
+            return Kind(item.packed.dtype, item.packed.patterns)
+    patterns = () if item.content is None else kind_of(item.content).patterns
+    return Kind(item.dtype, patterns, item.is_sequence, is_optional=True)
+
+
+def describe(item: Item) -> str:
+    return item.type_text if isinstance(item, Value) else str(kind_of(item))
+
+
+def merged(patterns: Iterable[Pattern]) -> tuple[Pattern, ...]:
+    """One pattern for each rank, in rising order."""
+    by_rank: dict[int, Pattern] = {}
+    for pattern in patterns:
+        known = by_rank.get(len(pattern), pattern)
+        by_rank[len(pattern)] = tuple(a if a == b else None for a, b in zip(known, pattern))
+    return tuple(by_rank[rank] for rank in sorted(by_rank))
+
+
+def joined(a: Kind, b: Kind) -> Kind | None:
+    """The kind that carries both, if there is one."""
+    if (a.dtype, a.is_sequence) != (b.dtype, b.is_sequence):
+        return None
+    patterns = merged(a.patterns + b.patterns)
+    return Kind(a.dtype, patterns, a.is_sequence, a.is_optional or b.is_optional)
+
+
+def flatten(g: Graph, item: Item, kind: Kind) -> list[Value]:
+    present, content = (item.present, item.content) if isinstance(item, OptionalItem) else (1, item)
+    flag = [g.from_sizes([present], (), BOOL)] if kind.is_optional else []
+    if kind.is_packed:
+        packed = pack(g, content or StaticSequence(kind.dtype, ()), kind.patterns)
+        return [*flag, packed.elements, packed.table]
+    if content is None:
+        content = tensors.full(g, [0] * _width(kind.patterns), 0, kind.dtype)
+    assert isinstance(content, Value)
+    return [*flag, content]
+
+
+def rebuild(g: Graph, kind: Kind, carriers: Iterator[Value]) -> Item:
+    """The reverse of `flatten`. It takes as many of `carriers` as it needs."""
+    present = sizes.non_negative(g.integer(next(carriers)) - 1) if kind.is_optional else 1
+    content: Value | DynamicSequence | Unranked = next(carriers)
+    if kind.is_packed:
+        assert isinstance(content, Value)
+        packed = DynamicSequence(content, next(carriers), kind.patterns)
+        content = packed if kind.is_sequence else Unranked(packed)
+    if not kind.is_optional:
+        return content
+    has_content = kind.patterns or kind.is_sequence
+    return OptionalItem(present, content if has_content else None, kind.dtype, kind.is_sequence)
+
+
+def pack(
+    g: Graph,
+    item: Value | StaticSequence | DynamicSequence | Unranked,
+    patterns: tuple[Pattern, ...] | None = None,
+) -> DynamicSequence:
+    """With `patterns`, which must cover the item's own, the table is as wide as they need."""
+    patterns = kind_of(item).patterns if patterns is None else patterns
+    width = _width(patterns)
+    if isinstance(item, DynamicSequence | Unranked):
+        old = item if isinstance(item, DynamicSequence) else item.packed
+        table = g.compute(
+            [old.length, width + 1],
+            lambda row, column: guard(column <= old.width, old.table[row, column], 1),
+        )
+        return DynamicSequence(old.elements, table, patterns)
+    items = item.items if isinstance(item, StaticSequence) else (item,)
+    flat = [tensors.reshape(g, x, [x.size]) for x in items]
+    rows = [
+        g.from_sizes([x.rank, *x.shape, *[1] * (width - x.rank)], (1, width + 1)) for x in items
+    ]
+    elements = g.concat([tensors.full(g, [0], 0, item.dtype), *flat], 0)
+    return DynamicSequence(
+        elements, g.concat([tensors.full(g, [0, width + 1], 0, I64), *rows], 0), patterns
+    )
+
+
+def chain(
+    g: Graph, parts: Sequence[Value | StaticSequence | DynamicSequence | Unranked]
+) -> DynamicSequence:
+    """The sequence of all their items."""
+    patterns = merged(itertools.chain(*(kind_of(part).patterns for part in parts)))
+    packed = [pack(g, part, patterns) for part in parts]
+    elements = g.concat([part.elements for part in packed], 0)
+    return DynamicSequence(elements, g.concat([part.table for part in packed], 0), patterns)
+
+
+def section(g: Graph, packed: DynamicSequence, start: Size, stop: Size) -> DynamicSequence:
+    """The items in [start, stop), which the caller knows to be in range."""
+    first, count = _offset(g, packed, start), sizes.maximum(stop - start, 0)
+    length = sizes.maximum(_offset(g, packed, stop) - first, 0)
+    elements = tensors.narrow(g, packed.elements, 0, first, length)
+    return DynamicSequence(
+        elements, tensors.narrow(g, packed.table, 0, start, count), packed.patterns
+    )
+
+
+def item_at(g: Graph, packed: DynamicSequence, index: Size) -> Value | Unranked:
+    """The caller knows `index` to be in range."""
+    item = Unranked(section(g, packed, index, index + 1))
+    return with_rank(g, item, packed.patterns[0]) if len(packed.patterns) == 1 else item
+
+
+def rank_of(g: Graph, item: Unranked) -> Size:
+    return _row(g, item)[0]
+
+
+def with_rank(g: Graph, item: Unranked, pattern: Pattern) -> Value:
+    """The tensor, where the caller knows its rank to be that of `pattern`."""
+    shape = [
+        sizes.maximum(_row(g, item)[1 + axis], 0) if dim is None else dim
+        for axis, dim in enumerate(pattern)
+    ]
+    return tensors.reshape(g, item.packed.elements, shape)
+
+
+def total_over(g: Graph, count: Size, term: Callable[[Size], Expr]) -> Size:
+    """The sum of an int64 expression that is never negative, over indices below `count`."""
+    return sizes.maximum(g.integer(g.compute((), lambda: reduce(Op.ADD, [count], term))), 0)
+
+
+def require_rank(g: Graph, table: Value, rank: int, what: str) -> None:
+    others = total_over(g, table.shape[0], lambda row: table[row, 0].ne(rank).cast(I64))
+    text = f"{what} has items whose rank is not {rank}".replace("{", "{{").replace("}", "}}")
+    g.add(Require(sizes.is_zero(others), text))
+
+
+def _row(g: Graph, item: Unranked) -> list[Size]:
+    return g.integers(tensors.pick(g, item.packed.table, 0, 0))
+
+
+def _offset(g: Graph, packed: DynamicSequence, index: Size) -> Size:
+    """Where an item's elements begin."""
+    if index in (0, packed.length):
+        return 0 if index == 0 else packed.elements.size
+    if len(packed.patterns) == 1 and None not in packed.patterns[0]:
+        return index * sizes.product(packed.patterns[0])  # type: ignore[arg-type]
+
+    def item_size(row: Size) -> Expr:
+        size = const(1, I64)
+        for column in range(packed.width):
+            size = packed.table[row, 1 + column] * size
+        return size
+
+    return total_over(g, index, item_size)
+
+
+def _width(patterns: Sequence[Pattern]) -> int:
+    return max(map(len, patterns), default=0)

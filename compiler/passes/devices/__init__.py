@@ -1,0 +1,1 @@
+"""Passes that place kernels and tensors on the host or the device."""

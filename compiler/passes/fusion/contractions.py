@@ -1,0 +1,46 @@
+"""Recognises contractions by their form, whichever op they came from."""
+
+from __future__ import annotations
+
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.expr import Expr, loads, reduction
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Sym
+
+_FEWEST_COLUMNS = 3  # Below this, dot products waste less than a padded tile.
+
+
+def is_constant(operand: Expr) -> bool:
+    return all(element.tensor.data is not None for element in loads(operand))
+
+
+def oriented(body: Expr, axes: tuple[Sym, ...]) -> tuple[Expr, Sym] | None:
+    """The sum with its right operand second, and its column. Weights go on the right.
+
+    Weights with no columns of their own, as in a depthwise filter, leave a tile nothing to reuse.
+    """
+    if Contraction.of(body) is None:
+        return None
+    _, summed, element = body.operands
+    choices = []
+    for left, right in element.operands, element.operands[::-1]:
+        own = [axis for axis in axes if axis in right.variables and axis not in left.variables]
+        own = [axis for axis in own if sizes.bounds(axis.extent)[1] >= _FEWEST_COLUMNS]
+        if own and (is_constant(right) or not is_constant(left)):
+            column = own[-1]
+            swapped = reduction(Op.ADD, summed, left.apply(Op.MUL, right))
+            choices.append(((is_constant(right), axes.index(column)), swapped, column))
+    return max(choices, key=lambda choice: choice[0])[1:] if choices else None
+
+
+def is_untiled_product(body: Expr, axes: tuple[Sym, ...]) -> bool:
+    """Whether it is a matrix product of a type that has no tile."""
+    if (
+        body.op is not Op.REDUCE
+        or body.operands[2].op is not Op.MUL
+        or Contraction.of(body) is not None
+    ):
+        return False
+    left, right = (factor.variables.intersection(axes) for factor in body.operands[2].operands)
+    return bool(left - right and right - left)

@@ -1,0 +1,357 @@
+"""Goes once through a block, and turns its computes into kernels.
+
+A compute joins the kernel of what it reads, or waits as a formula to be inlined into its reader, or
+starts a kernel. A reader that would compute a formula's elements over and over has it stored.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from pliant.compiler.ir.builder import axes_of, concat_element
+from pliant.compiler.ir.graph import (
+    Block,
+    Call,
+    Compute,
+    Concat,
+    Module,
+    Node,
+    Origin,
+    Routine,
+    Value,
+)
+from pliant.compiler.ir.lowered import Alias, Fused, Layouts
+from pliant.compiler.options import Options
+from pliant.compiler.passes.fusion.concats import place_concat
+from pliant.compiler.passes.fusion.contractions import is_constant, is_untiled_product, oriented
+from pliant.compiler.passes.fusion.group import Group, Member, StageBuilder
+from pliant.compiler.passes.fusion.ordering import (
+    loop_order,
+    natural_order,
+    reduces_along_memory,
+    with_constants_in_order,
+)
+from pliant.compiler.passes.fusion.pending import PendingExpr, count_arguments, direct_route
+from pliant.kernels.ir import access, sizes
+from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.expr import Expr, loads, reduction, replace_loads
+from pliant.kernels.ir.kernel import Stage, extent_of, only_moves, reductions
+from pliant.kernels.ir.loops import map_terms
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size, Sym
+
+MAX_DEPTH = 64  # Of a chain of ops in one stage. It bounds recursion, and LLVM's time.
+_MAX_INLINED_PARTS = 4
+_MAX_PACKED_COST = 2  # An operand that is packed at run time may do this much on the way.
+
+
+def fuse(module: Module, layouts: Layouts, options: Options, argument_limit: int) -> Module:
+    kept = module.values_named(options.keep)
+    return module.transformed(lambda b: Fuser(b, layouts, options, argument_limit, kept).run())
+
+
+class Fuser:
+    def __init__(
+        self, block: Block, layouts: Layouts, options: Options, limit: int, kept: set[Value]
+    ) -> None:
+        self.block, self.layouts, self.limit, self.disabled = block, layouts, limit, options.disable
+        self.chains_products = options.target.device is None  # A work-group has no room for both.
+        self.readers: dict[Value, list[Node]] = {}
+        self.pinned = set(block.results)  # They must be in memory, row-major and on their own.
+        for node in block.nodes:
+            for value in node.inputs:
+                self.readers.setdefault(value, []).append(node)
+            if not isinstance(node, Compute | Concat | Fused):
+                self.pinned.update(node.operands() if isinstance(node, Routine) else node.inputs)
+        self.kept, self.stored = kept, self.pinned | kept
+        self.deferred: dict[Value, PendingExpr] = {}
+        self.group_of: dict[Value, Group] = {}
+        self.movable: dict[Value, int] = {}  # The epochs of Concats' and routines' results.
+        self.placed: list[tuple[int, Node]] = []
+        self.clock = itertools.count()
+        self.region = 0  # Counts the points at which further sizes become known.
+
+    def run(self) -> Block:
+        for node in self.block.nodes:
+            if isinstance(node, Compute):
+                self.compute(node)
+            elif isinstance(node, Concat):
+                self.concat(node)
+            elif isinstance(node, Fused):
+                self.adopt(node)
+            else:
+                self.other(node)
+            # Ending the kernel there lets a hook tell the nodes on either side apart.
+            self.read_from_memory(value for value in node.outputs if value in self.kept)
+        rank = {node: position for position, node in enumerate(self.block.nodes)}
+        for group in dict.fromkeys(self.group_of.values()):
+            if not self.stored.isdisjoint(group.members):
+                fused = group.finish(self.stored, self.layouts)
+                nodes = sorted(group.nodes, key=rank.__getitem__)
+                fused.origins = tuple(dict.fromkeys(o for node in nodes for o in node.origins))
+                self.placed.append((group.time, fused))
+        ordered = sorted(self.placed, key=lambda entry: entry[0])
+        return replace(self.block, nodes=tuple(node for _, node in ordered))
+
+    def emit(self, node: Node) -> None:
+        self.read_from_memory(node.inputs)
+        self.placed.append((next(self.clock), node))
+
+    def read_from_memory(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.store(value)
+            self.stored.add(value)
+            if value in self.group_of:
+                self.group_of[value].is_open = False
+
+    def store(self, value: Value) -> None:
+        if value in self.deferred:
+            self.place(self.deferred.pop(value))
+
+    def views_read_by(self, node: Node) -> dict[Value, PendingExpr]:
+        return {v: f for v in node.inputs if (f := self.deferred.get(v)) and f.cost == 0}
+
+    def adopt(self, node: Fused) -> None:
+        """A pass has already cut it into stages. Epilogues may join the last of several."""
+        views = self.views_read_by(node)
+        stages = tuple(Stage.of(_inlined(stage.terms(), views)) for stage in node.stages)
+        inlined = replace(node, stages=stages, origins=_origins(views, node))
+        *earlier, last = stages
+        if not earlier:
+            self.emit(inlined)
+            return
+        self.read_from_memory(inlined.inputs)
+        group = Group(0, self.region, rows=node.axes, prelude=tuple(earlier))
+        group.reads.update(dict.fromkeys(inlined.inputs))
+        (target,), (element,) = last.store.targets, last.store.values
+        nodes = (*(inner for view in views.values() for inner in view.nodes), node)
+        member = Member(
+            StageBuilder((*node.axes, *last.axes), by_rows=False), target.indices, element
+        )
+        self.admit(group, PendingExpr(node.output, target.indices, element.like(0), nodes), member)
+
+    def other(self, node: Node) -> None:
+        if isinstance(node, Routine):
+            views = self.views_read_by(node)
+            body = map_terms(node.body, lambda term: _inlined(term, views))
+            node = replace(node, body=body, origins=_origins(views, node))
+            self.movable.update(dict.fromkeys(() if node.updates else node.outputs, self.region))
+        self.emit(node)
+        self.region += bool(node.symbols or node.blocks) or isinstance(node, Call)
+
+    def compute(self, node: Compute) -> None:
+        if node.is_reshape and node.body.op is Op.LOAD:
+            self.finish_row(node.body.tensor)
+        formula = self.formula(node, node.axes, node.body, node.is_reshape)
+        value = node.output
+        shared = len(self.readers.get(value, ())) > 1 and formula.cost > 0 and formula.reads
+        if formula.reduces or value in self.stored or shared or "fuse" in self.disabled:
+            self.place(formula)
+        elif self.is_only_summed(value) or not self.join(formula, eagerly=True):
+            self.deferred[value] = formula
+
+    def finish_row(self, value: Value) -> None:
+        """Let `value` join the row chain that it reads, before a reshape mixes its rows up."""
+        formula = self.deferred.get(value)
+        if formula and formula.cost > 0:
+            groups = (self.group_of[v] for v in formula.reads if v in self.group_of)
+            if any(group.reduces for group in groups) and self.join(formula, eagerly=False):
+                del self.deferred[value]
+
+    def is_only_summed(self, value: Value) -> bool:
+        """Then it is best computed inside that sum, and never stored."""
+        (reader, *others) = self.readers[value]
+        if others or not isinstance(reader, Compute) or reader.body.op is not Op.REDUCE:
+            return False
+        return Contraction.of(reader.body) is None
+
+    def formula(self, node: Node, axes: sizes.Shape, body: Expr, is_reshape: bool) -> PendingExpr:
+        """`body`, with the formulas that it reads either inlined or stored."""
+        value, direct = node.output, loads(body)
+        variables = tuple(axis for axis in axes if isinstance(axis, Sym))
+        product = oriented(body, variables)
+        if product is None:
+            self.store_repeated(direct, extent_of(variables), body)
+        else:
+            body = product[0]
+            self.store_operands(body)
+        operands = list(dict.fromkeys(element.tensor for element in direct))
+        while inlined := {v: self.deferred[v] for v in operands if v in self.deferred}:
+            reads = [r for v in operands for r in (inlined[v].reads if v in inlined else (v,))]
+            largest = max(inlined.values(), key=lambda f: (f.depth >= MAX_DEPTH, len(f.reads)))
+            if largest.depth < MAX_DEPTH and count_arguments([value, *reads]) <= self.limit:
+                break
+            self.store(largest.value)
+        nodes = tuple(dict.fromkeys([*(n for f in inlined.values() for n in f.nodes), node]))
+        depth = 1 + max((f.depth for f in inlined.values()), default=0)
+        formula = PendingExpr(value, axes, _inlined(body, inlined), nodes, depth)
+        for element in direct:
+            route = direct_route(element, axes, value.shape, is_reshape and body.op is Op.LOAD)
+            if route is not None:
+                source = inlined.get(element.tensor)
+                before = source.routes if source else {element.tensor: ()}
+                formula.routes.update({v: (*first, *route) for v, first in before.items()})
+        if product is not None and (product := oriented(formula.body, variables)) is not None:
+            return replace(formula, body=product[0], column=product[1])
+        return formula
+
+    def store_repeated(self, direct: list[Expr], elements: Size, body: Expr) -> None:
+        counts = Counter(element.tensor for element in direct)
+        costly = [v for v in counts if v in self.deferred and self.deferred[v].cost > 0]
+        if costly:
+            visits = sizes.product(
+                [elements, *(extent_of(r.operands[1]) for r in reductions(body))]
+            )
+            for value in costly:
+                if sizes.estimate(visits) * counts[value] > sizes.estimate(value.size):
+                    self.store(value)
+
+    def store_operands(self, body: Expr) -> None:
+        """Tiles read the left operand of weights in place, so it must be a view with even steps."""
+        _, summed, element = body.operands
+        left, right = element.operands
+        has_weights = is_constant(_inlined(right, self.deferred))
+        for operand in loads(body):
+            formula = self.deferred.get(operand.tensor)
+            if formula and (formula.cost > _MAX_PACKED_COST or (has_weights and formula.cost > 0)):
+                if operand in loads(left) or not has_weights:
+                    self.store(operand.tensor)
+        if has_weights:
+            inlined = _inlined(left, self.deferred).apply(Op.MUL, right)
+            product = Contraction.of(reduction(Op.ADD, summed, inlined))
+            padded = None if product is None else product.padded_load()
+            if padded is None or access.step(self.address(padded[1]), summed[-1]) is None:
+                for operand in loads(left):
+                    self.store(operand.tensor)
+
+    def address(self, element: Expr) -> Size:
+        return sizes.dot(element.indices, self.layouts.placement(element.tensor).strides)
+
+    def place(self, formula: PendingExpr, may_alias: bool = True) -> None:
+        """Give a formula a kernel, or find that it needs none."""
+        if self.join(formula, eagerly=False) or (may_alias and self.alias(formula)):
+            return
+        if formula.reduces and formula.column is None:
+            formula = with_constants_in_order(formula, self.layouts)
+        loops = loop_order(formula, self.layouts)
+        if formula.value in self.pinned and not formula.reduces:
+            loops = formula.variables
+        group = Group(0, self.region)
+        if only_moves(formula.body):
+            group.notes.append(formula.note or self.reason_for_copy(formula.value))
+        elif formula.column is None and is_untiled_product(formula.body, formula.variables):
+            group.notes.append(
+                f"runs as plain loops: there is no register tile for {formula.body.dtype}"
+            )
+        stage = StageBuilder(
+            loops, self.by_rows(formula), None if formula.column is None else formula.body
+        )
+        self.admit(group, formula, Member(stage, formula.axes, formula.body))
+
+    def reason_for_copy(self, value: Value) -> str:
+        if value in self.block.results:
+            return "copies, since a result needs storage of its own"
+        if value in self.pinned:
+            return "copies, since its reader needs a dense row-major tensor"
+        return "copies, since its reader cannot step evenly through the view"
+
+    def by_rows(self, formula: PendingExpr) -> bool:
+        if "fuse_rows" in self.disabled:
+            return False
+        if formula.column is not None:
+            return self.chains_products and not is_constant(formula.body.operands[2].operands[1])
+        return not formula.reduces or reduces_along_memory(formula, self.layouts)
+
+    def join(self, formula: PendingExpr, eagerly: bool) -> bool:
+        """Joining `eagerly` is for a value that could wait. It must not cause a further store."""
+        if "fuse" in self.disabled:
+            return False
+        groups = dict.fromkeys(self.group_of[v] for v in formula.reads if v in self.group_of)
+        for group in sorted(groups, key=lambda group: -group.time):
+            # A view needs no new operand, so even a kernel that has its place can store it.
+            is_view = formula.body.op is Op.LOAD and len(formula.loads) == 1
+            if not (group.is_open or (is_view and not eagerly and group.region == self.region)):
+                continue
+            lasting = [
+                v for v in group.members if v in self.stored or len(self.readers.get(v, ())) > 1
+            ]
+            operands = [v for v in formula.reads if v not in group.members]
+            if count_arguments([*group.reads, *operands, *lasting, formula.value]) > self.limit:
+                continue
+            if eagerly and not all(
+                self.feeds_epilogues(v) for v in formula.reads if v in group.members
+            ):
+                continue
+            member = None
+            if group.stages[-1].depth + formula.depth <= MAX_DEPTH:
+                member = group.as_epilogue(formula)
+            if member is None and group.is_open and not eagerly and len(group.stages) < MAX_DEPTH:
+                found = group.as_stage(
+                    formula, loop_order(formula, self.layouts), self.by_rows(formula)
+                )
+                if found is not None:
+                    member, group.rows = found
+            if member is not None:
+                self.admit(group, formula, member)
+                return True
+        return False
+
+    def feeds_epilogues(self, value: Value) -> bool:
+        def is_epilogue(node: Node) -> bool:
+            return isinstance(node, Compute) and all(
+                direct_route(element, node.axes, node.output.shape, node.is_reshape) is not None
+                for element in loads(node.body)
+                if element.tensor is value
+            )
+
+        return value not in self.stored and all(map(is_epilogue, self.readers.get(value, ())))
+
+    def admit(self, group: Group, formula: PendingExpr, member: Member) -> None:
+        self.read_from_memory(v for v in formula.reads if v not in group.members)
+        group.add(formula, member)
+        self.group_of[formula.value] = group
+        if group.is_open:
+            group.time, group.region = next(self.clock), self.region
+        if formula.value not in self.pinned and "layouts" not in self.disabled:
+            self.layouts.orders[formula.value] = natural_order(member.position, member.stage.axes)
+
+    def alias(self, formula: PendingExpr) -> bool:
+        """A view of a dense run of its source is just an address."""
+        value, body = formula.value, formula.body
+        if body.op is not Op.LOAD or len(formula.loads) > 1 or body.tensor.data is not None:
+            return False
+        offset = self.address(body) - sizes.ravel(formula.axes, value.shape)
+        if isinstance(offset, Sym) and any(variable.is_axis for variable in offset.variables):
+            return False
+        self.pinned.update((value, body.tensor, self.layouts.root(body.tensor)))
+        self.layouts.aliases[value] = (body.tensor, offset)
+        origins = tuple(origin for node in formula.nodes for origin in node.origins)
+        self.emit(Alias(body.tensor, outputs=(value,), origins=origins))
+        return True
+
+    def concat(self, node: Concat) -> None:
+        """A few operands that one elementwise op reads become an expression inside that op."""
+        value, (reader, *others) = node.output, self.readers.get(node.output, [None])
+        computes = isinstance(reader, Compute) and reader.body.op not in (Op.LOAD, Op.REDUCE)
+        few = len(node.parts) <= _MAX_INLINED_PARTS and "fuse" not in self.disabled
+        fits = count_arguments([value, *node.parts]) <= self.limit
+        if few and fits and computes and not others and value not in self.stored:
+            axes = axes_of(value.shape)
+            self.deferred[value] = self.formula(node, axes, concat_element(node, axes), False)
+        else:
+            place_concat(self, node)
+
+
+def _origins(views: dict[Value, PendingExpr], reader: Node) -> tuple[Origin, ...]:
+    nodes = (*(node for view in views.values() for node in view.nodes), reader)
+    return tuple(dict.fromkeys(origin for node in nodes for origin in node.origins))
+
+
+def _inlined(root: Any, formulas: dict[Value, PendingExpr]) -> Any:
+    return replace_loads(
+        root, lambda e: formulas[e.tensor].at(e.indices) if e.tensor in formulas else e
+    )

@@ -1,0 +1,1 @@
+"""Passes on index expressions, before fusion: constant folding and algorithms."""

@@ -1,0 +1,1 @@
+"""Passes that make allocations manifest, and then plan them."""

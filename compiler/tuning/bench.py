@@ -1,0 +1,137 @@
+"""Builds a model with given schedules, checks its results and times it. It runs in the worker."""
+
+from __future__ import annotations
+
+import functools
+import json
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from pliant._cli.values import relative_error
+from pliant._compile import imported
+from pliant._executable import Executable
+from pliant.compiler.backend.constants import ConstantPool
+from pliant.compiler.backend.machine_code import ObjectFile, SymbolTable, compile_objects
+from pliant.compiler.ir.graph import Module
+from pliant.compiler.ir.lowered import Layouts
+from pliant.compiler.options import Options
+from pliant.compiler.passes.scheduling import Scheduled, scheduled, workloads_of
+from pliant.compiler.pipeline import generate, lower_and_schedule
+from pliant.compiler.targets import parse_target
+from pliant.kernels.base.dtypes import Array
+from pliant.kernels.base.errors import ScheduleError
+from pliant.kernels.schedule.databases.database import Record
+from pliant.kernels.schedule.trace import TraceStep
+from pliant.vm.machine import VirtualMachine
+
+Variant: TypeAlias = Mapping[str, list[TraceStep]]  # A trace for each workload.
+Timing: TypeAlias = dict[str, Array]  # For each workload and for WHOLE, seconds by set of inputs.
+WHOLE = "the whole model"
+_TOLERANCE = 1e-3  # Of an output's largest value.
+_RUNS_PER_TURN = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to compile and how to run it, in a form that can be sent to another process."""
+
+    model: object
+    feeds: Sequence[Mapping[str, Any]]
+    threads: int | None
+    target: str
+    shapes: Mapping[str, Any] | None
+    max_function_args: int | None
+
+    @property
+    def options(self) -> Options:
+        return Options(parse_target(self.target), self.max_function_args)
+
+    def lower(self) -> tuple[Module, Layouts]:
+        module = imported(self.model, self.shapes, [], self.options)
+        return lower_and_schedule(module, self.options)[:2]
+
+
+class Bench:
+    """From one variant to the next, only what differs is scheduled, packed and compiled again."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.module, self.layouts = job.lower()
+        self.workloads = {str(w): w for w in workloads_of(self.module, job.options)}
+        self.packed: WeakValueDictionary[Any, Array] = WeakValueDictionary()
+        room = 4 * len(self.workloads) + 64
+        self.scheduled = functools.lru_cache(room)(self._scheduled)
+        self.compiled = functools.lru_cache(4 * room)(self._compiled)
+        self.machine = functools.lru_cache(4)(self._machine)
+        self.expected = self._results(vm := self._build({}))
+        self._default = vm  # It keeps the default's packed weights alive, for others to share.
+
+    def race(self, variants: Sequence[Variant], turns: int, seconds: float) -> list[Timing]:
+        """Time them in turns, so that a change in the machine's load hits them all."""
+        machines = [self.machine(json.dumps(variant, sort_keys=True)) for variant in variants]
+        samples = [[defaultdict[str, list[float]](list) for _ in self.job.feeds] for _ in variants]
+        end = time.perf_counter() + seconds
+        while turns > 0 or time.perf_counter() < end:
+            for number, feed in enumerate(self.job.feeds):
+                for vm, own in zip(machines, samples):
+                    for key, value in _turn(vm, feed, seconds / 20).items():
+                        own[number][key].append(value)
+            turns -= 1
+        keys = [*self.workloads, WHOLE]
+        # Noise only adds time, but the very best turn is luck.
+        return [
+            {key: np.array([np.quantile(f.get(key, 0.0), 0.25) for f in own]) for key in keys}
+            for own in samples
+        ]
+
+    def _machine(self, variant: str) -> VirtualMachine:
+        vm = self._build(json.loads(variant))
+        for results, expected in zip(self._results(vm), self.expected):
+            for name, value in results.items():
+                if (error := relative_error(value, expected[name])) > _TOLERANCE:
+                    raise ScheduleError(f"output {name!r} is off by {error:.2g} of its range")
+        return vm
+
+    def _results(self, vm: VirtualMachine) -> list[dict[str, Any]]:
+        return [vm.run(feed) for feed in self.job.feeds]
+
+    def _build(self, variant: Variant) -> VirtualMachine:
+        kernels = {
+            workload.kernel: self.scheduled(key, json.dumps(variant.get(key, [["default"]])))
+            for key, workload in self.workloads.items()
+        }
+        constants = ConstantPool(self.packed)
+        program = generate(
+            self.module, self.layouts, kernels, self.job.options, constants, self._objects
+        )
+        return VirtualMachine(Executable(program), self.job.threads, seed=0)
+
+    def _scheduled(self, key: str, trace: str) -> Scheduled:
+        return scheduled(self.workloads[key], Record(key, "", json.loads(trace)))
+
+    def _objects(self, code: SymbolTable, options: Options) -> list[ObjectFile]:
+        files = (file for entry in code.items() for file in self.compiled(*entry))
+        return list(dict.fromkeys(files))  # Kernels share tiles.
+
+    def _compiled(self, function: Any, symbol: str) -> list[ObjectFile]:
+        return compile_objects({function: symbol}, self.job.options)
+
+
+def _turn(vm: VirtualMachine, feed: Mapping[str, Any], patience: float) -> dict[str, float]:
+    """The best of a few runs, since the first finds the caches as another variant left them."""
+    best: dict[str, float] = {}
+    for _ in range(_RUNS_PER_TURN):
+        profile = vm.profile(feed)
+        seconds = defaultdict(float, {WHOLE: profile.seconds})
+        for calls in profile.calls:
+            seconds[calls.function.workload] += calls.seconds
+        best = {key: min(value, best.get(key, value)) for key, value in seconds.items()}
+        if profile.seconds > max(patience, 0.05):  # So long a run has replaced the caches anyway.
+            break
+    return best

@@ -1,0 +1,99 @@
+"""A `Bench` in a process of its own, so that a candidate that hangs or crashes costs only time."""
+
+from __future__ import annotations
+
+import pickle
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from pliant.compiler.pipeline import deep_recursion
+from pliant.compiler.tuning.bench import Bench, Job, Timing, Variant
+from pliant.kernels.base.errors import Error, InputError, ScheduleError
+
+# Unlike multiprocessing's, this start does not run the user's script again.
+_START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve()"
+
+
+class TrialFailed(ScheduleError):
+    """A variant gave wrong results, ran out of time, or killed the worker."""
+
+
+class Worker:
+    """Starts when it is first needed, and again after a failure."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
+
+    def race(
+        self, variants: Sequence[Variant], turns: int, seconds: float, limit: float | None
+    ) -> list[Timing]:
+        if self._running is None:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                command = [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)]
+                # In a process group of its own, Ctrl-C does not reach it.
+                process = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
+                )
+            self._running = process, Connection(ours.detach())
+            self._ask(self._job, None)
+        timings: list[Timing] = self._ask((variants, turns, seconds), limit)
+        return timings
+
+    def _ask(self, request: object, limit: float | None) -> Any:
+        assert self._running is not None
+        process, connection = self._running
+        try:
+            connection.send_bytes(_pickled(request))
+            if not connection.poll(limit):
+                self.stop()
+                raise TrialFailed(f"it took more than {limit:.3g} s")
+            reply = connection.recv()
+        except (EOFError, OSError):
+            self.stop()
+            raise TrialFailed(f"the worker ended with status {process.returncode}") from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def stop(self) -> None:
+        if self._running is not None:
+            (process, connection), self._running = self._running, None
+            process.kill()
+            process.wait()
+            connection.close()
+
+
+def _pickled(request: object) -> bytes:
+    try:
+        return pickle.dumps(request)
+    except (AttributeError, TypeError, pickle.PicklingError) as error:
+        message = f"the inputs cannot be sent to the tuner's worker: {error}"
+        raise InputError(message, "pass numpy arrays") from None
+
+
+def serve() -> None:
+    connection, bench = Connection(int(sys.argv[1])), None
+    try:
+        while True:
+            request, reply = connection.recv(), None
+            try:
+                with deep_recursion():
+                    if bench is None:
+                        bench = Bench(request)
+                    else:
+                        reply = bench.race(*request)
+            except Exception as error:
+                if bench is None and isinstance(error, Error):  # The model's fault, or an input's.
+                    connection.send(error)
+                else:
+                    connection.send(TrialFailed(f"{type(error).__name__}: {error}"))
+            else:
+                connection.send(reply)
+    except (EOFError, OSError):  # The tuner is gone.
+        pass

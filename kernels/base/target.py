@@ -1,0 +1,111 @@
+"""What code is compiled for: a CPU, and perhaps an OpenCL device beside it."""
+
+from __future__ import annotations
+
+import functools
+import platform
+from dataclasses import dataclass
+
+from pliant.kernels.base.errors import TargetError
+from pliant.kernels.base.process import NO_FORK
+
+_V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
+# The host's code uses these alone, so that a file runs on every CPU that has what it lists.
+_X86_FEATURES = (*_V4, "avx512vnni", "avxvnni")
+_ARM_FEATURES = ("neon", "dotprod")
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """An instruction set."""
+
+    architecture: str
+    features: tuple[str, ...]
+
+    @property
+    def lanes(self) -> int:
+        """How many float32 values fill a vector register."""
+        return 16 if "avx512f" in self.features else 8 if "avx2" in self.features else 4
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.architecture == "aarch64" or "avx512f" in self.features else 16
+
+    @property
+    def converts_float16(self) -> bool:
+        return self.architecture == "aarch64" or "f16c" in self.features
+
+    @property
+    def has_byte_dot(self) -> bool:
+        """Whether one instruction sums four products of an unsigned and a signed byte."""
+        return ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features
+
+    @property
+    def level(self) -> str:
+        """The best portable level that this CPU covers."""
+        return next(
+            name
+            for name, cpu in reversed(CPU_LEVELS.items())
+            if cpu.architecture == self.architecture and set(cpu.features) <= set(self.features)
+        )
+
+
+CPU_LEVELS = {
+    "x86-64": Cpu("x86_64", ()),
+    "x86-64-v2": Cpu("x86_64", _V2),
+    "x86-64-v3": Cpu("x86_64", _V3),
+    "x86-64-v4": Cpu("x86_64", _V4),
+    "aarch64": Cpu("aarch64", ("neon",)),
+}
+
+
+@dataclass(frozen=True)
+class Device:
+    """An OpenCL device's limits. The defaults are met by any GPU of the last decade.
+
+    `choice` is how the user named it, and `lanes` is the width of the vectors in a register tile.
+    """
+
+    choice: str = ""
+    is_cpu: bool = False
+    lanes: int = 4
+    group_size: int = 256
+    local_bytes: int = 32 << 10
+    parameter_bytes: int = 1024
+    constant_arguments: int = 8
+    constant_bytes: int = 64 << 10
+    has_float64: bool = False
+
+    @property
+    def arguments(self) -> int:
+        """Each of a kernel's is a pointer or a long."""
+        return self.parameter_bytes // 8
+
+
+@dataclass(frozen=True)
+class Target:
+    """`kind` is "cpu" or "opencl". With OpenCL, `cpu` runs what stays on the host."""
+
+    kind: str
+    cpu: Cpu
+    device: Device | None = None
+
+    def __str__(self) -> str:
+        if self.device is not None:
+            return f"opencl:{self.device.choice}".removesuffix(":")
+        return f"cpu:{self.cpu.level}"
+
+
+@functools.cache
+def host_cpu() -> Cpu:
+    with NO_FORK:
+        from pliant.kernels.codegen.llvm.machine import host_features
+
+    machine, present = platform.machine().lower(), host_features()
+    if machine in ("x86_64", "amd64"):
+        return Cpu("x86_64", tuple(name for name in _X86_FEATURES if name in present))
+    if machine in ("aarch64", "arm64"):
+        return Cpu("aarch64", tuple(n for n in _ARM_FEATURES if n == "neon" or n in present))
+    raise TargetError(f"Pliant has no code generator for {machine}", "use x86-64 or aarch64")

@@ -1,0 +1,403 @@
+"""LLVM IR for sizes and expressions.
+
+Inside a vector loop, whatever depends on the lane is a vector and the rest stays scalar. Lanes that
+are off (in a tail, or on a guard's other side) touch no memory. At least one lane is always on.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pliant.kernels.base import abi
+from pliant.kernels.base.dtypes import BOOL, F16, F32, INTEGERS, NARROW, DType
+from pliant.kernels.base.llvm_builder import (
+    F64,
+    I1,
+    I8,
+    I32,
+    I64,
+    VOID,
+    FunctionBuilder,
+    Type,
+    Value,
+    Variable,
+)
+from pliant.kernels.base.target import Cpu
+from pliant.kernels.codegen.llvm import scalars
+from pliant.kernels.ir import access, maths, sizes, summation
+from pliant.kernels.ir.expr import Expr, neutral
+from pliant.kernels.ir.loops import Buffer, address
+from pliant.kernels.ir.operators import TRANSCENDENTALS, Op
+from pliant.kernels.ir.sizes import Size, Sym
+from pliant.kernels.ir.terms import substitute
+
+_MAX_UNROLLED_TAPS = 9
+
+
+class ExpressionEmitter:
+    def __init__(self, function: FunctionBuilder, context: Value, cpu: Cpu) -> None:
+        self.f = function
+        self.context = context
+        self.cpu = cpu
+        self.pointers: dict[Buffer, Value] = {}
+        self.known: ChainMap[Any, Value] = ChainMap()
+        self.lane: Sym | None = None
+        self.width = 1
+        self.mask: Value | None = None
+
+    @contextmanager
+    def scope(self, mask: Value | None = None) -> Iterator[None]:
+        """What is computed inside is forgotten after. `mask` turns further lanes off."""
+        outer = self.known, self.mask
+        self.known = self.known.new_child()
+        if mask is not None:
+            self.mask = mask if self.mask is None else self.mask & mask
+        yield
+        self.known, self.mask = outer
+
+    def varies(self, term: Any) -> bool:
+        return isinstance(term, Sym | Expr) and self.lane in term.variables
+
+    def vector_loop(self, var: Sym, stop: Size, width: int) -> Iterator[dict[Sym, Size]]:
+        """Yield what to substitute for `var`, first for whole vectors and then for the tail."""
+        with self.scope():
+            end = self.size(stop).max(0)
+        whole = end.apply("udiv", width)
+        chunk, lane = sizes.symbol(f"{var.name}.chunk"), sizes.axis(f"{var.name}.lane", width)
+        self.lane, self.width = lane, width
+        if sizes.bounds(stop)[1] >= width:
+            with self.f.loop(0, whole) as index, self.scope():
+                self.known[chunk] = index
+                yield {var: chunk * width + lane}
+        if stop % width != 0:
+            rest = (end - whole * width).convert("trunc", I32)
+            with self.f.when(rest > 0):
+                with self.scope(self.f.lane_numbers(I32.vector(width)) < rest.splat(width)):
+                    self.known[chunk] = whole
+                    yield {var: chunk * width + lane}
+        self.lane, self.width = None, 1
+
+    def branch(self, condition: Expr) -> Iterator[bool]:
+        """Yield each side in turn, with only its own lanes on."""
+        with self.scope():
+            test = self.value(condition)
+        if test.type.lanes == 1:
+            for side in self.f.branch(test):
+                with self.scope():
+                    yield side
+            return
+        for side in True, False:
+            with self.scope(test if side else ~test), self.f.when(self._lane_bits().ne(0)):
+                yield side
+
+    def _lane_bits(self) -> Value:
+        assert self.mask is not None
+        return self.mask.convert("bitcast", Type(f"i{self.width}"))
+
+    def size(self, size: Size) -> Value:
+        if not isinstance(size, Sym):
+            return self.f.constant(I64, size)
+        if size is self.lane:
+            return self.f.lane_numbers(I64.vector(self.width))
+        known = self.known.get(size)
+        if known is None:
+            known = self.known[size] = self._size(size)
+        return known
+
+    def arithmetic(self, op: str, a: Value, b: Value) -> Value:
+        """Adds or multiplies sizes."""
+        a, b = _matched(a, b)
+        return a.apply(op, b)
+
+    def _size(self, size: Sym) -> Value:
+        if size.op is Op.SUM:
+            terms = []
+            for monomial, factor in sorted(size.args, key=lambda t: any(map(self.varies, t[0]))):
+                factors = [*map(self.size, monomial), *[self.size(factor)] * (factor != 1)]
+                multiply = functools.partial(self.arithmetic, "mul")
+                terms.append(functools.reduce(multiply, factors or [self.size(1)]))
+            return functools.reduce(functools.partial(self.arithmetic, "add"), terms)
+        if size.op is Op.DATA:
+            return self.value(size.args[0])
+        if size.op in (Op.GE, Op.EQ):
+            test = self.test(size)
+            return test.convert("zext", I64.vector(test.type.lanes))
+        if size.op is Op.SELECT:
+            test, a, b = _matched(self.test(size.args[0]), *map(self.size, size.args[1:]))
+            return test.select(a, b)
+        assert size.op is not Op.VAR, f"{size} is not defined here"
+        a, b, *more = _matched(*map(self.size, size.args))
+        if size.op is Op.FLOORDIV:
+            return self._floordiv(a, b.max(1), size)
+        if size.op is Op.BROADCAST:
+            return functools.reduce(lambda x, y: x.eq(1).select(y, x), [b, *more], a)
+        return a.min(b) if size.op is Op.MIN else a.max(b)
+
+    def _floordiv(self, a: Value, b: Value, size: Sym) -> Value:
+        dividend, divisor = size.args
+        if sizes.proves_non_negative(dividend):
+            shifts = isinstance(divisor, int) and divisor & (divisor - 1) == 0
+            # Vectors have no integer division. Doubles are exact for any index into a real tensor.
+            if self.varies(size) and self.cpu.lanes == 16 and not shifts and _is_index(dividend):
+                x, y = (v.convert("sitofp", F64.vector(self.width)) for v in (a, b))
+                return (x / y).convert("fptosi", a.type)
+            return a.apply("udiv", b)
+        sign = a >> 63
+        return (a ^ sign).apply("udiv", b) ^ sign
+
+    def test(self, size: Size) -> Value:
+        """Whether `size` is not 0."""
+        terms = sizes.terms_of(size)
+        atoms = next(iter(terms)) if len(terms) == 1 else ()
+        if not atoms or any(atom.op not in (Op.GE, Op.EQ) for atom in atoms):
+            return self.size(size).ne(0)
+        tests = [self.size(a.args[0]).compare("sge" if a.op is Op.GE else "eq", 0) for a in atoms]
+        return functools.reduce(Value.__and__, _matched(*tests))
+
+    def value(self, expr: Expr) -> Value:
+        known = self.known.get(expr)
+        if known is None:
+            known = self.known[expr] = self._value(expr)
+        return known
+
+    def _value(self, expr: Expr) -> Value:
+        op, operands, kind = expr.op, expr.operands, scalars.register_type(expr.dtype)
+        if op is Op.CONST:
+            bits = int.from_bytes(operands[0], "little")
+            return self.f.constant(kind, float(expr.value) if kind.is_float else bits)
+        if op in (Op.INDEX, Op.TEST):
+            return (self.size if op is Op.INDEX else self.test)(operands[0])
+        if op in (Op.LOAD, Op.GUARD, Op.REDUCE, Op.FAIL):
+            emit: Callable[[Expr], Value] = getattr(self, f"_{op}")
+            return emit(expr)
+        args = _matched(*map(self.value, operands))
+        source = operands[0].dtype
+        if self._needs_expansion(expr) and (simpler := maths.expand(expr)) is not None:
+            return self.value(simpler).splat(args[0].type.lanes)
+        if op is Op.CAST:
+            return scalars.cast(args[0], source, expr.dtype)
+        if op is Op.BITCAST:
+            return args[0].convert("bitcast", kind.vector(args[0].type.lanes))
+        if op is Op.SELECT:
+            return args[0].select(args[1], args[2])
+        if op in (Op.DIV, Op.REM) and source in INTEGERS and self.mask and self.varies(expr):
+            args[1] = self.mask.select(args[1], 1)  # A lane that is off must not trap.
+        return scalars.apply(op, source, *args)
+
+    def _needs_expansion(self, expr: Expr) -> bool:
+        if expr.op is not Op.CAST:
+            return expr.op in TRANSCENDENTALS
+        types = {expr.dtype, expr.operands[0].dtype}
+        return bool(types & NARROW) and not (types == {F16, F32} and self.cpu.converts_float16)
+
+    def _result(self, expr: Expr) -> Variable:
+        kind = scalars.register_type(expr.dtype).vector(self.width if self.varies(expr) else 1)
+        return self.f.variable(self.f.constant(kind, 0))
+
+    def _guard(self, expr: Expr) -> Value:
+        condition, then, otherwise = expr.operands
+        result = self._result(expr)
+        self.value(condition)  # So that both sides can use its parts.
+        for side in self.branch(condition):
+            value = self.value(then if side else otherwise).splat(result.type.lanes)
+            if self.varies(condition):
+                assert self.mask is not None
+                value = self.mask.select(value, result.get())
+            result.set(value)
+        return result.get()
+
+    def _fail(self, expr: Expr) -> Value:
+        number, details = expr.operands
+        lane: Value | int = 0
+        if self.mask is not None:
+            lane = self.f.intrinsic("cttz", self._lane_bits(), self.f.constant(I1, 0))
+        values = [
+            value.lane(lane) if value.type.lanes > 1 else value for value in map(self.size, details)
+        ]
+        self.report(number, values)
+        return self._result(expr).get()
+
+    def report(self, number: int, details: list[Value]) -> None:
+        """The first failure wins, so that its details are not mixed with another thread's."""
+        status = self.context.at(abi.STATUS, I64)
+        pair = self.f.emit(I64, f"cmpxchg {status}, i64 0, i64 {number} monotonic monotonic")
+        with self.f.when(self.f.emit(I1, f"extractvalue {{i64, i1}} {pair.text}, 1")):
+            for position, detail in enumerate(details):
+                self.f.store(detail, self.context, abi.DETAILS + position)
+
+    def _reduce(self, expr: Expr) -> Value:
+        kind, axes, element = expr.operands
+        along = None if self.lane is not None else access.contiguous_reduction_axis(expr)
+        width = self.width if self.varies(expr) else 1
+        serial = [axis for axis in axes if axis is not along]
+        steps = sizes.product(axis.extent for axis in serial)
+        if along is not None:
+            width = access.reduction_width(along, element, self.cpu)
+            steps *= sizes.ceildiv(along.extent, width)
+        start = self.value(neutral(kind, expr.dtype)).splat(width)
+        partial, total = self.f.variable(start), self.f.variable(start)
+        count = self.f.variable(self.size(0))
+        carries = summation.may_drift(kind, expr.dtype, steps)
+
+        def accumulate(term: Expr, own_mask: bool) -> None:
+            updated = self._combined(kind, partial.get(), term)
+            if own_mask and self.mask is not None:
+                updated = self.mask.select(updated, partial.get())
+            partial.set(updated)
+            if carries:
+                count.set(count.get() + 1)
+                with self.f.when(count.get().apply("urem", summation.TERMS_PER_CARRY).eq(0)):
+                    self._carry(total, partial, expr.dtype)
+
+        for _ in self._indices(serial):
+            if along is None:
+                accumulate(element, own_mask=False)
+            else:
+                for index in self.vector_loop(along, along.extent, width):
+                    accumulate(substitute(element, index), own_mask=True)
+        result = total.get() + partial.get() if carries else partial.get()
+        return result if along is None else scalars.horizontal(kind, expr.dtype, result)
+
+    def _combined(self, kind: Op, partial: Value, term: Expr) -> Value:
+        """One step of a reduction. A sum of products takes a fused multiply-add."""
+        if kind == Op.ADD and term.op is Op.MUL:
+            return scalars.apply(
+                Op.FMA, term.dtype, *_matched(*map(self.value, term.operands), partial)
+            )
+        return scalars.apply(kind, term.dtype, *_matched(partial, self.value(term)))
+
+    def _carry(self, total: Variable, partial: Variable, dtype: DType) -> None:
+        names = [Buffer(name, dtype, ())[()] for name in ("total", "partial")]
+        with self.scope():
+            self.known.update(zip(names, (total.get(), partial.get())))
+            for variable, new in zip((total, partial), summation.carry(*names)):
+                variable.set(self.value(new))
+
+    def _indices(self, axes: list[Sym]) -> Iterator[None]:
+        """Run through `axes`. A small window is unrolled."""
+        if not axes:
+            yield
+            return
+        unroll = sizes.bounds(sizes.product(axis.extent for axis in axes))[1] <= _MAX_UNROLLED_TAPS
+        for _ in self.serial_loop(axes[0], axes[0].extent, unroll):
+            yield from self._indices(axes[1:])
+
+    def serial_loop(self, var: Sym, stop: Size, unroll: bool) -> Iterator[None]:
+        if unroll and isinstance(stop, int):
+            for number in range(stop):
+                with self._binding(var, self.size(number)):
+                    yield
+        else:
+            with self.scope():
+                end = self.size(stop)
+            with self.f.loop(0, end) as index, self._binding(var, index):
+                yield
+
+    @contextmanager
+    def _binding(self, var: Sym, value: Value) -> Iterator[None]:
+        with self.scope():
+            self.known[var] = value
+            yield
+
+    def pointer(self, element: Expr, offset: Size | None = None) -> Value:
+        buffer, kind = element.tensor, scalars.memory_type(element.dtype)
+        if buffer.scope == "private" and buffer not in self.pointers:
+            self.pointers[buffer] = self.f.stack(kind, max(buffer.size, 1))
+        return self.pointers[buffer].at(
+            self.size(address(element) if offset is None else offset), kind
+        )
+
+    def _load(self, element: Expr) -> Value:
+        kind = scalars.memory_type(element.dtype)
+        if not self.varies(address(element)):
+            value = self.f.load(kind, self.pointer(element))
+        else:
+            value = self._load_vector(element, kind.vector(self.width))
+        value = value.splat(self.width if self.varies(element) else 1)
+        return value.ne(0) if element.dtype == BOOL else value
+
+    def _load_vector(self, element: Expr, kind: Type) -> Value:
+        step, start = self._steps(element)
+        zero = self.f.constant(kind, 0)
+        if step == 1:
+            return self._contiguous(self.pointer(element, start), kind)
+        if step == 2 and self.mask is None:
+            # Two loads that overlap, so as to end on the last lane.
+            low = self._contiguous(self.pointer(element, start), kind)
+            high = self._contiguous(self.pointer(element, start + self.width - 1), kind)
+            return low.shuffle(high, [2 * i + (2 * i >= self.width) for i in range(self.width)])
+        if step is not None and sizes.bounds(step) == (0, 1):  # A broadcast that is not yet known.
+            result, first = self.f.variable(zero), self.pointer(element, start)
+            for moves in self.f.branch(self.test(step)):
+                loaded = (
+                    self._contiguous(first, kind) if moves else self.f.load(kind.vector(1), first)
+                )
+                result.set(loaded.splat(self.width))
+            return result.get()
+        pointers = self._scattered(element)
+        name = f"llvm.masked.gather.{kind.suffix}.{pointers.type.suffix}"
+        return self.f.call(kind, name, pointers, self._alignment(kind), self._lanes_on(), zero)
+
+    def _contiguous(self, pointer: Value, kind: Type) -> Value:
+        if self.mask is None:
+            return self.f.load(kind, pointer)
+        name, zero = f"llvm.masked.load.{kind.suffix}.p0", self.f.constant(kind, 0)
+        return self.f.call(kind, name, pointer, self._alignment(kind), self.mask, zero)
+
+    def store(self, target: Expr, value: Value) -> None:
+        if target.dtype == BOOL:
+            value = value.convert("zext", I8.vector(value.type.lanes))
+        if not self.varies(address(target)):
+            self.f.store(value.lane(0) if value.type.lanes > 1 else value, self.pointer(target))
+            return
+        value = value.splat(self.width)
+        step, start = self._steps(target)
+        if step == 1 and self.mask is None:
+            self.f.store(value, self.pointer(target, start))
+            return
+        place = self.pointer(target, start) if step == 1 else self._scattered(target)
+        name = f"llvm.masked.{'store' if step == 1 else 'scatter'}"
+        name += f".{value.type.suffix}.{place.type.suffix}"
+        self.f.call(VOID, name, value, place, self._alignment(value.type), self._store_mask(value))
+
+    def _steps(self, element: Expr) -> tuple[Size | None, Size]:
+        """The distance between the lanes' elements if it is even, and the first lane's address."""
+        assert self.lane is not None
+        return sizes.split_linear(address(element), self.lane) or (None, 0)
+
+    def _scattered(self, element: Expr) -> Value:
+        step, start = self._steps(element)
+        if isinstance(step, int) and math.fabs(step * self.width) < 1 << 27:  # One gather, not two.
+            offsets = self.f.lane_numbers(I32.vector(self.width)) * step
+            return self.pointer(element, start).at(offsets, scalars.memory_type(element.dtype))
+        return self.pointer(element)
+
+    def _store_mask(self, value: Value) -> Value:
+        """Hidden from LLVM 22, which widens a narrowing store if it sees just one lane on."""
+        if self.mask is None or value.type.is_float or self.cpu.lanes < 16:
+            return self._lanes_on()
+        bits = self._lane_bits()
+        hidden = self.f.emit(I64, f'call i64 asm "", "=r,0"({bits.convert("zext", I64)})')
+        return hidden.convert("trunc", bits.type).convert("bitcast", self.mask.type)
+
+    def _lanes_on(self) -> Value:
+        return self.mask or self.f.constant(I1.vector(self.width), 1)
+
+    def _alignment(self, kind: Type) -> Value:
+        return self.f.constant(I32, kind.bits // 8)
+
+
+def _is_index(size: Size) -> bool:
+    """Whether it counts elements, rather than holding data or some large factor."""
+    reads = isinstance(size, Sym) and size.reads_memory
+    return not reads and all(abs(factor) <= 1024 for factor in sizes.terms_of(size).values())
+
+
+def _matched(*values: Value) -> list[Value]:
+    lanes = max(value.type.lanes for value in values)
+    return [value.splat(lanes) for value in values]

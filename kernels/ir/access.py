@@ -1,0 +1,71 @@
+"""How expressions move through memory along an axis, which decides what to vectorise."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pliant.kernels.base.target import Cpu
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import Expr
+from pliant.kernels.ir.loops import address
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size, Sym
+from pliant.kernels.ir.terms import walk
+
+_SHORTEST_VECTOR_REDUCTION = 8
+_MOST_TERMS_WORTH_WIDENING = 40
+
+
+def index_terms(root: Any) -> list[Size]:
+    """Every integer that evaluating `root` takes from its axes: addresses, tests, indices."""
+    found: list[Size] = []
+    for term in walk(root):
+        if term.op is Op.LOAD:
+            found.append(address(term))
+        elif term.op in (Op.INDEX, Op.TEST):
+            found.append(term.operands[0])
+        elif term.op is Op.FAIL:
+            found += term.operands[1]
+    return found
+
+
+def step(size: Size, axis: Sym) -> Size | None:
+    """How much `size` grows with each step along `axis`, or None if that is uneven."""
+    linear = sizes.split_linear(size, axis)
+    return None if linear is None else linear[0]
+
+
+def scattered_loads(root: Any, axis: Sym) -> int:
+    """How many loads would be gathers, if `axis` were vectorised."""
+    steps = (step(address(term), axis) for term in walk(root) if term.op is Op.LOAD)
+    return sum(s is None or not 0 <= sizes.bounds(s)[0] <= sizes.bounds(s)[1] <= 1 for s in steps)
+
+
+def contiguous_reduction_axis(reduction: Expr) -> Sym | None:
+    """The axis along which a reduction is best vectorised on its own."""
+    _, axes, element = reduction.operands
+    long = [a for a in reversed(axes) if sizes.bounds(a.extent)[1] >= _SHORTEST_VECTOR_REDUCTION]
+    return min(long, key=lambda axis: scattered_loads(element, axis), default=None)
+
+
+def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
+    """Several registers at once hide the latency of a reduction, and share out its tests."""
+    terms = list(walk(root, lambda term: isinstance(term, Expr)))
+    extent = axis.extent
+    if isinstance(extent, int) and extent < cpu.lanes:
+        return max(2, 1 << (extent - 1).bit_length())
+    if len(terms) > _MOST_TERMS_WORTH_WIDENING or scattered_loads(root, axis):
+        return cpu.lanes
+    if isinstance(extent, int) and extent % cpu.lanes == 0 and extent > 4 * cpu.lanes:
+        if any(term.op is Op.REDUCE for term in terms):
+            return 4 * cpu.lanes  # The tail is of whole registers, and so needs no masks.
+    return next((n * cpu.lanes for n in (4, 2) if extent % (n * cpu.lanes) == 0), cpu.lanes)
+
+
+def reduction_width(axis: Sym, element: Expr, cpu: Cpu) -> int:
+    """A long reduction keeps several sums going even at the cost of a wider tail."""
+    width = vector_width(axis, element, cpu)
+    if width != cpu.lanes or scattered_loads(element, axis) or cpu.lanes < 8:  # No cheap masks.
+        return width
+    vectors = sizes.estimate(axis.extent) // width
+    return width * (4 if vectors >= 16 else 2 if vectors >= 4 else 1)

@@ -1,0 +1,165 @@
+"""Functions that have no instruction, written as expressions so that they vectorise.
+
+They are for float32, with or without a fused multiply-add. tanh is within 6 ulp, expm1 within 5,
+erf within 4 and the others within 3. NaN, infinities, signed zeros and denormals come out as in C.
+Coefficients start at the constant term, and are minimax fits of the relative error.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from pliant.kernels.base.dtypes import F32, F64, I32, I64, U32
+from pliant.kernels.ir.conversions import convert
+from pliant.kernels.ir.expr import Expr, const, fma, guard, maximum, minimum, select
+from pliant.kernels.ir.operators import Op
+
+_LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with any exponent is exact.
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_HIGH = math.floor(math.pi * 2**31) / 2**31  # Likewise, for any count of half turns under 2**19.
+_PI_LOW = math.sin(_PI_HIGH)  # The rest of pi, to more places than math.pi has.
+_ROUNDER = 1.5 * 2**23  # Adding this rounds to an integer, which lands in the lowest bits.
+
+# exp(x) for |x| <= log(2) / 2.
+_EXP = (1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283)
+# expm1(x) / x for |x| <= 1.
+_EXPM1 = (1.0, 0.5, 0.16666667, 0.041666783, 0.008333283, 0.001388447, 1.9847693e-4, 2.5412162e-5,
+          2.7570527e-6)  # fmt: skip
+# (log1p(x) - x) / x**2 for sqrt(1/2) <= 1 + x <= sqrt(2).
+_LOG = (-0.4999999, 0.3333395, -0.25001755, 0.19962072, -0.16570508, 0.14917974, -0.14307521,
+        0.08734841)  # fmt: skip
+# sin(x) / x for |x| <= pi / 2, in x**2.
+_SIN = (1.0, -0.1666666, 0.008333056, -1.9808847e-4, 2.6040238e-6)
+# (1 - 2**x) / x for |x| <= 1 / 2.
+_EXP2M1 = (-0.6931472, -0.2402265, -0.05550357, -0.009618031, -0.0013390867, -1.5469735e-4)
+# log2(1 - erf(x)) / x for 0 <= x <= 4, weighted by the error that it leaves in erf.
+_LOG_ERFC = (-1.6279072, -0.9184409, -0.14835799, 0.027982067, -4.786783e-4, -0.0016549537,
+             4.905286e-4, -5.0022536e-5)  # fmt: skip
+# tanh(x) / x for |x| <= 9, as a quotient of polynomials in x**2.
+_TANH = (
+    (1.0, 0.1338398, 0.0034989966, 2.0661271e-5, 1.3419833e-8),
+    (1.0, 0.467173, 0.025890209, 0.00032910393, 7.8047344e-7),
+)
+
+
+def expand(expr: Expr) -> Expr | None:
+    """`expr` in simpler operators on the same operands, or None to leave it to the back end.
+
+    Code generators ask this of every operator in FUNCTIONS, and of every cast to or from a narrow
+    type, other than between float16 and float32 on machines that have an instruction for that.
+    """
+    if expr.op is Op.CAST:
+        return convert(expr.operands[0], expr.dtype)
+    if expr.dtype == F32 and expr.op in _EXPANSIONS:
+        return _EXPANSIONS[expr.op](*expr.operands)
+    return None
+
+
+def exp_flush(x: Expr) -> Expr:
+    """exp(x) for x <= 0, but 0 where float32 has only denormals: softmax's term.
+
+    A mask of -100 would otherwise fill attention with denormals, which slow a CPU many times over.
+    """
+    return x.apply(Op.EXP_FLUSH if x.dtype == F32 else Op.EXP)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    result = const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _clamp(x: Expr, low: float, high: float) -> Expr:
+    return minimum(maximum(x, low), high)
+
+
+def _exp(x: Expr) -> Expr:
+    """2**n * exp(r), with the power in two halves so that it overflows and underflows gradually.
+
+    At the lower limit both halves are 0, so a masked logit takes no slow path for denormals.
+    """
+    fraction, exponents = _exp_parts(_clamp(x, -176, 89), 2 * 127)
+    half = exponents >> 1
+    return fraction * (half << 23).bitcast(F32) * ((exponents - half) << 23).bitcast(F32)
+
+
+def _exp_flush(x: Expr) -> Expr:
+    fraction, exponent = _exp_parts(maximum(x, -88), 127)
+    return fraction * (exponent << 23).bitcast(F32)
+
+
+def _exp_parts(x: Expr, bias: int) -> tuple[Expr, Expr]:
+    """exp(r), and n + bias in the lowest bits, where x is n * log(2) + r."""
+    offset = _ROUNDER + bias
+    shifted = fma(x, 1 / math.log(2), offset)
+    n = shifted - offset
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    return _polynomial(r, _EXP), shifted.bitcast(U32)
+
+
+def _expm1(x: Expr) -> Expr:
+    return select(abs(x) < 1, x * _polynomial(x, _EXPM1), _exp(x) - 1)
+
+
+def _log(x: Expr) -> Expr:
+    """n * log(2) + log1p(f), where x is 2**n * (1 + f)."""
+    denormal = x < 2.0**-126
+    bits = select(denormal, x * 2.0**23, x).bitcast(I32)
+    exponent = (bits - int(const(math.sqrt(0.5), F32).value.view(I32))) >> 23
+    f = (bits - (exponent << 23)).bitcast(F32) - 1
+    n = select(denormal, exponent - 23, exponent).cast(F32)
+    result = fma(n, _LN2_HIGH, fma(f * f, _polynomial(f, _LOG), n * _LN2_LOW) + f)
+    beyond = select(x.eq(0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, beyond)
+
+
+def _log1p(x: Expr) -> Expr:
+    """What rounding 1 + x lost is added back, to first order."""
+    u = x + 1
+    lost = select(u > 0, (x - (u - 1)) / u, 0)
+    return select(u.eq(1) | u.eq(math.inf), x, _log(u) + lost)
+
+
+def _erf(x: Expr) -> Expr:
+    """1 - 2**(n + r). It is within 1 ulp beyond |x| = 2, where Gelu keeps only its last bits."""
+    magnitude = minimum(abs(x), 4)
+    slope = _polynomial(magnitude, _LOG_ERFC)
+    offset = _ROUNDER + 127
+    shifted = fma(magnitude, slope, offset)
+    r = fma(magnitude, slope, offset - shifted)
+    power = (shifted.bitcast(U32) << 23).bitcast(F32)
+    result = fma(power * r, _polynomial(r, _EXP2M1), 1 - power)
+    return (result.bitcast(U32) | (x.bitcast(U32) & 1 << 31)).bitcast(F32)
+
+
+def _tanh(x: Expr) -> Expr:
+    """The fit is above 1 at the limit, so the result gets there exactly."""
+    x = _clamp(x, -10, 10)
+    numerator, denominator = (_polynomial(x * x, coefficients) for coefficients in _TANH)
+    return _clamp(x * numerator / denominator, -1, 1)
+
+
+def _wave(name: Op, x: Expr) -> Expr:
+    """sin(x + phase * pi), from the nearest zero. The rare huge angle goes to the C library."""
+    wide, phase, rounder = x.cast(F64), 0.5 if name == Op.COS else 0, 1.5 * 2**52
+    shifted = fma(wide, 1 / math.pi, phase) + rounder
+    turns = shifted - rounder - phase
+    r = (wide - turns * _PI_HIGH - turns * _PI_LOW).cast(F32)
+    sign = shifted.bitcast(I64).cast(U32) << 31
+    near = (_clamp(r * _polynomial(r * r, _SIN), -1, 1).bitcast(U32) ^ sign).bitcast(F32)
+    return guard(abs(x) < 1e6, near, wide.apply(name).cast(F32))
+
+
+_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
+    Op.EXP: _exp,
+    Op.EXP_FLUSH: _exp_flush,
+    Op.EXPM1: _expm1,
+    Op.LOG: _log,
+    Op.LOG1P: _log1p,
+    Op.SIN: lambda x: _wave(Op.SIN, x),
+    Op.COS: lambda x: _wave(Op.COS, x),
+    Op.ERF: _erf,
+    Op.TANH: _tanh,
+}

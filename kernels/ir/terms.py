@@ -1,0 +1,129 @@
+"""The immutable, interned trees that sizes and scalar expressions are made of.
+
+Equal terms are one object, so `==` is identity, and common subexpressions share themselves.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from pliant.kernels.ir.operators import Op
+
+T = TypeVar("T")
+_INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_NO_VARIABLES: frozenset[Any] = frozenset()
+
+
+class Term:
+    """An operator and its arguments: terms, plain data, or tuples of those."""
+
+    op: Op
+    args: tuple[Any, ...]
+    children: tuple[Term, ...]
+    variables: frozenset[Any]  # The variables that are free in it.
+    reads_memory: bool
+    depth: int
+    key: int  # The same in every process, so that sorting by it keeps files reproducible.
+
+    __array_ufunc__ = None  # So that `numpy scalar + term` comes to us.
+
+    @classmethod
+    def make(cls, op: Op, *args: Any) -> Self:
+        """The term exactly as given. The functions named after the operators simplify."""
+        term: Self | None = _INTERNED.get((cls, op, args))
+        if term is None:
+            term = cls()
+            term.op, term.args = Op(op), args
+            term.children = children = tuple(_terms_in(args))
+            term.variables = _NO_VARIABLES.union(*(child.variables for child in children))
+            term.reads_memory = op is Op.LOAD or any(child.reads_memory for child in children)
+            term.depth = 1 + max((child.depth for child in children), default=0)
+            term.key = _stable_hash((op, args))
+            term.finish()
+            _INTERNED[cls, op, args] = term  # Last, so that Ctrl-C leaves no half-made term.
+        return term
+
+    def finish(self) -> None:
+        """Set what a subclass derives from the arguments."""
+
+    def rebuilt(self, args: tuple[Any, ...]) -> Any:
+        """This operator on other arguments, simplified."""
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self} is only known when the model runs")
+
+
+def walk(root: Any, enter: Callable[[Term], bool] = lambda _: True) -> Iterator[Any]:
+    """Each distinct term in `root`, children first, without those that `enter` refuses."""
+    seen: set[Term] = set()
+    stack = [(term, False) for term in reversed(list(_terms_in([root])))]
+    while stack:
+        term, expanded = stack.pop()
+        if expanded:
+            yield term
+        elif term not in seen and enter(term):
+            seen.add(term)
+            stack.append((term, True))
+            stack.extend((child, False) for child in reversed(term.children))
+
+
+def rewrite(
+    root: T,
+    rule: Callable[[Any], Any] | None = None,
+    enter: Callable[[Term], bool] = lambda _: True,
+    replacements: Mapping[Any, Any] | None = None,
+) -> T:
+    """Rebuild `root` bottom-up, giving each term to `rule`. `replacements` are taken whole."""
+    done: dict[Any, Any] = dict(replacements or {})
+
+    def mapped(arg: Any) -> Any:
+        if isinstance(arg, Term):
+            return done.get(arg, arg)
+        return tuple(map(mapped, arg)) if isinstance(arg, tuple) else arg
+
+    for term in walk(root, lambda term: term not in done and enter(term)):
+        changed = any(done.get(child, child) is not child for child in term.children)
+        new = term.rebuilt(mapped(term.args)) if changed else term
+        done[term] = rule(new) if rule and isinstance(new, Term) else new
+    result: T = mapped(root)
+    return result
+
+
+def substitute(root: T, values: Mapping[Any, Any]) -> T:
+    """Replace variables, all at once."""
+    changes = {old: new for old, new in values.items() if old is not new}
+    if not changes:
+        return root
+    return rewrite(root, None, lambda term: not term.variables.isdisjoint(changes), changes)
+
+
+def free_variables(root: Any) -> frozenset[Any]:
+    if isinstance(root, Term):
+        return root.variables
+    return _NO_VARIABLES.union(*(term.variables for term in _terms_in([root])))
+
+
+def _terms_in(args: Iterable[Any]) -> Iterator[Term]:
+    for arg in args:
+        if isinstance(arg, Term):
+            yield arg
+        elif isinstance(arg, tuple):
+            yield from _terms_in(arg)
+
+
+def _stable_hash(arg: Any) -> int:
+    if isinstance(arg, int):
+        return 2 * arg + 1  # hash(-1) is hash(-2).
+    if isinstance(arg, tuple):
+        return hash(tuple(map(_stable_hash, arg)))
+    if isinstance(arg, str):
+        return zlib.crc32(arg.encode(errors="replace"))
+    if isinstance(arg, bytes):
+        return zlib.crc32(arg)
+    return arg.itemsize if isinstance(arg, np.dtype) else int(getattr(arg, "key", 0))

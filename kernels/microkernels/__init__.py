@@ -1,0 +1,1 @@
+"""The innermost loops of contractions, written for each instruction set."""

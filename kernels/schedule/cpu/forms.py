@@ -1,0 +1,292 @@
+"""The shapes that a kernel takes on a CPU: independent outer axes, and a body for each index.
+
+A schedule rearranges the outer axes, and sets the tile sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pliant.kernels.base.target import Cpu
+from pliant.kernels.ir import access, sizes
+from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.expr import Expr, reduction, replace_loads, select
+from pliant.kernels.ir.kernel import (
+    Kernel,
+    Pack,
+    Stage,
+    extent_of,
+    reduction_length,
+    reductions,
+    unravel_axes,
+)
+from pliant.kernels.ir.loops import BodyBuilder, Buffer, map_terms
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size, Sym, ceildiv, maximum, minimum
+from pliant.kernels.ir.terms import rewrite, substitute
+from pliant.kernels.microkernels.tile_sizes import MAX_BLOCK_PANELS, TileSizes
+from pliant.kernels.schedule.cpu.operands import Index, Rows
+from pliant.kernels.schedule.cpu.stages import emit_stage, emit_store, stage_cost
+from pliant.kernels.schedule.cpu.tiling import GemmEmitter
+
+_ROUTINE_COST = 1024
+_FEW_ROWS = 2  # Up to here, packing an operand at run time costs more than tiles save.
+_TASKS_PER_THREAD = 6
+_FEWEST_ROWS_PER_TASK = 24
+_LONG_ROW = 512
+
+
+class Form:
+    """`cost` is about how many operations the body takes."""
+
+    axes: tuple[Sym, ...]
+    cost: Size
+    notes: tuple[str, ...] = ()
+
+    def emit(self, code: BodyBuilder, index: Index) -> None:
+        raise NotImplementedError
+
+    def packs(self) -> dict[Buffer, Pack]:
+        return {}
+
+
+class Elements(Form):
+    """One stage: each index is one element of each result."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.axes, self.cost = stage, stage.axes, stage_cost(stage)
+        if stage.axes and not reductions(stage.store.values):
+            if access.scattered_loads(stage.terms()[1:3], stage.axes[-1]):
+                self.notes = ("steps across an operand's rows, an element at a time",)
+
+    def emit(self, code: BodyBuilder, index: Index) -> None:
+        emit_store(code, self.stage.store, index)
+
+
+class RowChain(Form):
+    """Stages that follow each other within a row, or an op's own loops."""
+
+    def __init__(self, kernel: Kernel, cpu: Cpu) -> None:
+        self.kernel, self.cpu, self.axes = kernel, cpu, kernel.axes
+        self.cost = _row_cost(kernel.stages) if kernel.stages else _ROUTINE_COST
+
+    def emit(self, code: BodyBuilder, index: Index) -> None:
+        for stage in self.kernel.stages:
+            emit_stage(code, stage, index, self.cpu)
+        code.emit(*map_terms(self.kernel.body, lambda term: substitute(term, index)))
+
+
+class GemmForm(Form):
+    """One product with its epilogue: each index is a block of rows by a block of columns."""
+
+    def __init__(self, kernel: Kernel, tile: TileSizes, cpu: Cpu) -> None:
+        (self.stage,) = kernel.stages
+        self.tile, self.cpu, self.reverse_panel_order = tile, cpu, kernel.reverse_panel_order
+        weights = dict(kernel.weights)
+        self.multiplier = m = GemmEmitter(
+            "t", self.stage, tile, cpu, weights, kernel.seven_bit, tile.block_panels
+        )
+        right = m.product.right.variables
+        self.batch = tuple(axis for axis in self.stage.axes[:-1] if axis in right)
+        self.row_axes = tuple(axis for axis in self.stage.axes[:-1] if axis not in right)
+        self.rows = extent_of(self.row_axes)
+        self.column_block = sizes.axis("columns", ceildiv(m.panels, tile.block_panels))
+        others = extent_of(self.batch) * self.column_block.extent
+        blocks = maximum(ceildiv(self.rows, tile.block_rows), _shares(self.rows, others))
+        whole_tiles = ceildiv(self.rows, blocks * tile.rows) * tile.rows
+        self.height = minimum(whole_tiles, tile.block_rows)
+        self.row_block = sizes.axis("rows", ceildiv(self.rows, self.height))
+        self.axes = (*self.batch, self.row_block, self.column_block)
+        # A tile with few rows waits for its weights as long as a taller one computes.
+        area = maximum(self.height, tile.rows) * tile.block_panels * m.width
+        self.cost = area * reduction_length(self.stage)
+        if not m.reads_left_in_place():
+            self.notes = ("its left operand is not evenly spaced in memory, so it is repacked",)
+
+    def packs(self) -> dict[Buffer, Pack]:
+        return self.multiplier.packs()
+
+    def _in_panel_order(self, block: Size) -> Size:
+        """On odd turns a thread takes its share of the weights backward, and so starts on those
+        that are still in its cache.
+        """
+        blocks = self.column_block.extent
+        share = ceildiv(blocks, sizes.THREADS)
+        first = block // share * share
+        return sizes.choose(
+            self.reverse_panel_order, first + minimum(first + share, blocks) - 1 - block, block
+        )
+
+    def emit(self, code: BodyBuilder, index: Index) -> None:
+        m, span = self.multiplier, self.tile.block_panels
+        first_row, first_panel = (
+            index[self.row_block] * self.height,
+            self._in_panel_order(index[self.column_block]) * span,
+        )
+        rows = Rows(
+            minimum(self.height, self.rows - first_row),
+            minimum(self.rows, self.tile.block_rows),
+            lambda row: unravel_axes(first_row + row, self.row_axes),
+        )
+        panels = span if m.panels % span == 0 else minimum(span, m.panels - first_panel)
+        batch = {axis: index[axis] for axis in self.batch}
+        if m.is_packed:
+            m.multiply(code, batch, rows, first_panel, panels)
+            return
+        with code.when(self.rows <= _FEW_ROWS):
+            start = first_panel * m.width
+            column = sizes.axis("column", minimum(span * m.width, m.column.extent - start))
+            with code.loop(rows.count) as row:
+                at = {**batch, **rows.index(row), m.column: start + column}
+                _, *terms = substitute(self.stage.terms(), at)
+                emit_stage(code, Stage.of(((column,), *terms)), {}, self.cpu)
+        with code.otherwise():
+            m.pack_right(code, batch, first_panel, panels)
+            m.multiply(code, batch, rows, first_panel, panels)
+
+
+class ContractionChain(Form):
+    """A row chain that holds products, such as attention. It takes a few rows at a time through
+    every stage, so that the scores never leave the cache.
+    """
+
+    def __init__(self, kernel: Kernel, row: Sym, tiles: Sequence[TileSizes], cpu: Cpu) -> None:
+        self.row, self.cpu, self.plain = row, cpu, RowChain(kernel, cpu)
+        self.block_rows = max(tile.block_rows for tile in tiles)
+        self.local = sizes.axis("local", self.block_rows)
+        self.in_tiles = 1 if kernel.weights else row.extent > _FEW_ROWS
+        self.held = minimum(row.extent, self.block_rows)
+        stages = [_scaled_last(stage, kernel.stages) for stage in kernel.stages]
+        self.stages = [Stage.of(replace_loads(s.terms(), self._per_row)) for s in stages]
+        products = [stage for stage in self.stages if stage.product is not None]
+        weights = dict(kernel.weights)
+        self.multipliers = {
+            stage: GemmEmitter(f"t{number}", stage, tile, cpu, weights, is_used=self.in_tiles)
+            for number, (stage, tile) in enumerate(zip(products, tiles, strict=True))
+        }
+        batch = tuple(axis for axis in kernel.axes if axis is not row)
+        shares = maximum(_shares(row.extent, extent_of(batch)), 1)
+        self.height = ceildiv(row.extent, shares * tiles[0].rows) * tiles[0].rows
+        self.share = sizes.axis("rows", ceildiv(row.extent, self.height))
+        self.axes = (*batch, self.share)
+        self.cost = minimum(self.height, row.extent) * self.plain.cost
+
+    def packs(self) -> dict[Buffer, Pack]:
+        return {b: pack for m in self.multipliers.values() for b, pack in m.packs().items()}
+
+    def _per_row(self, element: Expr) -> Expr:
+        old = element.tensor
+        if old.scope == "global":
+            return element
+        shape = (self.held * self.in_tiles, *old.shape)
+        rows = Buffer(f"{old.name}_rows", old.dtype, shape, scope="scratch")
+        return rows[self.local, *element.indices]
+
+    def emit(self, code: BodyBuilder, index: Index) -> None:
+        batch = {axis: index[axis] for axis in self.axes[:-1]}
+        start = index[self.share] * self.height
+        count = minimum(self.height, self.row.extent - start)
+        if self.in_tiles == 1:  # Plain loops, even dead ones, would keep the unpacked weights too.
+            self._in_tiles(code, batch, start, count)
+            return
+        with code.when(sizes.is_zero(self.in_tiles)), code.loop(count) as row:
+            self.plain.emit(code, {**batch, self.row: start + row})
+        with code.otherwise():
+            self._in_tiles(code, batch, start, count)
+
+    def _in_tiles(self, code: BodyBuilder, batch: Index, start: Size, count: Size) -> None:
+        for m in self.multipliers.values():
+            m.pack_right(code, batch, 0, m.panels)
+        with code.loop(ceildiv(count, self.block_rows)) as block:
+            first = block * self.block_rows
+            rows = Rows(
+                minimum(self.block_rows, count - first),
+                self.held,
+                lambda row: {self.row: start + first + row, self.local: row},
+            )
+            for run in self._runs():
+                if run[0] in self.multipliers:
+                    m, outer = self.multipliers[run[0]], run[0].axes[:-1]
+                    with code.loops([axis.extent for axis in outer]) as at:
+                        self._multiply(code, m, {**batch, **dict(zip(outer, at))}, rows)
+                    continue
+                with code.loop(rows.count) as row:
+                    for stage in run:
+                        emit_stage(code, stage, {**batch, **rows.index(row)}, self.cpu)
+
+    def _multiply(self, code: BodyBuilder, m: GemmEmitter, index: Index, rows: Rows) -> None:
+        """One product of the chain, in blocks of its own sizes."""
+        height, span = m.tile.block_rows, m.tile.block_panels
+        parts = 1 if height == self.block_rows else ceildiv(rows.count, height)
+        groups = 1 if span == MAX_BLOCK_PANELS else ceildiv(m.panels, span)
+        with code.loops([parts, groups]) as (part, group):
+            top, first = part * height, group * span
+            count = rows.count if parts == 1 else minimum(height, rows.count - top)
+            own = Rows(count, minimum(rows.limit, height), lambda row: rows.index(top + row))
+            m.multiply(
+                code,
+                index,
+                own,
+                first,
+                m.panels if groups == 1 else minimum(span, m.panels - first),
+            )
+
+    def _runs(self) -> list[list[Stage]]:
+        """Long rows go through the plain stages one by one, to stay in the nearest cache. Short
+        ones go stage by stage, so that their reductions overlap.
+        """
+        runs: list[list[Stage]] = []
+        length = extent_of(self.stages[0].axes)
+        for stage in self.stages:
+            plain = runs and stage.product is None and runs[-1][0].product is None
+            if plain and sizes.estimate(length) >= _LONG_ROW:
+                runs[-1].append(stage)
+            else:
+                runs.append([stage])
+        return runs
+
+
+def form_of(kernel: Kernel, tiles: Sequence[TileSizes], cpu: Cpu) -> Form:
+    """`tiles` has an entry for each product. Without any, products are summed by plain loops."""
+    if len(kernel.stages) == 1:
+        return GemmForm(kernel, tiles[0], cpu) if tiles else Elements(kernel.stages[0])
+    products = [Contraction.of(stage.product) for stage in kernel.stages]
+    rows = [a for a in kernel.axes if not any(p and a in p.right.variables for p in products)]
+    return (
+        ContractionChain(kernel, rows[-1], tiles, cpu) if tiles and rows else RowChain(kernel, cpu)
+    )
+
+
+def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
+    """Softmax's scale moves from the many terms of a product to its few sums.
+
+    Those terms are at most 1, so only operands near float32's largest need it to stay in range.
+    """
+    product = Contraction.of(stage.product)
+    if stage.product is None or product is None or product.left.op is not Op.MUL:
+        return stage
+    (term, scale), summed = product.left.operands, stage.product.operands[1]
+    stored = (pair for other in chain for pair in zip(other.store.targets, other.store.values))
+    powers = [target.tensor for target, value in stored if value.op is Op.EXP_FLUSH]
+    if (
+        term.op is not Op.LOAD
+        or term.tensor not in powers
+        or not scale.variables.isdisjoint(summed)
+    ):
+        return stage
+    sums = reduction(Op.ADD, summed, term * product.right)
+    scale = select(extent_of(summed) > 0, scale, 0)  # The scale of an empty row is 1 / 0.
+    values = rewrite(stage.store.values, replacements={stage.product: sums * scale})
+    return Stage.of((stage.axes, stage.store.targets, values, sums))
+
+
+def _row_cost(stages: Sequence[Stage]) -> Size:
+    return sizes.total(
+        extent_of(stage.axes) * stage_cost(stage) for stage in stages if stage.when is None
+    )
+
+
+def _shares(rows: Size, other_tasks: Size) -> Size:
+    """Into how many parts to cut `rows`, so that there are tasks enough to balance the threads."""
+    wanted = ceildiv(_TASKS_PER_THREAD * (sizes.THREADS - 1), other_tasks)
+    return minimum(wanted, rows // _FEWEST_ROWS_PER_TASK)

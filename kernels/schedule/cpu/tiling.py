@@ -1,0 +1,267 @@
+"""The loops round the register tile: blocking for the caches, prefetching, and the epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pliant.kernels.base.dtypes import I64
+from pliant.kernels.ir import access, sizes, summation
+from pliant.kernels.ir.expr import Expr, guard, loads, select
+from pliant.kernels.ir.loops import (
+    MAX_TILE_DEPTH,
+    BodyBuilder,
+    Buffer,
+    MicrokernelCall,
+    Prefetch,
+    Store,
+    address,
+    element_at,
+)
+from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size, Sym, ceildiv, minimum
+from pliant.kernels.ir.terms import rewrite, substitute
+from pliant.kernels.schedule.cpu.operands import Index, Left, Operands, Rows
+from pliant.kernels.schedule.cpu.stages import emit_store
+
+_MAX_TAPS_AT_ONCE = 64
+_CACHE_LINE = 64
+_MAX_AHEAD_STREAMS = 4
+_MAX_STREAMED = 4  # Of rows, and of panels, in a tile that waits for memory.
+_STARTS_AT_ONCE = 8
+
+
+class _Position(NamedTuple):
+    """Iteration `number` of a loop of `total`."""
+
+    number: Size
+    total: Size
+
+    @property
+    def is_last(self) -> Size:
+        return sizes.equal(self.number, self.total - 1)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A part of the sum: `taps` from `tap` on, by `depth` from `word` on."""
+
+    position: _Position
+    tap: Size
+    taps: Size
+    word: Size
+    depth: Size
+
+
+class GemmEmitter(Operands):
+    """Emits a stage's product."""
+
+    def _blocks(self) -> tuple[int, Size, Size]:
+        """How many taps and how much depth a tile takes at once, and the blocks of that depth."""
+        limit = min(self.tile.depth, MAX_TILE_DEPTH)
+        if not isinstance(self.depth, int):
+            return 1, limit, sizes.maximum(ceildiv(self.depth, limit), 1)
+        parts = -(-self.depth // limit)
+        taps = min(limit // self.depth or 1, _MAX_TAPS_AT_ONCE, sizes.estimate(self.taps))
+        return max(taps, 1), -(-self.depth // parts), parts
+
+    def multiply(
+        self, code: BodyBuilder, index: Index, rows: Rows, first: Size, count: Size
+    ) -> None:
+        """Compute and store `rows` of the `count` panels from `first` on."""
+        left = self.left(code, index, rows)
+        tap_block, depth_block, depth_blocks = self._blocks()
+        blocks = sizes.maximum(ceildiv(self.taps, tap_block), 1) * depth_blocks
+        starts = self._scratch("starts", I64, (tap_block, _whole_starts(rows.limit)))
+        with code.loop(blocks) as number:
+            tap, word = number // depth_blocks * tap_block, number % depth_blocks * depth_block
+            taps = minimum(tap_block, self.taps - tap)
+            depth = minimum(depth_block, self.depth - word)
+            block = _Block(_Position(number, blocks), tap, taps, word, depth)
+            with (
+                code.loop(_whole_starts(rows.count), "vectorize", _STARTS_AT_ONCE) as r,
+                code.loop(taps) as t,
+            ):
+                code.set(starts[t, r], left.start(minimum(r, rows.count - 1), tap + t))
+            with code.loop(count) as p:
+                self._panel(code, index, rows, left, starts, block, first, _Position(p, count))
+
+    def _panel(
+        self,
+        code: BodyBuilder,
+        index: Index,
+        rows: Rows,
+        left: Left,
+        starts: Buffer,
+        block: _Block,
+        first: Size,
+        panel: _Position,
+    ) -> None:
+        """Run down the rows for one block of one panel."""
+        p, whole_sum = panel.number, block.position.total == 1
+        batch = (index[axis] for axis in self.batch)
+        held_at = first + p if self.holds_all_panels else p
+        right = self.packed[*batch, held_at, block.tap, block.word, 0, 0]
+        wide = self._widen(code, right, block, rows)
+        # With one block a tile is finished at once, while its sums are still in the nearest cache.
+        held = minimum(self.tile.rows, rows.limit) if whole_sum else rows.limit
+        slots, slot = (1, 0) if whole_sum and not self.is_packed else (self.panels_held, p)
+        sums = self._scratch("sums", self.sum.dtype, (held, slots, self.width))
+        tiles = ceildiv(rows.count, self.tile.rows)
+        height = ceildiv(rows.count, tiles)  # Even heights: 7 rows are 4 and 3, not 6 and 1.
+        with code.loop(tiles) as t:
+            top = t * height
+            row, count = 0 if whole_sum else top, minimum(height, rows.count - top)
+            tile = MicrokernelCall(
+                result=sums[row, slot, 0],
+                result_step=sums.strides[0],
+                accumulate=block.position.number,
+                left=element_at(left.buffer, block.word * left.step * self.product.group),
+                left_step=left.step,
+                starts=starts[0, top],
+                starts_step=starts.strides[0],
+                right=right,
+                right_step=self.width * self.product.group,
+                rows=count,
+                max_rows=self.tile.rows,
+                columns=self.width,
+                taps=block.taps,
+                depth=block.depth,
+                ahead=right,
+            )
+            if self.is_packed:
+                with code.when(block.position.is_last), code.loop(count) as r:
+                    self._prefetch(code, {**index, **rows.index(top + r)}, first + p)
+                self._on_weights(code, tile, wide, rows, block, panel, _Position(t, tiles))
+            else:
+                code.emit(tile)
+            if summation.may_drift(Op.ADD, sums.dtype, block.position.total):
+                self._carry(code, sums, row, count, slot, block.position)
+            with code.when(block.position.is_last), code.loop(count) as r:
+                at = {**index, **rows.index(top + r)}
+                self._finish(code, at, first + p, lambda c: sums[row + r, slot, c])
+
+    def _carry(
+        self, code: BodyBuilder, sums: Buffer, top: Size, count: Size, slot: Size, block: _Position
+    ) -> None:
+        """Keeps a sum of very many blocks from drifting. The last block leaves it all in `sums`."""
+        is_long = block.total > summation.TERMS_PER_CARRY
+        totals = self._scratch("totals", sums.dtype, (sums.shape[0] * is_long, *sums.shape[1:]))
+        with (
+            code.when(is_long),
+            code.loop(count) as r,
+            code.loop(self.width, "vectorize", self.cpu.lanes) as c,
+        ):
+            total, partial = totals[top + r, slot, c], sums[top + r, slot, c]
+            rounded, lost = summation.carry(guard(block.number > 0, total, 0), partial)
+            code.emit(Store((total, partial), (rounded, select(block.is_last, rounded, lost))))
+
+    def _size(self, block: _Block) -> Size:
+        return block.taps * block.depth * self.width * self.product.group
+
+    def _shares_widening(self, rows: Size) -> Size:
+        return rows > 2 * self.tile.rows
+
+    def _widen(self, code: BodyBuilder, right: Expr, block: _Block, rows: Rows) -> Expr | None:
+        """Widening narrow weights takes the FMA's ports, so many tiles share the result."""
+        dtype = self.product.right.dtype
+        if self.packed.dtype == dtype:
+            return None
+        taps, depth, _ = self._blocks()
+        size = taps * depth * self.width * self.product.group
+        wide = self._scratch("wide", dtype, (size * self._shares_widening(rows.limit),))
+        with (
+            code.when(self._shares_widening(rows.count)),
+            code.loop(self._size(block), "vectorize", self.cpu.lanes * self.product.group) as i,
+        ):
+            code.set(wide[i], element_at(self.packed, address(right) + i).cast(dtype))
+        return wide[0]
+
+    def _on_weights(
+        self,
+        code: BodyBuilder,
+        tile: MicrokernelCall,
+        wide: Expr | None,
+        rows: Rows,
+        block: _Block,
+        panel: _Position,
+        position: _Position,
+    ) -> None:
+        """With few rows, one tile takes several panels, each of which is a long stream."""
+        span = min(sizes.estimate(self.panels_held), self.tile.rows, _MAX_STREAMED)
+        few = min(self.tile.rows // span, _MAX_STREAMED)
+        with code.when((rows.count <= few) * (panel.number // span * span + span <= panel.total)):
+            with code.when(sizes.is_zero(panel.number % span)):
+                step = sizes.product(self.packed.shape[-4:])
+                code.emit(replace(tile, max_rows=few, panels=span, panel_step=step))
+        with code.otherwise():
+            tile = self._looking_ahead(tile, block, panel, position)
+            if wide is None:
+                code.emit(tile)
+                return
+            with code.when(self._shares_widening(rows.count)):
+                code.emit(replace(tile, right=wide))
+            with code.otherwise():
+                code.emit(tile)
+
+    def _looking_ahead(
+        self, tile: MicrokernelCall, block: _Block, panel: _Position, position: _Position
+    ) -> MicrokernelCall:
+        """`tile`, fetching its share of the weights that come after its own."""
+        here, size = address(tile.right), self._size(block)
+        panel_size = sizes.product(self.packed.shape[-4:])
+        # Next comes this block of the next panel, the first panel's next, or the next task.
+        next_task = address(self.packed[*tile.right.indices[:-4], 0, 0, 0, 0]) + panel_size
+        next_block = here + size - panel.number * panel_size
+        onward = sizes.choose(block.position.is_last, next_task, next_block)
+        ahead = sizes.choose(panel.is_last, onward, here + panel_size)
+        itemsize = self.packed.dtype.itemsize
+        row_bytes = self.width * self.product.group * itemsize
+        streams = min(-(-row_bytes // _CACHE_LINE), _MAX_AHEAD_STREAMS)
+        step = ceildiv(row_bytes, position.total * streams)
+        fetched = position.number * block.taps * block.depth * step // itemsize
+        return replace(
+            tile,
+            ahead=element_at(self.packed, ahead + fetched),
+            ahead_streams=streams,
+            ahead_step=step,
+            ahead_gap=size * itemsize // streams,
+        )
+
+    def _prefetch(self, code: BodyBuilder, index: Index, panel: Size) -> None:
+        """What one row's epilogue will read and write arrives while the tile computes."""
+        store = self.stage.store
+        rest = rewrite(store.values, replacements={self.sum: self.sum.like(0)})
+        lines = tuple(
+            substitute(element, {**index, self.column: panel * self.width + column})
+            for element in dict.fromkeys((*store.targets, *loads(rest)))
+            if access.step(address(element), self.column) == 1
+            if not element.variables.isdisjoint(self.stage.axes[:-1])
+            if not any(isinstance(i, Sym) and i.reads_memory for i in element.indices)
+            for column in range(0, self.width, _CACHE_LINE // element.dtype.itemsize)
+        )
+        if lines:
+            code.emit(Prefetch(lines))
+
+    def _finish(
+        self, code: BodyBuilder, index: Index, panel: Size, total: Callable[[Size], Expr]
+    ) -> None:
+        """The epilogue, for one row of a tile."""
+        columns = self.column.extent
+        count = (
+            self.width
+            if columns % self.width == 0
+            else minimum(self.width, columns - panel * self.width)
+        )
+        store = self.stage.store
+        # Two vectors at once overlap the long chains of an activation.
+        with code.loop(count, "vectorize", self.cpu.lanes * (2 - self.tile.vectors % 2)) as c:
+            values = rewrite(store.values, replacements={self.sum: total(c)})
+            emit_store(
+                code, Store(store.targets, values), {**index, self.column: panel * self.width + c}
+            )
+
+
+def _whole_starts(rows: Size) -> Size:
+    return ceildiv(rows, _STARTS_AT_ONCE) * _STARTS_AT_ONCE

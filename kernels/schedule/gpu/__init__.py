@@ -1,0 +1,1 @@
+"""Loop nests for an OpenCL device."""

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from tests.compiler.frontends.onnx.ops.nodes import Input, Node, weights
+
+LENGTHS = [1, 2, 7, 12, 64, 90, 400]
+
+
+@pytest.mark.parametrize(("parts", "inverse", "onesided"), [(2, 0, 0), (2, 1, 0), (1, 0, 1)])
+def test_dft_of_any_length(parts, inverse, onesided):
+    node = Node("DFT", Input(2, "n", 3, parts), inverse=inverse, onesided=onesided, opset=17)
+    node.check(n=LENGTHS, against="reference")
+
+
+@pytest.mark.parametrize("inverse", [0, 1])
+def test_dft_pads_or_cuts_the_signal(inverse):
+    length = Input(dtype=np.int64, fill=lambda *_, n: n)
+    node = Node("DFT", Input(2, 6, 1 + inverse), length, inverse=inverse, onesided=1)
+    node.check(n=[1, 4, 9, 10, 21], against="reference")
+
+
+def test_stft():
+    node = Node("STFT", Input(2, "n", 1), np.int64(5), weights(12))
+    node.check(n=[12, 16, 41], against="reference")
+    node.refuses("too few for a frame of 12", n=11)

@@ -1,0 +1,1 @@
+"""From a user's values to a program's tensors, and back."""

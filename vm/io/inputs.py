@@ -1,0 +1,151 @@
+"""From what a user passes to the arrays that the entry function takes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pliant.kernels.base.errors import InputError
+from pliant.vm.io.casting import to_array
+from pliant.vm.io.strings import StringTable
+from pliant.vm.program.dtypes import I64, Array, DType, dtype_name, dtype_named, stored_type
+from pliant.vm.program.program import Port, TensorInfo
+
+
+class Inputs:
+    """A model's input ports.
+
+    Most calls pass arrays that need no conversion. For those, `pick` takes them from the dict and
+    native code checks them against `table`. Everything else goes through `convert`.
+    """
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        self.ports = ports
+        self._names = {port.name for port in ports}
+        tensors = [tensor for port in ports for tensor in port.tensors]
+        # These are in the machine's byte order, and stay alive for `table` to point at.
+        self._dtypes = [stored_type(dtype_named(dtype_name(tensor.dtype))) for tensor in tensors]
+        self.pick: Callable[[Mapping[str, Any]], tuple[Any, ...]] | None = None
+        if ports and all(port.is_plain for port in ports):
+            # The extra name makes the result a tuple even for one input.
+            self.pick = operator.itemgetter(*(port.name for port in ports), ports[0].name)
+        self.table = np.array(_signature(tensors, self._dtypes, self.pick is not None), I64)
+
+    def convert(self, values: Mapping[str, Any], strings: StringTable) -> tuple[Array, ...]:
+        self._check_names(values)
+        arrays: list[Array] = []
+        bound: dict[str, tuple[int, int, str]] = {}
+        for port in self.ports:
+            value = values.get(port.name)
+            carriers = _carriers(port, value, strings)
+            if value is not None:
+                for tensor, array in zip(port.tensors, carriers):
+                    _check_shape(f"input {port.name!r}", tensor, array, bound)
+            arrays += carriers
+        return tuple(map(_as_native, arrays, self._dtypes))
+
+    def _check_names(self, values: object) -> None:
+        if not isinstance(values, Mapping):
+            kind = type(values).__name__
+            raise self._refusal(f"inputs must be a dict from names to arrays, not a {kind}")
+        unknown = [name for name in values if name not in self._names]
+        missing = [port.name for port in self.ports if not (port.optional or port.name in values)]
+        if unknown or missing:
+            faults = [
+                f"{kind} input{'s' * (len(found) > 1)} {', '.join(map(repr, found))}"
+                for kind, found in (("unknown", unknown), ("missing", missing))
+                if found
+            ]
+            raise self._refusal(" and ".join(faults))
+
+    def _refusal(self, fault: str) -> InputError:
+        listed = ", ".join(f"{port.name!r} ({port.type_text})" for port in self.ports)
+        return InputError(fault, f"the model takes {listed or 'no inputs'}")
+
+
+def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType], tied: bool) -> list[int]:
+    """The table that `native.interpreter` matches arrays against.
+
+    Dims of one name are `tied` unless `convert` sees to that, since an absent optional is exempt.
+    """
+    words = [id(np.ndarray), len(tensors)]
+    first_register: dict[str, int] = {}
+    register = 0
+    for tensor, dtype in zip(tensors, dtypes):
+        words += id(dtype), len(tensor.shape)
+        for place, dim in enumerate(tensor.shape, register + 1):
+            if isinstance(dim, int):
+                words.append(dim)
+            else:
+                words.append(~(first_register.setdefault(dim, place) if tied else place))
+        register += 1 + len(tensor.shape)
+    return words
+
+
+def _as_native(array: Array, dtype: DType) -> Array:
+    is_usable = array.flags.c_contiguous and array.flags.aligned
+    return (array if is_usable else array.copy()).view(dtype)
+
+
+def _carriers(port: Port, value: Any, strings: StringTable) -> list[Array]:
+    what = f"input {port.name!r}"
+    if value is None:
+        if not port.optional:
+            raise InputError(f"{what} is None, but it is not optional", f"pass {port.type_text}")
+        return [
+            np.zeros([d if isinstance(d, int) else 0 for d in t.shape], stored_type(t.dtype))
+            for t in port.tensors
+        ]
+    flag = [np.array(True)] if port.optional else []
+    if port.kind == "tensor":
+        return [*flag, to_array(what, value, port.dtype, strings)]
+    if port.kind == "unranked":
+        items = [to_array(what, value, port.dtype, strings)]
+    elif isinstance(value, list | tuple):
+        items = [
+            to_array(f"item {index} of {what}", item, port.dtype, strings)
+            for index, item in enumerate(value)
+        ]
+    else:
+        kind = type(value).__name__
+        raise InputError(f"{what} is a sequence, but a {kind} was passed", "pass a list of arrays")
+    return [*flag, *_flatten(what, items, port)]
+
+
+def _flatten(what: str, items: Sequence[Array], port: Port) -> list[Array]:
+    deepest = max((item.ndim for item in items), default=0)
+    columns = port.tensors[-1].shape[1]
+    room = columns - 1 if isinstance(columns, int) else deepest
+    if deepest > room:
+        raise InputError(f"{what} holds an array of rank {deepest}, but the model takes {room}")
+    rows = [[item.ndim, *item.shape, *[1] * (room - item.ndim)] for item in items]
+    elements = [np.empty(0, stored_type(port.dtype)), *(item.ravel() for item in items)]
+    return [np.concatenate(elements), np.array(rows, I64).reshape(len(items), room + 1)]
+
+
+def _check_shape(
+    what: str, tensor: TensorInfo, array: Array, bound: dict[str, tuple[int, int, str]]
+) -> None:
+    """`bound` gives each named dim that has been met its size, and where it was met."""
+
+    def mismatch(hint: str) -> InputError:
+        takes = f"the model takes {tensor.shape_text}"
+        return InputError(f"{what} has shape {list(array.shape)}, but {takes}", hint)
+
+    if array.ndim != len(tensor.shape):
+        raise mismatch(f"pass an array of rank {len(tensor.shape)}, not {array.ndim}")
+    for axis, (size, dim) in enumerate(zip(array.shape, tensor.shape)):
+        if isinstance(dim, int):
+            if size != dim:
+                raise mismatch(f"axis {axis} must be {dim}, not {size}")
+            continue
+        first_size, first_axis, first = bound.setdefault(dim, (size, axis, what))
+        if size != first_size:
+            raise InputError(
+                f"{what} has {size} on axis {axis}, but {dim!r} is {first_size}"
+                f" on axis {first_axis} of {first}",
+                "make them equal, or if they may differ, rename one with `shapes=` when compiling",
+            )

@@ -1,0 +1,68 @@
+"""The numbers that Python and the native runtime agree on. None of them is stored in a file."""
+
+from pliant.kernels.base import abi
+
+# The words of a run's state. It begins with the kernels' Context, on cache lines of its own.
+(
+    CODE,  # The address of the encoded bytecode.
+    PC,  # The offset in it at which to resume.
+    AT,  # The offset of the instruction that trapped.
+    SIGNATURE,  # The address of the table that inputs are matched against.
+    STACK,  # The address of the frames.
+    STACK_WORDS,
+    FRAME,  # Where in the stack the current function's registers begin,
+    TOP,  # and where they end.
+    DEPTH,
+    CHUNK,  # The address of the chunk that the arena starts a run with, or 0.
+    CHUNK_BYTES,
+    FREE,  # The address of the first free block, or 0.
+    LIVE,  # Bytes of storage in use.
+    PEAK,
+    LIMIT,
+    POLL_NS,  # How long the loop may run before it lets Python look for signals.
+    LOG,  # The address of the profiler's log.
+    LOG_USED,
+) = range(2 * abi.CONTEXT_WORDS, 2 * abi.CONTEXT_WORDS + 18)
+ARGS = 48  # The current instruction's operands, from here to the end.
+
+# Why the loop returned to Python.
+(
+    DONE,
+    MISMATCH,  # The inputs cannot be used as they are. Nothing has run.
+    OUTPUT,  # Python allocates an output.
+    DELEGATED,  # Python carries out the instruction.
+    BEFORE,  # The hook is due.
+    AFTER,
+    POLL,
+    FAILED,  # A packed function returned a status.
+    NO_MEMORY,  # These three try the instruction again when the loop resumes.
+    NO_STACK,
+    LOG_FULL,
+) = range(11)
+
+# An encoded instruction is these words, then its operands' registers, then its results'.
+# The word before a function's first instruction is its number of registers.
+OPCODE, IMMEDIATE, OPERAND_COUNT, RESULT_COUNT, HEADER_WORDS = range(5)
+# Three opcodes exist only in encoded form.
+ADOPT = 13  # result = the address of the data of the array that Python left in state[ARGS].
+TRAP = 14  # Return the immediate to Python.
+STAMP = 15  # Log this offset, the operands and the time, if `immediate` words are free.
+
+LINK_WORDS = 2  # Under each frame: the offset of the call, and the caller's frame.
+MAX_CALL_DEPTH = 100_000
+MAX_THREADS = 1024
+LOG_WORDS = 1 << 18
+
+# The words at the head of each block of the arena, and the bytes set aside for them.
+BLOCK_NEXT, BLOCK_SIZE, BLOCK_REQUESTED = range(3)
+BLOCK_HEADER = abi.ALIGNMENT
+
+# Byte offsets in CPython's objects. An array's fields are part of numpy's stable ABI.
+OBJECT_TYPE = object.__basicsize__ - 8
+TUPLE_ITEMS = tuple.__basicsize__
+ARRAY_DATA, ARRAY_RANK, ARRAY_DIMS, _, _, ARRAY_DTYPE, ARRAY_FLAGS = (
+    object.__basicsize__ + 8 * field for field in range(7)
+)
+# A dtype's kind, byte order and type number, in one word. Unpickling makes equal dtypes anew.
+DTYPE_IDENTITY = object.__basicsize__ + 8
+CONTIGUOUS_AND_ALIGNED = 0x101

@@ -1,0 +1,1 @@
+"""A compiled model as plain data: its instructions, its tables, and their verifier."""

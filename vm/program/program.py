@@ -1,0 +1,165 @@
+"""Everything that a compiled model consists of, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from pliant.kernels.base.target import Cpu
+from pliant.vm.program.bytecode import HOST, Function
+from pliant.vm.program.dtypes import STRING, Array, DType, dtype_name
+
+# A sum of terms. Each is a coefficient, then the positions of the arguments that multiply it.
+Polynomial: TypeAlias = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """One tensor that crosses the model's border. Input dims of one name must be equal."""
+
+    dtype: DType
+    shape: tuple[int | str, ...]
+
+    @property
+    def shape_text(self) -> str:
+        return f"[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the user sees it, and the tensors that carry it.
+
+    kind "tensor":   one tensor.
+    kind "sequence": a list. Its items' elements end to end (rank 1), then an int64 [items, R + 1]
+                     table with a row for each: its rank, then its dims padded with 1 on the right.
+    kind "unranked": an array whose rank depends on the run, carried as a sequence of one item.
+    If `optional`, a bool scalar comes first. When that is false the value is None, and the other
+    tensors hold nothing of meaning: as inputs they are zeros, with 0 for every dynamic dim.
+    """
+
+    name: str
+    tensors: tuple[TensorInfo, ...]
+    kind: str = "tensor"
+    optional: bool = False
+    # For an integer input that indexes a table: the smallest such table's length.
+    index_limit: int | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensors[self.optional].dtype
+
+    @property
+    def shape(self) -> tuple[int | str, ...] | None:
+        """None for a sequence, or an array whose rank depends on the run."""
+        return self.tensors[self.optional].shape if self.kind == "tensor" else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the user's array is the very tensor that the kernels see."""
+        return self.kind == "tensor" and not self.optional and self.dtype != STRING
+
+    @property
+    def type_text(self) -> str:
+        element = dtype_name(self.dtype)
+        text = {
+            "tensor": element + self.tensors[self.optional].shape_text,
+            "unranked": f"{element}[...]",
+            "sequence": f"sequence of {element}",
+        }[self.kind]
+        return f"optional {text}" if self.optional else text
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One argument of a packed function.
+
+    `role` is "input", "output", "inout", "scratch" or "size". `name` is the ONNX name of the tensor
+    where it has one, and `text` its type with symbolic dims, or a size's formula. `strides` count
+    elements, and are None for packed weights, which have no view in the model's terms.
+    """
+
+    role: str
+    name: str
+    text: str
+    dtype: DType
+    shape: tuple[Polynomial, ...] = ()
+    strides: tuple[Polynomial, ...] | None = None
+
+
+@dataclass(frozen=True)
+class PackedFunction:
+    """A row of the table that `invoke_op` indexes. Rows with equal code share a `symbol`."""
+
+    index: int
+    name: str
+    kind: str  # "kernel", "shape_func" or "external"
+    device: str  # "cpu" or "opencl"
+    num_args: int  # As the device counts them, with scalars and results.
+    op_types: tuple[str, ...]
+    nodes: tuple[str, ...]
+    shape_func: int | None
+    schedule: str
+    symbol: str  # For an external, the name under which the user supplies it.
+    arguments: tuple[Argument, ...]
+    results: tuple[str, ...] = ()  # The formulas of the sizes that it returns.
+    size_steps: tuple[int, ...] = ()  # The same and its checks, as `size_steps` evaluates them.
+    checks: tuple[str, ...] = ()  # Status n means checks[n - 1], with `{0}`... for the details.
+    flops: Polynomial = ()
+    copied_bytes: Polynomial = ()  # Not empty if all that it does is to move data.
+    notes: tuple[str, ...] = ()  # Why a copy stayed, a fast path was missed, or it is on the host.
+    workload: str = ""  # A kernel's key in tuning databases.
+
+    @property
+    def description(self) -> str:
+        """What it stands for in the user's model."""
+        return f"node {', '.join(map(repr, self.nodes))}" if self.nodes else self.name
+
+
+@dataclass(frozen=True)
+class Constant:
+    """`data` is contiguous and aligned. Strings are int64 indices into `Program.strings`."""
+
+    name: str
+    data: Array
+    device: int = HOST
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    group_size: int
+    local_bytes: int
+    can_fail: bool
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """OpenCL C, and what a launch must know of each symbol in it. `choice` names the device."""
+
+    choice: str
+    source: str
+    kernels: dict[str, KernelInfo]
+    uses_float64: bool
+
+
+@dataclass(frozen=True)
+class Program:
+    """`functions[0]` is the entry. For each input tensor in turn it takes the address, then every
+    dim. It returns nothing: it fills each output tensor, numbered across all the ports, exactly
+    once through `alloc_output`.
+    """
+
+    target: str
+    cpu: Cpu
+    triple: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    functions: tuple[Function, ...]
+    packed_functions: tuple[PackedFunction, ...]
+    constants: tuple[Constant, ...]
+    objects: tuple[bytes, ...]
+    strings: tuple[str, ...] = ()
+    # For tensors of the model that no kernel stores: ONNX name -> the row that computes it.
+    fused_away: dict[str, int] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
+    opencl: DeviceCode | None = None
+    listings: bytes = field(default=b"", repr=False)  # See `listings.py`.

@@ -10,10 +10,11 @@ from pliant.kernels.base.target import Target
 from pliant.kernels.schedule.databases.database import Database
 
 OPTIMISATIONS = (
+    "widen_weights",
     "reciprocals",
     "hoist",
     "winograd",
-    "deepen",
+    "pack_small_channel_conv",
     "tie_weights",
     "fuse",
     "fuse_rows",
@@ -23,6 +24,8 @@ OPTIMISATIONS = (
     "share_storage",
     "narrow_weights",
 )
+RENAMED_OPTIMISATIONS = {"deepen": "pack_small_channel_conv"}  # Both names are accepted.
+_DEFAULT_ARGUMENT_LIMIT = 128
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,19 @@ class Options:
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
     database: Database | None = None
     pin: Mapping[str, str] = field(default_factory=dict)  # A node or op type: "cpu" or "opencl".
+    tightened_budget: int | None = None  # Set when a kernel came out with too many arguments.
+
+    @property
+    def argument_limit(self) -> int | None:
+        """For a kernel's final signature. The host has no limit of its own."""
+        if self.target.device is None:
+            return self.max_function_args
+        return min(self.max_function_args or _DEFAULT_ARGUMENT_LIMIT, self.target.device.arguments)
+
+    @property
+    def fusion_budget(self) -> int:
+        """The arguments that fusion may give a kernel, counting each tensor once."""
+        if self.tightened_budget is not None:
+            return self.tightened_budget
+        limit = self.argument_limit or _DEFAULT_ARGUMENT_LIMIT
+        return limit if self.target.device is None else limit // 2

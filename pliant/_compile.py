@@ -14,7 +14,7 @@ from pliant._executable import Executable
 from pliant._external import External
 from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.graph import Module
-from pliant.compiler.options import OPTIMISATIONS, Options
+from pliant.compiler.options import OPTIMISATIONS, RENAMED_OPTIMISATIONS, Options
 from pliant.compiler.pipeline import compile_module
 from pliant.compiler.targets import parse_target
 from pliant.ir import Builder
@@ -66,7 +66,9 @@ def compile(
         parse_target(target),
         argument_limit(max_function_args),
         frozenset(_listed("keep", keep, str)),
-        frozenset(_listed("disable", disable, str)),
+        frozenset(
+            RENAMED_OPTIMISATIONS.get(name, name) for name in _listed("disable", disable, str)
+        ),
         None if dump_ir is None else Path(dump_ir),
         database=chosen_database(database),
     )
@@ -108,12 +110,8 @@ def check_progress(given: object) -> None:
 def imported(
     model: object, shapes: Mapping[str, Any] | None, externals: list[External], options: Options
 ) -> Module:
-    module = import_model(
-        model._finish() if isinstance(model, Builder) else model, shapes, externals
-    )
-    for name in sorted(options.keep.difference(module.names)):
-        raise Error(f"`keep` names {name!r}, but no output depends on a tensor of that name")
-    return module
+    source = model._finish() if isinstance(model, Builder) else model
+    return import_model(source, shapes, externals, options.keep)
 
 
 def _pins(pin: object, options: Options) -> dict[str, str]:

@@ -7,44 +7,59 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from pliant.compiler.backend.shapes import shape_function
 from pliant.compiler.backend.size_steps import size_steps
-from pliant.compiler.ir.graph import External, Origin, Value
-from pliant.compiler.ir.lowered import Launch
-from pliant.compiler.passes.scheduling import Scheduled
+from pliant.compiler.ir.allocations import InvokeExternal, InvokeOp, ShapeCall
+from pliant.compiler.ir.graph import Block, Module, Node, Origin, Value
+from pliant.compiler.ir.liveness import is_control
 from pliant.kernels.base.dtypes import I64, U8, bits_type
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import loads
-from pliant.kernels.ir.grid import GridProcedure, count_parameters
-from pliant.kernels.ir.kernel import Pack, Procedure, ShapeFunction
-from pliant.kernels.ir.loops import Buffer
+from pliant.kernels.ir.grid import count_parameters
+from pliant.kernels.ir.kernel import Procedure, ShapeFunction
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.vm.program.program import Argument, PackedFunction, Polynomial
 
 
 class Table:
-    def __init__(self, names: dict[str, Value], outputs: dict[Value, str]) -> None:
+    """`row_of` has each calling node's row, and `code` each distinct function's symbol."""
+
+    def __init__(self, module: Module) -> None:
         self.rows: list[PackedFunction] = []
+        self.row_of: dict[Node, int] = {}
         self.code: dict[Procedure | ShapeFunction, str] = {}
-        self.model_names = names
-        self.names = {value: name for name, value in reversed(names.items())} | outputs
-        self._computed_by: dict[Value, int] = {}
+        ports = (port for port in module.outputs for _ in port.tensors)
+        results = zip(module.functions["main"].results, ports)
+        self._output_names = {value: port.name if port.is_plain else "" for value, port in results}
+        self._computed_by: dict[str, int] = {}
         self._name_counts: Counter[str] = Counter()
+        for block in module.functions.values():
+            self._add_block(block)
 
     def name_of(self, value: Value) -> str:
-        return self.names.get(value, "")
-
-    def name_of_pack(self, pack: Pack, values: dict[Buffer, Value]) -> str:
-        """That of the first weights in it."""
-        return next((self.name_of(values[element.tensor]) for element in loads(pack.element)), "")
+        return self._output_names.get(value, value.label)
 
     def fused_away(self) -> dict[str, int]:
+        """The row that computes each of the model's tensors that is no function's argument."""
         shown = {argument.name for row in self.rows for argument in row.arguments}
-        return {
-            name: self._computed_by[value]
-            for name, named in self.model_names.items()
-            for value in (named.unrounded, named)
-            if value in self._computed_by and name not in shown
-        }
+        return {name: row for name, row in self._computed_by.items() if name not in shown}
+
+    def _add_block(self, block: Block) -> None:
+        """A region's shape function has the row after those of the calls that it sizes."""
+        call, sized = None, list[int]()
+        for node in (*block.nodes, None):
+            if isinstance(node, InvokeOp | InvokeExternal):
+                sized.append(
+                    self._add_kernel(node)
+                    if isinstance(node, InvokeOp)
+                    else self._add_external(node)
+                )
+                self.row_of[node] = sized[-1]
+            elif node is None or isinstance(node, ShapeCall) or is_control(node):
+                if call is not None:
+                    self.row_of[call] = self._add_shape_function(call, sized)
+                call, sized = node if isinstance(node, ShapeCall) else None, []
+                for inner in node.blocks if node else ():
+                    self._add_block(inner)
 
     def _add(self, name: str, origins: Sequence[Origin], **fields: Any) -> int:
         count = self._name_counts[name]
@@ -66,51 +81,49 @@ class Table:
         stem = "kernel" if isinstance(function, Procedure) else "shapes"
         return self.code.setdefault(function, f"{stem}{len(self.code)}")
 
-    def add_kernel(self, launch: Launch, scheduled: Scheduled) -> int:
-        kernel, procedure = launch.kernel, scheduled.procedure
+    def _add_kernel(self, call: InvokeOp) -> int:
+        callee, procedure = call.callee, call.callee.procedure
         first_size = len(procedure.buffers) + bool(procedure.scratch)
         positions = {symbol: first_size + i for i, symbol in enumerate(procedure.sizes)}
-        values = dict(zip((*kernel.inputs, *kernel.outputs), (*launch.arguments, *launch.outputs)))
         arguments = []
-        for buffer in procedure.buffers:
-            shape = tuple(_polynomial(dim, positions) for dim in buffer.shape)
+        for buffer, value in zip(procedure.buffers, (*call.arguments, *call.results)):
+            name, shape = (
+                self.name_of(value),
+                tuple(_polynomial(n, positions) for n in buffer.shape),
+            )
             if buffer in procedure.packs:
-                name = self.name_of_pack(procedure.packs[buffer], values)
                 text = f"packed {buffer.type_text}"
                 arguments.append(Argument("input", name, text, bits_type(buffer.dtype), shape))
                 continue
-            value = values[buffer]
-            role = "output" if buffer in kernel.outputs else "input"
-            role = "inout" if launch.updates and buffer == kernel.outputs[0] else role
+            role = "output" if buffer in callee.outputs else "input"
+            role = "inout" if call.updates and buffer == callee.outputs[0] else role
             strides = tuple(_polynomial(stride, positions) for stride in buffer.strides)
-            arguments.append(
-                Argument(role, self.name_of(value), value.type_text, value.dtype, shape, strides)
-            )
+            arguments.append(Argument(role, name, value.type_text, value.dtype, shape, strides))
         arguments += [Argument("scratch", "", "scratch", U8)] * bool(procedure.scratch)
-        arguments += map(_size_argument, launch.argument_sizes)
-        on_device = isinstance(procedure, GridProcedure)
+        arguments += map(_size_argument, call.argument_sizes)
+        on_device = call.groups is not None
         arguments += [Argument("size", "", "work-groups", I64)] * on_device
-        copied = kernel.copied_bytes
         index = self._add(
-            launch.name,
-            launch.origins,
+            call.info.name,
+            call.origins,
             kind="kernel",
             device="opencl" if on_device else "cpu",
             num_args=count_parameters(procedure),
-            schedule=scheduled.description,
-            workload=scheduled.workload,
+            schedule=callee.description,
+            workload=callee.workload,
             symbol=self._symbol(procedure),
             arguments=tuple(arguments),
-            checks=launch.messages,
-            flops=_polynomial(kernel.flops if copied is None else 0, positions),
-            copied_bytes=_polynomial(0 if copied is None else copied, positions),
-            notes=launch.notes + procedure.notes,
+            checks=call.info.messages,
+            flops=_polynomial(callee.flops, positions),
+            copied_bytes=_polynomial(callee.copied_bytes, positions),
+            notes=call.info.notes + procedure.notes,
         )
-        self._computed_by.update(dict.fromkeys((*launch.hidden, *launch.outputs), index))
+        stored = (label for value in call.results for label in value.labels)
+        self._computed_by.update(dict.fromkeys((*call.info.hidden, *stored), index))
         return index
 
-    def add_external(self, node: External) -> int:
-        tensors = (*node.arguments, *node.outputs)
+    def _add_external(self, node: InvokeExternal) -> int:
+        tensors = node.operands()
         arguments, position = [], len(tensors)
         for number, value in enumerate(tensors):
             dims = range(position, position + value.rank)
@@ -126,19 +139,13 @@ class Table:
         fields = {"kind": "external", "schedule": "", "symbol": node.name}
         return self._add(name, node.origins, arguments=tuple(arguments), **fields)
 
-    def add_shape_function(
-        self,
-        function: ShapeFunction,
-        sources: Sequence[Value],
-        messages: Sequence[str],
-        origins: Sequence[Origin],
-        sized: Sequence[int],
-    ) -> int:
+    def _add_shape_function(self, call: ShapeCall, sized: Sequence[int]) -> int:
         """`sized` are the rows whose results it sizes."""
+        (function, messages), sources = shape_function(call), call.operands()
         arguments = [Argument("input", self.name_of(v), v.type_text, v.dtype) for v in sources]
         index = self._add(
             "shapes",
-            origins,
+            call.origins,
             kind="shape_func",
             symbol=self._symbol(function),
             arguments=(*arguments, *map(_size_argument, function.sizes)),

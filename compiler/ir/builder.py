@@ -1,4 +1,4 @@
-"""Builds graphs. It simplifies, folds constants and shares equal nodes as they are made."""
+"""Builds graphs, with CSE: equal nodes are made once. It also works out what ops need to know."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pliant.compiler.ir import half_precision
+from pliant.compiler.ir.folding import folded
 from pliant.compiler.ir.graph import (
     Compute,
     Concat,
@@ -38,7 +39,6 @@ from pliant.kernels.base.dtypes import (
 )
 from pliant.kernels.base.errors import ModelError, UnsupportedError
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.evaluate import NotConstantError, effort, evaluate
 from pliant.kernels.ir.expr import Expr, guard, load, loads, replace_loads, to_size
 from pliant.kernels.ir.loops import BodyBuilder, Buffer, Store, map_terms, statements
 from pliant.kernels.ir.operators import Op
@@ -50,9 +50,6 @@ _MAX_ELEMENTS_TRACKED = 64
 _MAX_SIZES_READ = 4096
 _SIZE_TYPES = (I64, I32, BOOL)
 _DEEPEST_CLAMP = 3  # Of min(c, a + b), as one Slice of an input gives.
-# A small file must not fold into a huge constant, or take minutes to do so.
-_FOLD_FREELY = 1 << 16
-_FOLD_GROWTH = 4
 
 
 class RoutineBuilder(BodyBuilder):
@@ -73,13 +70,17 @@ class RoutineBuilder(BodyBuilder):
 class Graph:
     """Nodes go into the innermost open `scope`, on behalf of the user's node `origin`."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "%") -> None:
+        """The names of its values start with `prefix`. A pass that adds nodes gives its own."""
+        self._prefix = prefix
         self.nodes: list[Node] = []
         self.origin = Origin("", "")
         self.strings: dict[str, int] = {"": 0}
         self.producers: dict[Value, Node] = {}
         self._made: ChainMap[Any, Any] = ChainMap()
         self._numbers = itertools.count()
+        self._foldable: dict[Value, Compute | Concat] = {}
+        self._contents: dict[Value, Array | None] = {}  # Of those, as far as ops have asked.
         self._has_twins = False
         self._unwrapped: dict[Value, tuple[Value, Shape]] = {}  # With the conditions for it.
 
@@ -122,7 +123,7 @@ class Graph:
         self._check_rank(shape)
         for dim in shape:
             self.require(dim >= 0, "a result would have a dimension of {0}", dim)
-        return Value(f"%{next(self._numbers)}", dtype, shape)
+        return Value(f"{self._prefix}{next(self._numbers)}", dtype, shape)
 
     def constant(self, content: Any, dtype: DType | None = None) -> Value:
         data = np.asarray(content, dtype)
@@ -251,10 +252,9 @@ class Graph:
             if half_precision.rounds(body) and not rounds:
                 twin = self.compute(dims, lambda *_: half_precision.unrounded(body), is_reshape)
                 stored = twin[axes].cast(body.dtype) if body.op is Op.CAST else body
-            value = self._fold(dims, stored)
-            if value is None:
-                value = self.value(body.dtype, dims)
-                self.add(Compute(axes, stored, is_reshape, outputs=(value,)))
+            node = Compute(axes, stored, is_reshape)
+            if (value := self._evaluated(node, body.dtype, dims)) is None:
+                value = self._defined_by(node, body.dtype, dims)
                 self._note_unwrapped(value, stored)
             self._made[dims, body, rounds] = self._with_twin(value, twin)
         made: Value = self._made[dims, body, rounds]
@@ -264,7 +264,9 @@ class Graph:
         if twin is None:
             return value
         if value.data is not None:  # Equal constants are shared, but their twins may differ.
-            value = Value(f"%{next(self._numbers)}", value.dtype, value.shape, value.data)
+            value = Value(
+                f"{self._prefix}{next(self._numbers)}", value.dtype, value.shape, value.data
+            )
         value.unrounded, self._has_twins = twin, True
         return value
 
@@ -307,29 +309,53 @@ class Graph:
         if len(shape) > MAX_RANK:
             raise self.unsupported(f"a tensor has rank {len(shape)}, and the limit is {MAX_RANK}")
 
-    def _fold(self, shape: Shape, body: Expr) -> Value | None:
+    def _evaluated(self, node: Compute | Concat, dtype: DType, shape: Shape) -> Value | None:
+        """The node's result, if ops may need to know it: a small tensor, indices, a mask or a fill.
+
+        Folding anything else, which means weights, is left to a pass.
+        """
         dims = [dim for dim in shape if isinstance(dim, int) and dim >= 0]
         if len(dims) < len(shape):
             return None
-        count, axes = int(sizes.product(dims)), axes_of(shape)  # type: ignore[arg-type]
-        if count == 0:
-            return self._constant(
-                np.zeros(dims, I64 if body.dtype == STRING else body.dtype), body.dtype
-            )
-        sources = {element.tensor for element in loads(body)}
-        if any(source.data is None for source in sources):
+        if 0 in dims:
+            return self._constant(np.zeros(dims, I64 if dtype == STRING else dtype), dtype)
+        if isinstance(node, Compute) and all(value.data is not None for value in node.inputs):
+            if not all(variable.is_axis for variable in node.body.variables):
+                elements = _as_sizes(shape, node.body)
+                return None if elements is None else self.from_sizes(elements, dims, dtype)
+        is_fill = isinstance(node, Compute) and node.body.op is Op.CONST
+        if math.prod(dims) > _MAX_ELEMENTS_TRACKED and dtype not in _SIZE_TYPES and not is_fill:
             return None
-        if not all(variable.is_axis for variable in body.variables):
-            elements = _as_sizes(shape, body)
-            return None if elements is None else self.from_sizes(elements, dims, body.dtype)
-        work = effort(body, axes)
-        limit = max(_FOLD_FREELY, _FOLD_GROWTH * sum(source.data.size for source in sources))
-        if not isinstance(work, int) or work > limit:
+        data = self._result_of(node)
+        return None if data is None else self._constant(data, dtype)
+
+    def data(self, value: Value) -> Array | None:
+        """The content of a value that depends only on constants, for an op that must look at it."""
+        pending = [value]
+        while pending and value.data is None and value in self._foldable:
+            node = self._foldable[top := pending[-1]]
+            unknown = [v for v in node.inputs if v.data is None and v not in self._contents]
+            pending += unknown
+            if not unknown and pending.pop() not in self._contents:
+                self._contents[top] = self._result_of(node)
+        return self._contents.get(value, value.data)
+
+    def _result_of(self, node: Compute | Concat) -> Array | None:
+        if not self._reads_only_constants(node):
             return None
-        try:
-            return self._constant(evaluate(body, axes, lambda source: source.data), body.dtype)
-        except NotConstantError:
-            return None
+        operands = {v: data for v in node.inputs if (data := self.data(v)) is not None}
+        return folded(node, operands) if len(operands) == len(node.inputs) else None
+
+    def _reads_only_constants(self, node: Node) -> bool:
+        return all(value.data is not None or value in self._foldable for value in node.inputs)
+
+    def _defined_by(self, node: Compute | Concat, dtype: DType, shape: Shape) -> Value:
+        """Add a node that has no output yet, and give it one."""
+        node.outputs = (self.value(dtype, shape),)
+        self.add(node)
+        if self._reads_only_constants(node):
+            self._foldable[node.output] = node
+        return node.output
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         """`axis` must be in [0, rank)."""
@@ -353,18 +379,15 @@ class Graph:
         return made
 
     def _joined(self, parts: tuple[Value, ...], axis: int, shape: Sequence[Size]) -> Value:
-        dtype, count = parts[0].dtype, sizes.product(shape)
-        arrays = [part.data for part in parts if part.data is not None]
-        distinct = sum(part.data.size for part in set(parts) if part.data is not None)
-        if len(arrays) == len(parts) and sum(a.size for a in arrays) <= _FOLD_FREELY + distinct:
-            return self._constant(np.concatenate(arrays, axis), dtype)
+        dtype, count, node = parts[0].dtype, sizes.product(shape), Concat(parts, axis)
+        if (value := self._evaluated(node, dtype, tuple(shape))) is not None:
+            return value
         if isinstance(count, int) and count <= _MAX_ELEMENTS_TRACKED:
-            if all(part.data is not None or part.elements for part in parts):
+            if all(part.elements or part.data is not None for part in parts):
                 pieces = [np.array(self.integers(p), object).reshape(p.shape) for p in parts]  # type: ignore[arg-type]
                 joined = np.concatenate(pieces, axis)
                 return self.from_sizes(list(joined.flat), joined.shape, dtype)
-        value = self.value(dtype, shape)
-        self.add(node := Concat(parts, axis, outputs=(value,)))
+        value = self._defined_by(node, dtype, tuple(shape))
         if any(part in self._unwrapped for part in parts):
             self._note_unwrapped(value, concat_element(node, axes_of(shape)))
         return value

@@ -1,12 +1,14 @@
-"""The graph IR: values with symbolic shapes, in blocks of nodes that run in order.
+"""The module: tensors with symbolic shapes, in blocks of nodes that run in order.
 
-There are few kinds of node. Nearly every op is a `Compute`, which is an index expression.
+This file has the nodes of the graph, of which nearly every one is a `Compute`, an index expression.
+`lowered` has those that fusion and lowering bring, and `allocations` those that manage memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
+from enum import IntEnum, auto
 from typing import Any
 
 from pliant.kernels.base.dtypes import Array, DType
@@ -16,7 +18,20 @@ from pliant.kernels.ir.expr import Expr, Tensor, const, load, loads, scalar, sel
 from pliant.kernels.ir.loops import Body, Buffer, terms_of
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import free_variables
+from pliant.vm.program.bytecode import HOST
 from pliant.vm.program.program import Port
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a tensor's elements lie: `offset` elements into the storage of `root`, if it has one,
+    and else in storage of its own. `strides` count elements, and None means row-major.
+    """
+
+    strides: Shape | None = None
+    root: Value | None = None
+    offset: Size = 0
+    device: int = HOST
 
 
 class Value(Tensor):
@@ -24,9 +39,10 @@ class Value(Tensor):
 
     `data` is a constant's content. `elements` are those of a small integer tensor that follows from
     shapes, in row-major order: reading it costs no memory access, so it seldom needs a kernel.
-    `unrounded` is the float32 value that a float16 or bfloat16 one is the rounding of.
+    `labels` are its names in the user's model. A value does not change once a module holds it.
     """
 
+    # While a graph is built: the float32 value that a float16 or bfloat16 one is the rounding of.
     unrounded: Value | None = None
 
     def __init__(
@@ -36,10 +52,43 @@ class Value(Tensor):
         shape: Sequence[Size],
         data: Array | None = None,
         elements: Shape | None = None,
+        layout: Layout | None = None,
+        labels: tuple[str, ...] = (),
     ) -> None:
         super().__init__(name, dtype, shape)
         self.data = data
         self.elements = elements
+        self.layout = layout or _OWN_STORAGE
+        self.labels = labels
+
+    @property
+    def label(self) -> str:
+        return self.labels[0] if self.labels else ""
+
+    @property
+    def root(self) -> Value:
+        """The value whose storage it lies in, which may be itself."""
+        return self.layout.root or self
+
+    @property
+    def device(self) -> int:
+        return self.layout.device
+
+    @property
+    def strides(self) -> Shape:
+        return sizes.row_major(self.shape) if self.layout.strides is None else self.layout.strides
+
+    @cached_property
+    def bytes_spanned(self) -> Size:
+        """From its first element to the end of its last."""
+        if self.layout.strides is None or _is_dense(self.shape, self.strides):
+            return self.size * self.dtype.itemsize
+        last = sizes.dot((dim - 1 for dim in self.shape), self.strides)
+        return sizes.choose(self.size > 0, last + 1, 0) * self.dtype.itemsize
+
+    def with_layout(self, layout: Layout, name: str | None = None) -> Value:
+        parts = self.dtype, self.shape, self.data, self.elements, layout, self.labels
+        return type(self)(name or self.name, *parts)
 
     def __getitem__(self, indices: Size | Sequence[Size]) -> Expr:
         element = load(self, indices)
@@ -57,6 +106,18 @@ class Value(Tensor):
                 position_in: Any = tuple(i % n for i, n in zip(picked, self.data.shape))
                 return const(self.data[position_in], self.dtype)
         return element
+
+
+_OWN_STORAGE = Layout()
+
+
+def _is_dense(shape: Shape, strides: Shape) -> bool:
+    """Whether its elements leave no gaps, in whatever order."""
+    dims = {stride: dim for dim, stride in zip(shape, strides) if dim != 1}
+    covered: Size = 1
+    while covered in dims:
+        covered *= dims.pop(covered)
+    return covered == sizes.product(shape)
 
 
 @dataclass(frozen=True)
@@ -96,6 +157,10 @@ class Node:
 
     def terms(self) -> tuple[Any, ...]:
         """The sizes and expressions that it computes."""
+        return ()
+
+    def destinations(self) -> tuple[Value, ...]:
+        """In destination-passing form, the operands that it writes."""
         return ()
 
     @cached_property
@@ -157,7 +222,11 @@ class Routine(Node):
 
 @dataclass(eq=False)
 class Require(Node):
-    """Stops the run unless `condition` holds. With 1, it marks an op that only computes sizes."""
+    """Stops the run unless `condition` holds.
+
+    An op that only computes sizes has no other node, so it leaves one whose condition is 1. That
+    credits the op to the shape function.
+    """
 
     condition: Size
     message: str = ""
@@ -297,20 +366,30 @@ class Block:
         return change(replace(self, nodes=nodes))
 
 
+class Level(IntEnum):
+    """How far a module has been lowered, which decides what nodes it may hold."""
+
+    GRAPH = auto()
+    FUSED = auto()
+    LOWERED = auto()
+    SCHEDULED = auto()
+    DESTINATION_PASSING = auto()
+
+
 @dataclass(eq=False)
 class Module:
     """The function "main" takes the tensors of `inputs`, and gives those of `outputs`.
 
-    Every dim of its params is an int or one of its symbols. `names` maps the model's names of
-    tensors to values, and `strings` is the table that string constants index.
+    Every dim of its params is an int or one of its symbols. `strings` is the table that string
+    constants index.
     """
 
     functions: dict[str, Block]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    names: dict[str, Value] = field(default_factory=dict)
     strings: tuple[str, ...] = ()
     metadata: dict[str, str] = field(default_factory=dict)
+    level: Level = Level.GRAPH
 
     def transformed(self, change: Callable[[Block], Block]) -> Module:
         functions = {name: block.transformed(change) for name, block in self.functions.items()}
@@ -322,8 +401,9 @@ class Module:
             lambda b: replace(b, nodes=tuple(new for node in b.nodes for new in change(node)))
         )
 
-    def values_named(self, names: Iterable[str]) -> set[Value]:
-        return {self.names[name] for name in names if name in self.names}
+    def values_labelled(self, names: Set[str]) -> set[Value]:
+        outputs = (value for node in self.all_nodes() for value in node.outputs) if names else ()
+        return {value for value in outputs if not names.isdisjoint(value.labels)}
 
     def all_nodes(self) -> Iterator[Node]:
         for block in self.functions.values():

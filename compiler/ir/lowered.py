@@ -1,26 +1,26 @@
-"""What fusion and lowering add to the graph IR: calls of loop functions, and places in memory."""
+"""The nodes that fusion and lowering bring: kernels, their calls, and views that cost nothing."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from pliant.compiler.ir.graph import Node, Value
-from pliant.kernels.ir import sizes
-from pliant.kernels.ir.kernel import Kernel, Stage
+from pliant.kernels.ir.kernel import Kernel, Procedure, Stage
+from pliant.kernels.ir.loops import Buffer
 from pliant.kernels.ir.sizes import Shape, Size, Sym
-from pliant.vm.program.bytecode import HOST
-
-Order = tuple[int, ...]  # A tensor's dims, from the outermost in memory to the innermost.
 
 
 @dataclass(eq=False)
 class Fused(Node):
-    """A `Kernel` that is still written on the graph's own values. It computes `hidden` too."""
+    """A `Kernel` that is still written on the graph's own values.
+
+    `hidden` are the labels of the tensors that it computes without storing them.
+    """
 
     axes: tuple[Sym, ...]
     stages: tuple[Stage, ...]
-    hidden: tuple[Value, ...] = ()
+    hidden: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     def terms(self) -> tuple[Any, ...]:
@@ -28,18 +28,38 @@ class Fused(Node):
 
 
 @dataclass(eq=False)
+class Fence(Node):
+    """Keeps fusion from reaching across `values`. It computes nothing, so it is dead code after."""
+
+    values: tuple[Value, ...]
+
+    def operands(self) -> tuple[Value, ...]:
+        return self.values
+
+
+@dataclass(eq=False)
 class Alias(Node):
-    """Its output shares its elements with `source`, and takes no memory and no time."""
+    """Its output is a view of `source`, as its layout says, and takes no memory and no time."""
 
     source: Value
 
     def operands(self) -> tuple[Value, ...]:
         return (self.source,)
+
+
+@dataclass(eq=False)
+class PlacedConcat(Node):
+    """A Concat that copies nothing: each of `parts` was written into its slice of the output."""
+
+    parts: tuple[Value, ...]
+
+    def operands(self) -> tuple[Value, ...]:
+        return self.parts
 
 
 @dataclass(eq=False)
 class DeviceCopy(Node):
-    """Its output is `source`, which is dense, on the other of the host and the device."""
+    """Its output is `source`, with the same strides, on the other of the host and the device."""
 
     source: Value
 
@@ -47,92 +67,73 @@ class DeviceCopy(Node):
         return (self.source,)
 
 
-@dataclass(eq=False)
-class Launch(Node):
-    """Calls a loop function. `arguments` and `argument_sizes` match its inputs and its sizes.
+@dataclass(frozen=True, eq=False)
+class ScheduledKernel:
+    """A kernel with its loops arranged, and all that later passes need to know of it.
 
-    The first output takes over the storage of `updates`. Each pair in `reusable` is an output and
-    an input that it may overwrite. `messages` are those of the kernel's numbered failures.
+    The last `output_count` of the procedure's buffers are its outputs. `overwrites` pairs an output
+    with an input that it may share storage with. `description` says where the schedule came from
+    and what its steps were. `copied_bytes` is 0 unless all that the kernel does is to move data.
     """
 
-    kernel: Kernel
-    arguments: tuple[Value, ...]
-    argument_sizes: Shape
+    procedure: Procedure
+    output_count: int
+    description: str
+    workload: str
+    flops: Size = 0
+    copied_bytes: Size = 0
+    overwrites: tuple[tuple[Buffer, Buffer], ...] = ()
+    is_empty: bool = False
+
+    @property
+    def inputs(self) -> tuple[Buffer, ...]:
+        return self.procedure.buffers[: -self.output_count]
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return self.procedure.buffers[-self.output_count :]
+
+    @property
+    def sizes(self) -> tuple[Sym, ...]:
+        return self.procedure.sizes
+
+
+@dataclass(frozen=True)
+class CallInfo:
+    """What users see of one call of a kernel. `messages` are those of its numbered failures."""
+
     name: str
     messages: tuple[str, ...] = ()
-    updates: Value | None = None
-    reusable: tuple[tuple[Value, Value], ...] = ()
-    hidden: tuple[Value, ...] = ()
+    hidden: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    device: int = HOST
+
+
+@dataclass(eq=False)
+class Launch(Node):
+    """Calls a loop function, on the device of its outputs.
+
+    `arguments` and `argument_sizes` match the callee's inputs and sizes. The first output starts
+    out equal to `updates`, and takes over its storage.
+    """
+
+    callee: Kernel | ScheduledKernel
+    arguments: tuple[Value, ...]
+    argument_sizes: Shape
+    info: CallInfo
+    updates: Value | None = None
+
+    @property
+    def kernel(self) -> Kernel:
+        """The callee, until it is scheduled."""
+        assert isinstance(self.callee, Kernel)
+        return self.callee
+
+    @property
+    def device(self) -> int:
+        return self.outputs[0].device
 
     def operands(self) -> tuple[Value, ...]:
         return self.arguments if self.updates is None else (self.updates, *self.arguments)
 
     def terms(self) -> tuple[Any, ...]:
         return (self.argument_sizes,)
-
-
-@dataclass(frozen=True)
-class Placement:
-    """A value's elements lie in the storage of `root`. Both other fields count elements."""
-
-    root: Value
-    offset: Size
-    strides: Shape
-
-
-@dataclass
-class Layouts:
-    """Where values lie. One that is in none of these tables is row-major, in storage of its own.
-
-    `slices` gives a Concat's result, the axis and the start. `aliases` a source and an offset.
-    `embedded` gives a view that shares a value's first element, and the value's own strides.
-    `devices` is by root, and `host_reasons` says why a kernel's result was not made on the device.
-    """
-
-    orders: dict[Value, Order] = field(default_factory=dict)
-    slices: dict[Value, tuple[Value, int, Size]] = field(default_factory=dict)
-    aliases: dict[Value, tuple[Value, Size]] = field(default_factory=dict)
-    embedded: dict[Value, tuple[Value, Shape]] = field(default_factory=dict)
-    devices: dict[Value, int] = field(default_factory=dict)
-    host_reasons: dict[Value, str] = field(default_factory=dict)
-
-    def device(self, value: Value) -> int:
-        return self.devices.get(self.root(value), HOST)
-
-    def order(self, value: Value) -> Order:
-        while value in self.slices:
-            value = self.slices[value][0]
-        return self.orders.get(value, tuple(range(value.rank)))
-
-    def placement(self, value: Value) -> Placement:
-        chain = [value]
-        while (parent := self._parent(chain[-1])) is not None:
-            chain.append(parent)
-        root = chain.pop()
-        offset: Size = 0
-        strides = strides_in_order(root.shape, self.order(root))
-        for inner in reversed(chain):
-            if inner in self.slices:
-                _, axis, start = self.slices[inner]
-                offset = offset + start * strides[axis]
-            elif inner in self.aliases:
-                offset, strides = offset + self.aliases[inner][1], sizes.row_major(inner.shape)
-            else:
-                strides = self.embedded[inner][1]
-        return Placement(root, offset, strides)
-
-    def root(self, value: Value) -> Value:
-        while (parent := self._parent(value)) is not None:
-            value = parent
-        return value
-
-    def _parent(self, value: Value) -> Value | None:
-        entry = self.aliases.get(value) or self.slices.get(value) or self.embedded.get(value)
-        return None if entry is None else entry[0]
-
-
-def strides_in_order(shape: Shape, order: Order) -> Shape:
-    strides = dict(zip(order, sizes.row_major([shape[dim] for dim in order])))
-    return tuple(strides[dim] for dim in range(len(shape)))

@@ -12,7 +12,11 @@ from pliant.kernels.ir.loops import format_body
 
 
 def format_module(module: Module) -> str:
-    kernels = dict.fromkeys(node.kernel for node in module.all_nodes() if isinstance(node, Launch))
+    kernels = dict.fromkeys(
+        node.callee
+        for node in module.all_nodes()
+        if isinstance(node, Launch) and isinstance(node.callee, Kernel)
+    )
     names = {kernel: f"loops{number}" for number, kernel in enumerate(kernels)}
     lines = [
         line for name, b in module.functions.items() for line in _block(f"fn {name}", b, names)
@@ -61,7 +65,7 @@ def _node(node: Node, kernels: dict[Kernel, str]) -> tuple[str, Iterable[str]]:
             return f"device_copy({operands})", ()
         case Fused():
             return "fused", Kernel((), (), (), node.axes, node.stages).lines()
-        case Launch():
+        case Launch(Kernel()):
             return f"{kernels[node.kernel]}({_list([*node.operands(), *node.argument_sizes])})", ()
     return f"{type(node).__name__.lower()}({operands})", ()
 

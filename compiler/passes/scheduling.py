@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 
-from pliant.compiler.ir.graph import Module
-from pliant.compiler.ir.lowered import Launch
+from pliant.compiler.ir.graph import Compute, Level, Module, Node, Value
+from pliant.compiler.ir.lowered import Launch, ScheduledKernel
 from pliant.compiler.options import Options
 from pliant.kernels.base.target import Target
-from pliant.kernels.ir.kernel import Kernel, Procedure
+from pliant.kernels.ir.expr import load, replace_loads
+from pliant.kernels.ir.kernel import Kernel, Pack
+from pliant.kernels.ir.loops import Buffer
 from pliant.kernels.schedule.databases.database import Record, answer
 from pliant.kernels.schedule.databases.functions import HandRecord, warn_of_unused_functions
 from pliant.kernels.schedule.databases.workload import Workload
@@ -16,23 +19,39 @@ from pliant.kernels.schedule.trace import format_trace
 from pliant.vm.program.bytecode import DEVICE
 
 
-@dataclass(frozen=True)
-class Scheduled:
-    """`description` starts with where the schedule came from."""
-
-    procedure: Procedure
-    description: str
-    workload: str
-
-
-def schedule_kernels(module: Module, options: Options) -> dict[Kernel, Scheduled]:
+def schedule(module: Module, options: Options) -> Module:
     workloads = workloads_of(module, options)
     records = look_up(workloads, options)
-    result = {}
+    chosen = {}
     for done, workload in enumerate(workloads):
         options.progress("scheduling", done, len(workloads))
-        result[workload.kernel] = scheduled(workload, records.get(workload))
-    return result
+        chosen[workload.kernel] = scheduled(workload, records.get(workload))
+    return with_schedules(module, chosen)
+
+
+def with_schedules(module: Module, chosen: Mapping[Kernel, ScheduledKernel]) -> Module:
+    """Weights that a schedule wants in a layout of its own get a `Compute`, for `pack_weights`."""
+
+    def relaunched(node: Node) -> list[Node]:
+        if not isinstance(node, Launch):
+            return [node]
+        callee, given = chosen[node.kernel], dict(zip(node.kernel.inputs, node.arguments))
+        packs = {
+            buffer: _packing(pack, buffer, given, f"{node.outputs[0].name}.{buffer.name}")
+            for buffer, pack in callee.procedure.packs.items()
+            if buffer in callee.inputs
+        }
+        arguments = tuple(packs[b].output if b in packs else given[b] for b in callee.inputs)
+        return [*packs.values(), replace(node, callee=callee, arguments=arguments)]
+
+    return replace(module.rewritten(relaunched), level=Level.SCHEDULED)
+
+
+def _packing(pack: Pack, buffer: Buffer, given: Mapping[Buffer, Value], name: str) -> Compute:
+    body = replace_loads(pack.element, lambda element: load(given[element.tensor], element.indices))
+    node = Compute(pack.axes, body)
+    labels = node.inputs[0].labels[:1] if node.inputs else ()
+    return replace(node, outputs=(Value(name, buffer.dtype, buffer.shape, labels=labels),))
 
 
 def workloads_of(module: Module, options: Options) -> list[Workload]:
@@ -42,7 +61,7 @@ def workloads_of(module: Module, options: Options) -> list[Workload]:
         if isinstance(node, Launch) and node.kernel not in found:
             op_types = [origin.op_type for origin in node.origins]
             target = options.target if node.device == DEVICE else Target("cpu", options.target.cpu)
-            found[node.kernel] = Workload.of(node.kernel, target, node.name, op_types)
+            found[node.kernel] = Workload.of(node.kernel, target, node.info.name, op_types)
     return list(found.values())
 
 
@@ -55,10 +74,21 @@ def look_up(workloads: list[Workload], options: Options) -> dict[str, Record]:
     return {key: record for key, record in answers.items() if record is not None}
 
 
-def scheduled(workload: Workload, record: Record | None) -> Scheduled:
-    schedule = workload.schedule([["default"]] if record is None else record.trace)
+def scheduled(workload: Workload, record: Record | None) -> ScheduledKernel:
+    loops = workload.schedule([["default"]] if record is None else record.trace)
     origin = "schedule_fn" if isinstance(record, HandRecord) else "tuned" if record else "default"
-    steps = format_trace(schedule.trace)
+    steps = format_trace(loops.trace)
     if origin == "tuned" and record and [list(step) for step in record.trace] == [["default"]]:
         steps = f"nothing beat the default ({steps})"
-    return Scheduled(schedule._lower(), f"{origin}: {steps}" if steps else origin, str(workload))
+    kernel, procedure = workload.kernel, loops._lower()
+    copied = kernel.copied_bytes
+    return ScheduledKernel(
+        procedure,
+        len(kernel.outputs),
+        f"{origin}: {steps}" if steps else origin,
+        str(workload),
+        flops=kernel.flops if copied is None else 0,
+        copied_bytes=0 if copied is None else copied,
+        overwrites=tuple(pair for pair in kernel.overwrites if pair[1] in procedure.buffers),
+        is_empty=not (kernel.stages or kernel.body),
+    )

@@ -16,13 +16,14 @@ import numpy as np
 from pliant._cli.values import relative_error
 from pliant._compile import imported
 from pliant._executable import Executable
-from pliant.compiler.backend.constants import ConstantPool
 from pliant.compiler.backend.machine_code import ObjectFile, SymbolTable, compile_objects
+from pliant.compiler.backend.program import write_program
 from pliant.compiler.ir.graph import Module
-from pliant.compiler.ir.lowered import Layouts
+from pliant.compiler.ir.lowered import ScheduledKernel
 from pliant.compiler.options import Options
-from pliant.compiler.passes.scheduling import Scheduled, scheduled, workloads_of
-from pliant.compiler.pipeline import generate, lower_and_schedule
+from pliant.compiler.passes.pack_weights import pack_weights
+from pliant.compiler.passes.scheduling import scheduled, with_schedules, workloads_of
+from pliant.compiler.pipeline import MEMORY_PASSES, lower_and_schedule, run_passes
 from pliant.compiler.targets import parse_target
 from pliant.kernels.base.dtypes import Array
 from pliant.kernels.base.errors import ScheduleError
@@ -52,9 +53,9 @@ class Job:
     def options(self) -> Options:
         return Options(parse_target(self.target), self.max_function_args)
 
-    def lower(self) -> tuple[Module, Layouts]:
+    def lower(self) -> Module:
         module = imported(self.model, self.shapes, [], self.options)
-        return lower_and_schedule(module, self.options)[:2]
+        return lower_and_schedule(module, self.options)[0]
 
 
 class Bench:
@@ -62,7 +63,7 @@ class Bench:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.module, self.layouts = job.lower()
+        self.module = job.lower()
         self.workloads = {str(w): w for w in workloads_of(self.module, job.options)}
         self.packed: WeakValueDictionary[Any, Array] = WeakValueDictionary()
         room = 4 * len(self.workloads) + 64
@@ -106,13 +107,12 @@ class Bench:
             workload.kernel: self.scheduled(key, json.dumps(variant.get(key, [["default"]])))
             for key, workload in self.workloads.items()
         }
-        constants = ConstantPool(self.packed)
-        program = generate(
-            self.module, self.layouts, kernels, self.job.options, constants, self._objects
-        )
+        options = self.job.options
+        packed = pack_weights(with_schedules(self.module, kernels), options, self.packed)
+        program = write_program(run_passes(packed, MEMORY_PASSES, options), options, self._objects)
         return VirtualMachine(Executable(program), self.job.threads, seed=0)
 
-    def _scheduled(self, key: str, trace: str) -> Scheduled:
+    def _scheduled(self, key: str, trace: str) -> ScheduledKernel:
         return scheduled(self.workloads[key], Record(key, "", json.loads(trace)))
 
     def _objects(self, code: SymbolTable, options: Options) -> list[ObjectFile]:

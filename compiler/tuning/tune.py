@@ -11,7 +11,7 @@ from typing import Any
 
 from pliant._compile import argument_limit, check_progress
 from pliant.compiler.passes.scheduling import look_up, workloads_of
-from pliant.compiler.pipeline import deep_recursion
+from pliant.compiler.recursion import deep_recursion
 from pliant.compiler.tuning.bench import Job
 from pliant.compiler.tuning.proposals import DEFAULT
 from pliant.compiler.tuning.report import Report
@@ -76,7 +76,7 @@ def run_job(
     tell("reading the model")
     worker = Worker(job)
     with deep_recursion():
-        workloads = workloads_of(job.lower()[0], job.options)
+        workloads = workloads_of(job.lower(), job.options)
         records = look_up(workloads, replace(job.options, database=database))
         search = Search(worker, database, {w: records.get(w) for w in workloads}, baseline)
         try:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pliant.compiler.pipeline import deep_recursion
+from pliant.compiler.recursion import deep_recursion
 from pliant.compiler.tuning.bench import Bench, Job, Timing, Variant
 from pliant.kernels.base.errors import Error, InputError, ScheduleError
 

@@ -10,7 +10,7 @@ from pliant.kernels.base import abi
 from pliant.kernels.base.dtypes import DType
 from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr
+from pliant.kernels.ir.expr import Expr, loads
 from pliant.kernels.ir.loops import Body, Buffer, For, If, Store, format_body, statements, terms_of
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.printer import readable
@@ -82,8 +82,35 @@ class Kernel:
         per_index = _bytes_moved(self._loops())
         return None if per_index is None else extent_of(self.axes) * per_index
 
+    @property
+    def overwrites(self) -> tuple[tuple[Buffer, Buffer], ...]:
+        """Pairs of an output and an input that is only ever read at the element being written."""
+        if len(self.stages) != 1:
+            return ()
+        store, read = self.stages[0].store, loads(self.stages[0].store.values)
+
+        def place(element: Expr) -> tuple[Any, ...]:
+            return (
+                element.indices,
+                element.dtype.itemsize,
+                element.tensor.shape,
+                element.tensor.strides,
+            )
+
+        return tuple(
+            (target.tensor, element.tensor)
+            for target in store.targets
+            for element in read
+            if place(element) == place(target)
+            if all(other is element for other in read if other.tensor == element.tensor)
+        )
+
     def lines(self) -> Iterator[str]:
-        return format_body(_nest(self.axes, self._loops()))
+        return format_body(self.loops())
+
+    def loops(self) -> Body:
+        """What it computes, as plain loops."""
+        return _nest(self.axes, self._loops())
 
     def _loops(self) -> Body:
         """What it does for one index of `axes`."""

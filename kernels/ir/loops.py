@@ -198,12 +198,12 @@ def statements(body: Body) -> Iterator[Statement]:
 
 def terms_of(body: Body) -> tuple[Any, ...]:
     """Everything that `map_terms` would change, in a form that `walk` takes."""
-    return tuple(
-        value
-        for statement in statements(body)
-        for name, value in _fields(statement)
-        if name not in ("body", "otherwise")
-    )
+    return tuple(term for statement in statements(body) for term in own_terms(statement))
+
+
+def own_terms(statement: Statement) -> tuple[Any, ...]:
+    """Its fields, other than nested bodies."""
+    return tuple(value for name, value in _fields(statement) if name not in ("body", "otherwise"))
 
 
 def _fields(statement: Statement) -> list[tuple[str, Any]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,20 @@ from pliant.compiler.frontends.onnx import calls, files, idioms, ports, source
 from pliant.compiler.frontends.onnx.externals import Externals
 from pliant.compiler.frontends.onnx.importer import Importer, Scope
 from pliant.compiler.ir.builder import Graph
-from pliant.compiler.ir.graph import Block, Module, Origin
-from pliant.kernels.base.errors import ModelError
+from pliant.compiler.ir.graph import Block, Module, Origin, Value
+from pliant.kernels.base.errors import Error, ModelError
 
 
 def import_model(
-    model: object, shapes: Mapping[str, Any] | None = None, externals: Sequence[External] = ()
+    model: object,
+    shapes: Mapping[str, Any] | None = None,
+    externals: Sequence[External] = (),
+    keep: Set[str] = frozenset(),
 ) -> Module:
-    """`model` is a path, bytes, a ModelProto, or what `pliant.ir` has recorded."""
+    """`model` is a path, bytes, a ModelProto, or what `pliant.ir` has recorded.
+
+    `keep` names tensors that the user wants to see.
+    """
     user_code = Externals(externals)
     read = model if isinstance(model, source.Model) else _read(model, user_code)
     g, main = Graph(), read.main
@@ -32,14 +38,23 @@ def import_model(
     results = importer.run(main, inputs.items, Scope(read.opsets))
     g.origin = Origin("outputs", "Output")
     block, outputs = ports.finish_main(g, inputs.params, list(zip(main.outputs, results)))
+    _label(importer.names, keep, main.outputs)
     return Module(
         {"main": block} | called,
         inputs.limited_ports(importer.lookups),
         outputs,
-        importer.names,
         tuple(g.strings),
         read.metadata,
     )
+
+
+def _label(tensors: Mapping[str, Value], keep: Set[str], outputs: Sequence[str]) -> None:
+    """A float16 tensor is only computed if it is asked for. Otherwise its name goes to its twin."""
+    for name in sorted(keep - tensors.keys()):
+        raise Error(f"`keep` names {name!r}, but no output depends on a tensor of that name")
+    asked_for = {*keep, *outputs}
+    for name, value in tensors.items():
+        (value if name in asked_for else value.unrounded or value).labels += (name,)
 
 
 def _called_functions(importer: Importer, model: source.Model) -> dict[str, Block]:

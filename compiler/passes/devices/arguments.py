@@ -2,52 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from pliant.compiler.ir.builder import axes_of, concat_element
 from pliant.compiler.ir.graph import Block, Compute, Concat, Module, Node, Value
-from pliant.compiler.ir.lowered import Launch
+from pliant.compiler.ir.lowered import Launch, ScheduledKernel
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.pending import count_arguments
-from pliant.compiler.passes.scheduling import Scheduled
 from pliant.kernels.base.errors import UnsupportedError
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, loads
 from pliant.kernels.ir.grid import count_parameters
-from pliant.kernels.ir.kernel import Kernel, Stage
+from pliant.kernels.ir.kernel import Stage
 from pliant.kernels.ir.loops import Buffer, map_terms
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import rewrite, walk
 
-DEFAULT_LIMIT = 128
 _MOST_SEPARATE_COPIES = 4
 _MOST_PARTS_AT_ONCE = 32  # Each element tests its way through them.
 
 
-def argument_limit(options: Options) -> int | None:
-    """The host has no limit of its own."""
-    device = options.target.device
-    if device is None:
-        return options.max_function_args
-    return min(options.max_function_args or DEFAULT_LIMIT, device.arguments)
-
-
-def first_budget(options: Options) -> int:
-    """What the fuser may spend by its own estimate, in which a tensor counts once."""
-    limit = argument_limit(options) or DEFAULT_LIMIT
-    return limit if options.target.device is None else limit // 2
-
-
-def tighter_budget(
-    module: Module, scheduled: Mapping[Kernel, Scheduled], options: Options, budget: int
-) -> int | None:
-    """None if every kernel fits, and otherwise the budget with which to fuse again."""
-    limit = argument_limit(options)
-    launches = [node for node in module.all_nodes() if isinstance(node, Launch)]
-    counts = {node: count_parameters(scheduled[node.kernel].procedure) for node in launches}
+def tighter_budget(module: Module, options: Options) -> int | None:
+    """For a scheduled module: None if every kernel fits, or else the budget to fuse again with."""
+    limit, budget = options.argument_limit, options.fusion_budget
+    counts = {
+        node: count_parameters(node.callee.procedure)
+        for node in module.all_nodes()
+        if isinstance(node, Launch) and isinstance(node.callee, ScheduledKernel)
+    }
     widest = max(counts, key=counts.__getitem__, default=None)
     if limit is None or widest is None or counts[widest] <= limit:
         return None
@@ -63,7 +48,7 @@ def tighter_budget(
     )
 
 
-def merge_copies(module: Module, budget: int) -> Module:
+def merge_copies(module: Module, options: Options) -> Module:
     """A Concat copies each operand that no kernel computes. Let one kernel copy a run of those."""
 
     def merged(block: Block) -> Block:
@@ -73,7 +58,7 @@ def merge_copies(module: Module, budget: int) -> Module:
             is_view = isinstance(node, Compute) and node.body.op is Op.LOAD
             if isinstance(node, Concat) and len(set(node.parts) - computed) > _MOST_SEPARATE_COPIES:
                 parts = []
-                for run in _runs(node, computed, budget):
+                for run in _runs(node, computed, options.fusion_budget):
                     nodes += [_joined(node, run)] if len(run) > 1 else []
                     parts.append(nodes[-1].output if len(run) > 1 else run[0])
                 node = replace(node, parts=tuple(parts))
@@ -105,7 +90,7 @@ def _joined(node: Concat, run: list[Value]) -> Compute:
     return Compute(axes, body, outputs=(value,), origins=node.origins)
 
 
-def merge_sizes(module: Module) -> Module:
+def merge_sizes(module: Module, options: Options) -> Module:
     """Sizes that a kernel only ever adds up, as after a wide Concat, become one argument."""
     return module.rewritten(lambda n: [_with_merged_sizes(n) if isinstance(n, Launch) else n])
 
@@ -155,7 +140,7 @@ def _with_merged_sizes(launch: Launch) -> Launch:
         body=map_terms(kernel.body, changed),
         weights=tuple((new_buffers[buffer], dtype) for buffer, dtype in kernel.weights),
     )
-    return replace(launch, kernel=kernel, argument_sizes=tuple(merged.values()))
+    return replace(launch, callee=kernel, argument_sizes=tuple(merged.values()))
 
 
 def _uses(root: Any) -> dict[Sym, set[Any]]:

@@ -1,45 +1,37 @@
-"""Device planning: a copy wherever a value crosses over, and after lowering, the memory scopes."""
+"""Adds a copy wherever a value crosses between the host and the device."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from pliant.compiler.ir.graph import (
     Block,
     Branch,
     Call,
     External,
+    Layout,
     Loop,
     Module,
     Node,
     ReadSizes,
-    Routine,
     Value,
 )
-from pliant.compiler.ir.lowered import Alias, DeviceCopy, Fused, Launch, Layouts
+from pliant.compiler.ir.lowered import Alias, DeviceCopy, Launch
 from pliant.compiler.options import Options
 from pliant.compiler.passes.devices.choice import choose_devices
-from pliant.compiler.passes.memory.ownership import copy_of
-from pliant.kernels.base.target import Device
-from pliant.kernels.ir.expr import load, replace_loads
-from pliant.kernels.ir.grid import DeviceKernel
-from pliant.kernels.ir.kernel import Kernel, Stage
-from pliant.kernels.ir.loops import Buffer, map_terms
+from pliant.compiler.passes.fusion.lower import copy_of
 from pliant.vm.program.bytecode import DEVICE, HOST
 
-_LARGEST_CONSTANT_SCOPE = 4096  # Bytes. Larger tables would not stay in the constant cache.
 
-
-def place_devices(module: Module, layouts: Layouts, options: Options) -> Module:
-    choose_devices(module, layouts, options)
-    wanted = {n.function: n.outputs for n in module.all_nodes() if isinstance(n, Call)}
+def place_devices(module: Module, options: Options) -> Module:
+    placed = choose_devices(module, options)
+    wanted = {n.function: n.outputs for n in placed.all_nodes() if isinstance(n, Call)}
     functions = {
-        name: _Mover(module, layouts).block(block, wanted.get(name))
-        for name, block in module.functions.items()
+        name: _Mover(placed, options).block(block, wanted.get(name))
+        for name, block in placed.functions.items()
     }
-    return replace(module, functions=functions)
+    return replace(placed, functions=functions)
 
 
 @dataclass
@@ -57,9 +49,10 @@ class _Scope:
 class _Mover:
     """A copy goes into the block that defines its source, so it is made once, outside any loop."""
 
-    def __init__(self, module: Module, layouts: Layouts) -> None:
-        self.module, self.layouts = module, layouts
+    def __init__(self, module: Module, options: Options) -> None:
+        self.module, self.options = module, options
         self.scopes: list[_Scope] = []
+        self.viewed: dict[Value, Value] = {}  # For the output of an `Alias`, its source.
         self.twins: dict[Value, Value] = {}  # A value, and its copy on the other side.
 
     def block(self, block: Block, holders: Sequence[Value] | None) -> Block:
@@ -76,13 +69,12 @@ class _Mover:
 
     def node(self, node: Node) -> Node:
         match node:
-            case Fused():
-                stages = (Stage.of(self.reading(stage.terms(), node)) for stage in node.stages)
-                return replace(node, stages=tuple(stages))
-            case Routine():
-                body = map_terms(node.body, lambda terms: self.reading(terms, node))
+            case Alias():
+                self.viewed[node.output] = node.source
+            case Launch():
+                arguments = tuple(self.on(value, node.device) for value in node.arguments)
                 updates = node.updates and self.passed([node.updates], node.outputs)[0]
-                return replace(node, body=body, updates=updates)
+                return replace(node, arguments=arguments, updates=updates)
             case ReadSizes():
                 return replace(node, source=self.on(node.source, HOST))
             case External():
@@ -97,85 +89,40 @@ class _Mover:
                 return node.with_blocks([self.block(arm, node.outputs) for arm in node.blocks])
         return node
 
-    def reading(self, terms: Any, node: Node) -> Any:
-        device = self.layouts.device(node.outputs[0])
-        moved = {value: self.on(value, device) for value in node.inputs}
-        return replace_loads(
-            terms,
-            lambda e: load(moved[e.tensor], e.indices) if e.tensor in moved else e,
-        )
-
     def passed(self, values: Sequence[Value], holders: Sequence[Value]) -> tuple[Value, ...]:
         """A constant has no device of its own, so one that is handed over becomes a tensor."""
         passed = []
-        for value, device in zip(values, map(self.layouts.device, holders)):
-            if value.data is not None and device == DEVICE:
-                value = self.dense(value, DEVICE, self.scopes[-1], "a constant is handed over")
-            passed.append(self.on(value, device))
+        for value, holder in zip(values, holders):
+            if value.data is not None and holder.device == DEVICE:
+                copy = copy_of(value, DEVICE, "a constant is handed over", self.options)
+                self.scopes[-1].add(copy)
+                value = copy.output
+            passed.append(self.on(value, holder.device))
         return tuple(passed)
 
-    def dense(self, value: Value, device: int, scope: _Scope, reason: str) -> Value:
-        scope.add(copy := copy_of(value, reason))
-        self.layouts.devices[copy.output] = device
-        return copy.output
-
     def on(self, value: Value, device: int, may_view: bool = True) -> Value:
-        layouts = self.layouts
-        if value.data is not None or layouts.device(value) == device:
+        """A copy has the strides of its source, since the kernels that read it are lowered."""
+        if value.data is not None or value.device == device:
             return value
         if value not in self.twins:
-            scope = next(scope for scope in reversed(self.scopes) if value in scope.defined)
-            twin = Value(f"{value.name}.{('host', 'device')[device]}", value.dtype, value.shape)
-            source, offset = layouts.aliases.get(value, (None, 0))
+            scope, source = self.scope_of(value), self.viewed.get(value)
+            name = f"{value.name}.{('host', 'device')[device]}"
+            layout = Layout(value.layout.strides, device=device)
             if may_view and source and self.is_cheap(source, value):
-                layouts.aliases[twin] = (self.on(source, device), offset)
-                scope.add(Alias(layouts.aliases[twin][0], outputs=(twin,)))
+                moved = self.on(source, device)
+                offset = moved.layout.offset + value.layout.offset - source.layout.offset
+                layout = replace(layout, root=moved.root, offset=offset)
+                node: Node = Alias(moved)
             else:
-                whole = value
-                if value in layouts.slices:
-                    reason = "only a dense tensor can cross to or from the device"
-                    whole = self.dense(value, layouts.device(value), scope, reason)
-                layouts.orders[twin], layouts.devices[twin] = layouts.order(whole), device
-                scope.add(DeviceCopy(whole, outputs=(twin,)))
-            self.twins[value] = twin
+                node = DeviceCopy(value)
+            self.twins[value] = Value(name, value.dtype, value.shape, layout=layout)
+            scope.add(replace(node, outputs=(self.twins[value],)))
         return self.twins[value]
+
+    def scope_of(self, value: Value) -> _Scope:
+        return next(scope for scope in reversed(self.scopes) if value in scope.defined)
 
     def is_cheap(self, source: Value, view: Value) -> bool:
         """Whether to copy `source` and view that: when it is no more, or would leave a loop."""
-        if source in self.layouts.slices:
-            return False
-        outside = source not in next(s for s in reversed(self.scopes) if view in s.defined).defined
-        return source in self.twins or source.size == view.size or outside
-
-
-def assign_scopes(module: Module, layouts: Layouts, options: Options) -> Module:
-    """Carries each value's device and scope into the signatures of the loop functions on it."""
-
-    def assigned(node: Node) -> Node:
-        if not isinstance(node, Launch):
-            return node
-        if layouts.device(node.outputs[0]) == HOST:
-            reason = layouts.host_reasons.get(node.outputs[0], "what it copies lies there")
-            return replace(node, notes=(*node.notes, f"runs on the host, since {reason}"))
-        assert options.target.device is not None
-        parts = {part.name: getattr(node.kernel, part.name) for part in fields(Kernel)}
-        kernel = DeviceKernel(**parts, constants=_constant_scope(node, options.target.device))
-        return replace(node, kernel=kernel, device=DEVICE)
-
-    return module.rewritten(lambda node: [assigned(node)])
-
-
-def _constant_scope(launch: Launch, device: Device) -> tuple[Buffer, ...]:
-    """The smallest constants, as far as the device's limits go. It keeps an argument for itself."""
-    pairs = zip(launch.kernel.inputs, launch.arguments)
-    candidates = [(value.data.nbytes, buffer) for buffer, value in pairs if value.data is not None]
-    chosen: list[Buffer] = []
-    room = device.constant_bytes // 2
-    for size, buffer in sorted(candidates, key=lambda candidate: candidate[0]):
-        if (
-            size <= min(room, _LARGEST_CONSTANT_SCOPE)
-            and len(chosen) < device.constant_arguments - 1
-        ):
-            chosen.append(buffer)
-            room -= size
-    return tuple(chosen)
+        is_outside = source not in self.scope_of(view).defined
+        return source in self.twins or source.bytes_spanned == view.bytes_spanned or is_outside

@@ -18,13 +18,15 @@ from pliant.compiler.ir.graph import (
     Call,
     Compute,
     Concat,
+    Level,
     Module,
     Node,
     Origin,
     Routine,
     Value,
 )
-from pliant.compiler.ir.lowered import Alias, Fused, Layouts
+from pliant.compiler.ir.lowered import Alias, Fused
+from pliant.compiler.ir.substitution import replace_values
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.concats import place_concat
 from pliant.compiler.passes.fusion.contractions import is_constant, is_untiled_product, oriented
@@ -36,6 +38,7 @@ from pliant.compiler.passes.fusion.ordering import (
     with_constants_in_order,
 )
 from pliant.compiler.passes.fusion.pending import PendingExpr, count_arguments, direct_route
+from pliant.compiler.passes.fusion.placement import Placements
 from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.contraction import Contraction
 from pliant.kernels.ir.expr import Expr, loads, reduction, replace_loads
@@ -49,16 +52,18 @@ _MAX_INLINED_PARTS = 4
 _MAX_PACKED_COST = 2  # An operand that is packed at run time may do this much on the way.
 
 
-def fuse(module: Module, layouts: Layouts, options: Options, argument_limit: int) -> Module:
-    kept = module.values_named(options.keep)
-    return module.transformed(lambda b: Fuser(b, layouts, options, argument_limit, kept).run())
+def fuse(module: Module, options: Options) -> Module:
+    placements, kept = Placements(), module.values_labelled(options.keep)
+    fused = module.transformed(lambda block: Fuser(block, placements, options, kept).run())
+    return replace(replace_values(fused, placements.laid_out()), level=Level.FUSED)
 
 
 class Fuser:
     def __init__(
-        self, block: Block, layouts: Layouts, options: Options, limit: int, kept: set[Value]
+        self, block: Block, placements: Placements, options: Options, kept: set[Value]
     ) -> None:
-        self.block, self.layouts, self.limit, self.disabled = block, layouts, limit, options.disable
+        self.block, self.placements, self.disabled = block, placements, options.disable
+        self.limit = options.fusion_budget
         self.chains_products = options.target.device is None  # A work-group has no room for both.
         self.readers: dict[Value, list[Node]] = {}
         self.pinned = set(block.results)  # They must be in memory, row-major and on their own.
@@ -90,7 +95,7 @@ class Fuser:
         rank = {node: position for position, node in enumerate(self.block.nodes)}
         for group in dict.fromkeys(self.group_of.values()):
             if not self.stored.isdisjoint(group.members):
-                fused = group.finish(self.stored, self.layouts)
+                fused = group.finish(self.stored, self.placements)
                 nodes = sorted(group.nodes, key=rank.__getitem__)
                 fused.origins = tuple(dict.fromkeys(o for node in nodes for o in node.origins))
                 self.placed.append((group.time, fused))
@@ -229,15 +234,15 @@ class Fuser:
                     self.store(operand.tensor)
 
     def address(self, element: Expr) -> Size:
-        return sizes.dot(element.indices, self.layouts.placement(element.tensor).strides)
+        return sizes.dot(element.indices, self.placements.strides(element.tensor))
 
     def place(self, formula: PendingExpr, may_alias: bool = True) -> None:
         """Give a formula a kernel, or find that it needs none."""
         if self.join(formula, eagerly=False) or (may_alias and self.alias(formula)):
             return
         if formula.reduces and formula.column is None:
-            formula = with_constants_in_order(formula, self.layouts)
-        loops = loop_order(formula, self.layouts)
+            formula = with_constants_in_order(formula, self.placements)
+        loops = loop_order(formula, self.placements)
         if formula.value in self.pinned and not formula.reduces:
             loops = formula.variables
         group = Group(0, self.region)
@@ -264,7 +269,7 @@ class Fuser:
             return False
         if formula.column is not None:
             return self.chains_products and not is_constant(formula.body.operands[2].operands[1])
-        return not formula.reduces or reduces_along_memory(formula, self.layouts)
+        return not formula.reduces or reduces_along_memory(formula, self.placements)
 
     def join(self, formula: PendingExpr, eagerly: bool) -> bool:
         """Joining `eagerly` is for a value that could wait. It must not cause a further store."""
@@ -291,7 +296,7 @@ class Fuser:
                 member = group.as_epilogue(formula)
             if member is None and group.is_open and not eagerly and len(group.stages) < MAX_DEPTH:
                 found = group.as_stage(
-                    formula, loop_order(formula, self.layouts), self.by_rows(formula)
+                    formula, loop_order(formula, self.placements), self.by_rows(formula)
                 )
                 if found is not None:
                     member, group.rows = found
@@ -317,7 +322,9 @@ class Fuser:
         if group.is_open:
             group.time, group.region = next(self.clock), self.region
         if formula.value not in self.pinned and "layouts" not in self.disabled:
-            self.layouts.orders[formula.value] = natural_order(member.position, member.stage.axes)
+            self.placements.orders[formula.value] = natural_order(
+                member.position, member.stage.axes
+            )
 
     def alias(self, formula: PendingExpr) -> bool:
         """A view of a dense run of its source is just an address."""
@@ -327,8 +334,8 @@ class Fuser:
         offset = self.address(body) - sizes.ravel(formula.axes, value.shape)
         if isinstance(offset, Sym) and any(variable.is_axis for variable in offset.variables):
             return False
-        self.pinned.update((value, body.tensor, self.layouts.root(body.tensor)))
-        self.layouts.aliases[value] = (body.tensor, offset)
+        self.pinned.update((value, body.tensor, self.placements.root(body.tensor)))
+        self.placements.aliases[value] = (body.tensor, offset)
         origins = tuple(origin for node in formula.nodes for origin in node.origins)
         self.emit(Alias(body.tensor, outputs=(value,), origins=origins))
         return True

@@ -11,8 +11,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pliant.compiler.ir.graph import Node, Value
-from pliant.compiler.ir.lowered import Fused, Layouts, strides_in_order
+from pliant.compiler.ir.lowered import Fused
 from pliant.compiler.passes.fusion.pending import PendingExpr, follow
+from pliant.compiler.passes.fusion.placement import Placements, strides_in_order
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, load, loads, replace_loads
 from pliant.kernels.ir.kernel import Stage
@@ -149,7 +150,7 @@ class Group:
         fits = isinstance(axis, Sym) and axis in loops and axis.extent == row.extent
         return (axis,) if fits and isinstance(axis, Sym) else None
 
-    def finish(self, stored: Collection[Value], layouts: Layouts) -> Fused:
+    def finish(self, stored: Collection[Value], placements: Placements) -> Fused:
         """What only later stages read gets a buffer the size of one row."""
         rows = self.rows or ()
         wanted = {value for value in self.members if value in stored}
@@ -172,7 +173,7 @@ class Group:
             shape = tuple(1 if d in row_dims.values() else n for d, n in enumerate(value.shape))
             if value not in temporaries:
                 scope = scope_of(shape, value.dtype.itemsize)
-                strides = strides_in_order(shape, layouts.order(value))
+                strides = strides_in_order(shape, placements.order(value))
                 name = f"row{len(temporaries)}"
                 temporaries[value] = Buffer(name, value.dtype, shape, strides, scope)
                 wanted.add(value)
@@ -191,7 +192,8 @@ class Group:
         if len(stages) == 1:
             stages, rows = [Stage((*rows, *stages[0].axes), stages[0].store, stages[0].product)], ()
         outputs = tuple(value for value in self.members if value in stored)
-        hidden = tuple(v for node in self.nodes for v in node.outputs if v not in stored)
+        unstored = (v for node in self.nodes for v in node.outputs if v not in stored)
+        hidden = tuple(label for value in unstored for label in value.labels)
         return Fused(rows, tuple(reversed(stages)), hidden, tuple(self.notes), outputs=outputs)
 
 

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pliant.compiler.ir.graph import Loop, Module, Node, Routine, Value
-from pliant.compiler.ir.lowered import Fused, Launch, Layouts
+from pliant.compiler.ir.builder import axes_of
+from pliant.compiler.ir.graph import Layout, Level, Loop, Module, Node, Routine, Value
+from pliant.compiler.ir.lowered import CallInfo, Fused, Launch
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.naming import kernel_name
 from pliant.kernels.base.dtypes import BF16, F16, F32, I8, Array, DType
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction
-from pliant.kernels.ir.expr import Expr, fail, loads
+from pliant.kernels.ir.expr import Expr, fail, load, loads
 from pliant.kernels.ir.kernel import Kernel, Stage
-from pliant.kernels.ir.loops import Buffer, map_terms
+from pliant.kernels.ir.loops import Buffer, Store, map_terms
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import Term, rewrite, walk
@@ -24,47 +26,44 @@ from pliant.kernels.ir.terms import Term, rewrite, walk
 _SMALLEST_NARROWED = 1 << 14  # Smaller weights stay in the cache, where widening only costs.
 
 
-def lower(module: Module, layouts: Layouts, options: Options) -> Module:
+def lower(module: Module, options: Options) -> Module:
     loops = (node for node in module.all_nodes() if isinstance(node, Loop))
-    turns = {node: loop.body.symbols[0] % 2 for loop in loops for node in loop.body.nodes}
+    odd_trips = {node: loop.body.symbols[0] % 2 for loop in loops for node in loop.body.nodes}
 
     def lowered(node: Node) -> Node:
         if not isinstance(node, Fused | Routine):
             return node
         has_product = isinstance(node, Fused) and any(s.product is not None for s in node.stages)
-        return _Lowering(node, layouts, options, turns.get(node, 0) if has_product else 0).launch()
+        return _Lowering(node, options, odd_trips.get(node, 0) if has_product else 0).launch()
 
-    return module.rewritten(lambda node: [lowered(node)])
+    return replace(module.rewritten(lambda node: [lowered(node)]), level=Level.LOWERED)
+
+
+def copy_of(
+    value: Value, device: int, reason: str, options: Options, reader: Node | None = None
+) -> Launch:
+    """A kernel that copies `value` into row-major storage of its own."""
+    copy = Value(f"{value.name}.copy", value.dtype, value.shape, layout=Layout(device=device))
+    axes = axes_of(value.shape)
+    store = Store((load(copy, axes),), (value[axes] if value.elements else load(value, axes),))
+    stage = Stage(tuple(axis for axis in axes if isinstance(axis, Sym)), store)
+    notes, origins = (f"copies, since {reason}",), reader.origins if reader else ()
+    fused = Fused((), (stage,), notes=notes, outputs=(copy,), origins=origins)
+    return _Lowering(fused, options).launch()
 
 
 class _Lowering:
     """Renames buffers, sizes and failures by position, so that equal kernels are compiled once."""
 
-    def __init__(
-        self, node: Fused | Routine, layouts: Layouts, options: Options, reverse_panel_order: Size
-    ) -> None:
-        self.node, self.layouts, self.options, self.reverse_panel_order = (
-            node,
-            layouts,
-            options,
-            reverse_panel_order,
-        )
+    def __init__(self, node: Fused | Routine, options: Options, is_odd_trip: Size = 0) -> None:
+        self.node, self.options, self.is_odd_trip = node, options, is_odd_trip
         read = (element.tensor for element in loads(node.terms()))
         self.tensors = list(dict.fromkeys([*read, *node.outputs]))
         self.inputs = [t for t in self.tensors if isinstance(t, Value) and t not in node.outputs]
-        self.strides = {
-            t: layouts.placement(t).strides if isinstance(t, Value) else t.strides
-            for t in self.tensors
-        }
-        self.symbols = _outer_atoms(
-            (
-                tuple(t.shape for t in self.tensors),
-                node.terms(),
-                *self.strides.values(),
-                reverse_panel_order,
-            )
-        )
-        self.messages: dict[str, int] = {}
+        self.strides = {tensor: tensor.strides for tensor in self.tensors}
+        shapes = tuple(tensor.shape for tensor in self.tensors)
+        self.symbols = _outer_atoms((shapes, node.terms(), *self.strides.values(), is_odd_trip))
+        self.messages: dict[str | int, int] = {}
         self.buffers = {tensor: self.buffer(tensor) for tensor in self.tensors}
 
     def buffer(self, tensor: Value | Buffer) -> Buffer:
@@ -80,8 +79,8 @@ class _Lowering:
             if isinstance(term, Expr) and term.op is Op.LOAD:
                 return self.buffers[term.tensor][term.indices]
             if isinstance(term, Expr) and term.op is Op.FAIL:
-                number = self.messages.setdefault(term.operands[0], len(self.messages) + 1)
-                return fail(term.dtype, number, *term.operands[1])
+                number = self.messages.setdefault(term.message, len(self.messages) + 1)
+                return fail(term.dtype, number, *term.details)
             return term
 
         return rewrite(root, rule, replacements=self.symbols)
@@ -99,36 +98,18 @@ class _Lowering:
             body=map_terms(node.body, self.renamed) if isinstance(node, Routine) else (),
             weights=tuple((self.buffers[w], narrowest(w, self.options)) for w in weights),
             seven_bit=tuple(self.buffers[w] for w in weights if _has_seven_bits(w)),
-            reverse_panel_order=self.renamed(self.reverse_panel_order),
+            reverse_panel_order=self.renamed(self.is_odd_trip),
         )
         return Launch(
             kernel,
             tuple(self.inputs),
             tuple(self.symbols),
-            kernel_name(node.origins),
-            tuple(self.messages),
+            CallInfo(
+                kernel_name(node.origins), tuple(map(str, self.messages)), fused.hidden, fused.notes
+            ),
             node.updates if isinstance(node, Routine) else None,
-            self.reusable(fused.stages),
-            fused.hidden,
-            fused.notes,
             outputs=node.outputs,
             origins=node.origins,
-        )
-
-    def reusable(self, stages: Sequence[Stage]) -> tuple[tuple[Value, Value], ...]:
-        """An output may overwrite an input that is only ever read at the element being written."""
-        if len(stages) != 1:
-            return ()
-        root, read = self.layouts.root, loads(stages[0].store.values)
-        return tuple(
-            (target.tensor, element.tensor)
-            for target in stages[0].store.targets
-            for element in read
-            if (element.indices, element.dtype.itemsize) == (target.indices, target.dtype.itemsize)
-            if all(root(e.tensor) is e.tensor for e in (element, target))
-            if element.tensor.shape == target.tensor.shape
-            if self.strides[element.tensor] == self.strides[target.tensor]
-            if all(other is element for other in read if root(other.tensor) is element.tensor)
         )
 
 

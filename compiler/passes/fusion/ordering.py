@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from pliant.compiler.ir.graph import Value
-from pliant.compiler.ir.lowered import Layouts, Order, strides_in_order
 from pliant.compiler.passes.fusion.pending import PendingExpr
+from pliant.compiler.passes.fusion.placement import Order, Placements, strides_in_order
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, load, replace_loads
 from pliant.kernels.ir.operators import Op
@@ -19,28 +19,28 @@ from pliant.kernels.ir.terms import free_variables
 _LARGEST_TRANSPOSED = 1 << 20
 
 
-def loop_order(formula: PendingExpr, layouts: Layouts) -> tuple[Sym, ...]:
+def loop_order(formula: PendingExpr, placements: Placements) -> tuple[Sym, ...]:
     """Outermost first: the order in which the main operand lies in memory."""
     axes = formula.variables
     if formula.column is not None:
         return (*(axis for axis in axes if axis is not formula.column), formula.column)
-    depths = _memory_depths(formula, layouts)
+    depths = _memory_depths(formula, placements)
     used = iter(sorted((axis for axis in axes if axis in depths), key=depths.__getitem__))
     return tuple(next(used) if axis in depths else axis for axis in axes)
 
 
-def reduces_along_memory(formula: PendingExpr, layouts: Layouts) -> bool:
+def reduces_along_memory(formula: PendingExpr, placements: Placements) -> bool:
     """Whether it sums neighbours, and so works a row at a time."""
-    depths = _memory_depths(formula, layouts)
+    depths = _memory_depths(formula, placements)
     deepest = max(depths.values(), default=0)
     return all(axis not in depths or depths[axis] < deepest for axis in formula.variables)
 
 
-def _memory_depths(formula: PendingExpr, layouts: Layouts) -> dict[Sym, float]:
+def _memory_depths(formula: PendingExpr, placements: Placements) -> dict[Sym, float]:
     """For each axis of the main operand, a number that is higher the shorter its step is."""
 
     def importance(element: Expr) -> tuple[bool, int, bool]:
-        order = layouts.order(element.tensor)
+        order = placements.order(element.tensor)
         axes = sum(variable.is_axis for variable in element.variables)
         return element.tensor.data is None, axes, order != tuple(sorted(order))
 
@@ -48,7 +48,7 @@ def _memory_depths(formula: PendingExpr, layouts: Layouts) -> dict[Sym, float]:
     if main is None:
         return {}
     typical = tuple(max(sizes.estimate(dim), 2) for dim in main.tensor.shape)
-    address = sizes.dot(main.indices, strides_in_order(typical, layouts.order(main.tensor)))
+    address = sizes.dot(main.indices, strides_in_order(typical, placements.order(main.tensor)))
     direct: dict[Sym, float] = {}
     nested: dict[Sym, float] = {}
     for monomial, factor in sizes.terms_of(address).items():
@@ -61,9 +61,9 @@ def _memory_depths(formula: PendingExpr, layouts: Layouts) -> dict[Sym, float]:
     return nested | direct
 
 
-def with_constants_in_order(formula: PendingExpr, layouts: Layouts) -> PendingExpr:
+def with_constants_in_order(formula: PendingExpr, placements: Placements) -> PendingExpr:
     """Transpose its small constants, such as a depthwise filter, to match its loops."""
-    depths = _memory_depths(formula, layouts)
+    depths = _memory_depths(formula, placements)
 
     def reordered(element: Expr) -> Expr:
         data, indices = element.tensor.data, element.indices

@@ -1,5 +1,6 @@
 """Computes a loop's products that depend only on its counter for many iterations at once.
 
+This is loop-invariant code motion (LICM), for what is invariant in all but the counter.
 The weights are then read once a block instead of once an iteration: the input projection of an RNN.
 The loop becomes two, the outer one over blocks, so that memory does not grow with its trips.
 """
@@ -11,6 +12,7 @@ from dataclasses import replace
 
 from pliant.compiler.ir.builder import axes_of
 from pliant.compiler.ir.graph import Block, Compute, Loop, Module, Node, Require, Value
+from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.contractions import is_constant
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction
@@ -21,7 +23,7 @@ from pliant.kernels.ir.terms import free_variables, substitute
 _BLOCK_BYTES = 2 << 20  # Of all that is computed ahead: 128 trips or more of an LSTM 512 wide.
 
 
-def hoist_products(module: Module) -> Module:
+def hoist_products(module: Module, options: Options) -> Module:
     return module.rewritten(lambda node: [_hoisted(node)])
 
 

@@ -10,6 +10,7 @@ import math
 from dataclasses import replace
 
 from pliant.compiler.ir.graph import Block, Compute, Module, Node, Value
+from pliant.compiler.options import Options
 from pliant.kernels.base.dtypes import F32
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.operators import Op
@@ -19,7 +20,7 @@ _SMOOTH = frozenset([Op.EXP_FLUSH, Op.ERF, Op.EXP, Op.TANH])
 _ON_THE_WAY = frozenset([Op.LOAD, Op.CONST, Op.ADD, Op.SUB, Op.NEG, Op.REDUCE])
 
 
-def use_reciprocals(module: Module) -> Module:
+def use_reciprocals(module: Module, options: Options) -> Module:
     return module.transformed(_rewrite)
 
 

@@ -1,7 +1,7 @@
 """Gives a convolution over a few channels, such as an image's three, a sum worth a register tile.
 
-The input is copied with its channels last and its rows padded. One row of the window is then one
-run of memory, so the tile sums over width times channels at a stretch.
+The input is copied with its channels last (NHWC) and its rows padded. One row of the window is then
+one run of memory, so the tile sums over width times channels at a stretch.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _FEWEST_FILTERS = 8  # For fewer, the copy costs more than it saves.
 
 
 def pack_small_channel_convs(module: Module, options: Options) -> Module:
-    return module.rewritten(_packed) if options.target.kind == "cpu" else module
+    return module.rewritten(_packed)
 
 
 def _packed(node: Node) -> list[Node]:
@@ -45,7 +45,10 @@ def _packed(node: Node) -> list[Node]:
     if not isinstance(stride, int) or stride < 1 or any(v.is_axis for v in free_variables(start)):
         return [node]
 
-    g, length = Graph(), sizes.maximum((node.output.shape[-1] - 1) * stride + width, 0)
+    g, length = (
+        Graph(f"{node.output.name}."),
+        sizes.maximum((node.output.shape[-1] - 1) * stride + width, 0),
+    )
     rows = (x.shape[0], *x.shape[2:-1])
     with g.routine([(F32, (*rows, length * channels))], rows) as code:
         (copy,), (image, *row) = code.outputs, code.indices

@@ -25,8 +25,6 @@ _SMALLEST_TABLE = 1 << 18
 
 
 def tie_weights(module: Module, options: Options) -> Module:
-    if options.target.kind != "cpu":
-        return module
     computes = [node for node in module.all_nodes() if isinstance(node, Compute)]
     matrices = [matrix for node in computes if (matrix := _weights_by_column(node)) is not None]
     tables = dict.fromkeys(e.tensor for node in computes for e in loads(node.body) if _is_lookup(e))

@@ -90,7 +90,7 @@ def use_winograd(module: Module, options: Options) -> Module:
         found = _recognise(node) if isinstance(node, Compute) else None
         return [node] if found is None else _build(found, node)
 
-    return module.rewritten(rewritten) if options.target.kind == "cpu" else module
+    return module.rewritten(rewritten)
 
 
 def _recognise(node: Compute) -> _Convolution | None:
@@ -122,7 +122,7 @@ def _both_ways(
 
 
 def _build(conv: _Convolution, node: Node) -> list[Node]:
-    g, x, side, result = Graph(), conv.source, conv.tile, node.output
+    g, x, side, result = Graph(f"{node.output.name}."), conv.source, conv.tile, node.output
     transforms, span = _TRANSFORMS[side], range(side + 2)
     (filters, channels), positions = conv.weights.shape[:2], len(span) ** 2
     images, _, height, width = result.shape

@@ -9,12 +9,15 @@ from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Block, Call, External, Module, Value
 from pliant.compiler.ir.printer import format_module
 from pliant.compiler.ir.verifier import InvalidModuleError, verify
+from pliant.compiler.options import Options
 from pliant.compiler.passes.dead_code import remove_dead_code
+from pliant.compiler.targets import parse_target
 from pliant.kernels.base.dtypes import F32
 from pliant.kernels.ir.sizes import symbol
 from tests import oracle
 
 N = symbol("n")
+OPTIONS = Options(parse_target("cpu"))
 
 
 def module_of(build, **functions):
@@ -55,7 +58,7 @@ def test_unused_calls_go_only_if_they_are_pure():
         control.branch(g, N > 1, lambda: g.external("inner", [], [], False), lambda: [])
         return x
 
-    assert externals(remove_dead_code(module_of(build))) == ["first", "second", "inner"]
+    assert externals(remove_dead_code(module_of(build), OPTIONS)) == ["first", "second", "inner"]
 
 
 @pytest.mark.parametrize("pure", [False, True])
@@ -67,7 +70,7 @@ def test_effects_are_seen_through_called_functions(pure):
         g.add(Call("middle", (), ()))
         return x
 
-    module = remove_dead_code(module_of(build, middle=middle, leaf=leaf))
+    module = remove_dead_code(module_of(build, middle=middle, leaf=leaf), OPTIONS)
     assert externals(module) == ([] if pure else ["log"])
     assert list(module.functions) == (["main"] if pure else ["main", "middle", "leaf"])
 

@@ -20,7 +20,7 @@ from tests.compiler.tuning.models import feed, network, origins
 
 MODEL = network()
 JOB = Job(MODEL, [feed(3), feed(50)], 1, "cpu", None, None)
-WORKLOADS = {w.task_name: w for w in workloads_of(JOB.lower()[0], JOB.options)}
+WORKLOADS = {w.task_name: w for w in workloads_of(JOB.lower(), JOB.options)}
 MATMUL = WORKLOADS["matmul_relu"]
 DEPTH = MATMUL.schedule().tiles[0]["depth"]
 

@@ -144,8 +144,8 @@ def mod(g: Graph, a: Value, b: Value, *, fmod: int = 0) -> Value:
 
 def _positive_divisor(g: Graph, divisor: Value) -> Value | None:
     """The divisor, if it needs no check in a kernel. Shape arithmetic then stays symbolic."""
-    if divisor.data is not None:
-        return divisor if (divisor.data > 0).all() else None
+    if (data := g.data(divisor)) is not None:
+        return divisor if (data > 0).all() else None
     if not divisor.elements or not all(map(sizes.proves_non_negative, divisor.elements)):
         return None
     for size in divisor.elements:

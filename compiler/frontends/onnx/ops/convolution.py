@@ -170,14 +170,16 @@ def conv_integer(
     """The main product sees the raw 8 bits, and the zero points are taken out afterwards."""
     kernel = kernel_of(g, x, w, kernel_shape)
     window = window_over(g, x.shape[2:], kernel, strides, dilations, pads, auto_pad)
-    origin = None if x_zero is None or is_zero(x_zero) else only_element(g, x_zero, "x_zero_point")
+    origin = (
+        None if x_zero is None or is_zero(g, x_zero) else only_element(g, x_zero, "x_zero_point")
+    )
     if origin is not None:
         x, window = _padded(g, x, window, origin)
     raw = y = convolve(g, x, w, window, group, I32)
     filters, depth = w.shape[0], sizes.product(w.shape[1:])
     sums = integer_sums(g, tensors.reshape(g, w, (filters, depth)), 1)
     sums = per_channel(g, "W", tensors.reshape(g, sums, (filters,)), y)
-    if w_zero is not None and not is_zero(w_zero):
+    if w_zero is not None and not is_zero(g, w_zero):
         zero = tensors.cast(g, _per_filter(g, "w_zero_point", w_zero, y), I32)
         ones = tensors.full(g, (group, *w.shape[1:]), 1, w.dtype)
         covered, width = convolve(g, x, ones, window, group, I32), sizes.floordiv(filters, group)
@@ -384,8 +386,8 @@ def _convolve_backward(
 
 
 def _is_finite(g: Graph, x: Value) -> Size:
-    if x.data is not None:
-        return int(np.isfinite(x.data).all())
+    if (data := g.data(x)) is not None:
+        return int(np.isfinite(data).all())
     flags = tensors.elementwise(g, lambda v: (abs(v) < math.inf).cast(I32), x)
     return sizes.non_negative(g.integer(tensors.reduce_over(g, Op.MIN, flags, range(x.rank))) - 1)
 

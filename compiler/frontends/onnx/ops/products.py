@@ -87,8 +87,9 @@ def grouped_matmul(
     return tensors.cast(g, y, x.dtype)
 
 
-def is_zero(x: Value) -> bool:
-    return x.data is not None and not x.data.any()
+def is_zero(g: Graph, x: Value) -> bool:
+    data = g.data(x)
+    return data is not None and not data.any()
 
 
 def _per_row(g: Graph, name: str, parameter: Value, a: Value) -> Value:
@@ -138,12 +139,12 @@ def _integer_product(
         return tensors.elementwise(g, lambda t, s, z: t - s * z.cast(I32), total, sums, zero)
 
     product = tensors.matmul(g, a, b, I32)
-    if b_zero is not None and not is_zero(b_zero):
+    if b_zero is not None and not is_zero(g, b_zero):
         b_zero = _per_column(g, "b_zero_point", b_zero, b)
         product = less(product, integer_sums(g, a, a.rank - 1), b_zero)
-    if a_zero is not None and not is_zero(a_zero):
+    if a_zero is not None and not is_zero(g, a_zero):
         columns = integer_sums(g, b, b.rank - 2)
-        if b_zero is not None and not is_zero(b_zero):
+        if b_zero is not None and not is_zero(g, b_zero):
             columns = less(columns, g.compute((), lambda: scalar(a.shape[-1], I32)), b_zero)
         product = less(product, columns, _per_row(g, "a_zero_point", a_zero, a))
     return product

@@ -239,8 +239,8 @@ def _filter_taps(
 
 def _filtered(g: Graph, x: Value, axis: _Axis, taps: Taps, drops_pixels: bool) -> Value:
     dim, (count, width) = axis.dim, taps.weights.shape
-    if taps.weights.data is not None:
-        has_zeros = not taps.weights.data.all()
+    if (weights := g.data(taps.weights)) is not None:
+        has_zeros = not weights.all()
     else:  # With an even scale, no result lies on a pixel.
         is_between = axis.mapping in _HALF_PIXEL and (axis.scale.whole or 1) % 2 == 0
         has_zeros = drops_pixels or not is_between

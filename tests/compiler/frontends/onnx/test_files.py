@@ -168,7 +168,7 @@ def test_nodes_in_any_order_and_to_any_depth():
     nodes = [helper.make_node("Neg", [str(i)], [str(i + 1)]) for i in reversed(range(2501))]
     module = import_model(build(nodes, {"0": (np.float32, ["n"])}, ["2501"]))
     outputs = [node.output for node in module.functions["main"].nodes]
-    assert outputs == [module.names[str(i + 1)] for i in range(2501)]
+    assert [value.label for value in outputs] == [str(i + 1) for i in range(2501)]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,46 @@
+"""From a module in destination-passing form to a program: tables, bytecode and machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from pliant.compiler.backend.bytecode import write_function
+from pliant.compiler.backend.constants import ConstantPool
+from pliant.compiler.backend.device_code import write_device_code
+from pliant.compiler.backend.machine_code import ObjectFile, SymbolTable, compile_objects
+from pliant.compiler.backend.table import Table
+from pliant.compiler.ir.graph import Module
+from pliant.compiler.options import Options
+from pliant.kernels.codegen.llvm.machine import triple
+from pliant.kernels.ir.kernel import Procedure
+from pliant.vm.program.listings import Listings
+from pliant.vm.program.program import Program
+
+ObjectCompiler: TypeAlias = Callable[[SymbolTable, Options], list[ObjectFile]]
+
+
+def write_program(
+    module: Module, options: Options, compile_code: ObjectCompiler = compile_objects
+) -> Program:
+    """The tuner gives a `compile_code` that remembers what it has compiled."""
+    table, pool = Table(module), ConstantPool()
+    functions = tuple(write_function(module, name, table.row_of, pool) for name in module.functions)
+    files = compile_code(table.code, options)
+    loops = {symbol: f.text for f, symbol in table.code.items() if isinstance(f, Procedure)}
+    return Program(
+        target=str(options.target),
+        cpu=options.target.cpu,
+        triple=triple(options.target.cpu),
+        inputs=module.inputs,
+        outputs=module.outputs,
+        functions=functions,
+        packed_functions=tuple(table.rows),
+        constants=tuple(pool.constants),
+        objects=tuple(file.image for file in files),
+        listings=Listings(loops, [file.source for file in files]).packed(),
+        strings=module.strings,
+        fused_away=table.fused_away(),
+        metadata=module.metadata,
+        opencl=write_device_code(table.code, options.target.device),
+    )

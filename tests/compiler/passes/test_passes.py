@@ -37,9 +37,9 @@ def externals(module):
 def test_a_graph_prints_as_index_expressions():
     module = module_of(lambda g, x: negated(g, tensors.reshape(g, x, (N, 2, 3))))
     assert format_module(module).splitlines() == [
-        "fn main(x: float32[n, 6], n):",
-        "  %0: float32[n, 2, 3] = [i0, i1, i2] -> x[i0, 3*i1 + i2]",
-        "  %1: float32[n, 2, 3] = [i0, i1, i2] -> neg(%0[i0, i1, i2])",
+        "fn main(x: float32[n, 6]):",
+        "  %0: float32[n, 2, 3] = [i0, i1, i2] -> x[i0, 3*i1 + i2] with is_reshape=True  # ''",
+        "  %1: float32[n, 2, 3] = [i0, i1, i2] -> neg(%0[i0, i1, i2])  # ''",
         "  return %1",
     ]
 
@@ -78,8 +78,8 @@ def test_effects_are_seen_through_called_functions(pure):
 def test_the_lowered_module_holds_graph_and_loop_functions(tmp_path):
     pliant.compile(oracle.parse("g (float[n] x) => (y) { y = Neg(x) }"), dump_ir=tmp_path)
     (lowered,) = tmp_path.glob("*-lower.txt")
-    assert "= loops0(" in lowered.read_text()
-    assert "for i0 in range(s0):\n    out0[i0] = neg(in0[i0])" in lowered.read_text()
+    assert "= launch neg(" in lowered.read_text()
+    assert "for i0 in grid(s0):\n    out0[i0] = neg(in0[i0])" in lowered.read_text()
 
 
 @pytest.mark.parametrize(("reader", "divides"), [("Erf", False), ("Floor", True)])

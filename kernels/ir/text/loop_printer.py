@@ -230,7 +230,7 @@ class LoopPrinter(TermPrinter):
 
     def _stage(self, stage: Stage) -> None:
         when = "" if stage.when is None else f" if {self._condition(stage.when)}"
-        roots = stage.store.targets, stage.store.values
+        roots = _roots(stage.store)
         with self.scope(roots):
             with self.indented(
                 f"{self._nest('grid', stage.axes) if stage.axes else 'once'}{when}:"
@@ -243,7 +243,7 @@ class LoopPrinter(TermPrinter):
     def _assignments(self, store: Store) -> None:
         pairs = zip(store.targets, store.values)
         # All the names come first, since all the values are computed before any is written.
-        for line in [f"{self.term(to)} = {self.term(value, to.dtype)}" for to, value in pairs]:
+        for line in [f"{self.target(to)} = {self.term(value, to.dtype)}" for to, value in pairs]:
             self.line(line)
 
     def _condition(self, condition: Expr) -> str:
@@ -261,10 +261,10 @@ class LoopPrinter(TermPrinter):
     def _statement(self, statement: Statement) -> None:
         match statement:
             case Store(targets) if len(targets) == 1:
-                with self.one_statement(own_terms(statement)):
+                with self.one_statement(_roots(statement)):
                     self._assignments(statement)
             case Store():
-                with self.scope(own_terms(statement)), self.indented("together:"):
+                with self.scope(_roots(statement)), self.indented("together:"):
                     self._assignments(statement)
             case For(var, stop, body, kind, width):
                 with self.one_statement((stop, width)):
@@ -283,3 +283,7 @@ class LoopPrinter(TermPrinter):
                 form = _FORMS[type(statement)]
                 with self.one_statement(own_terms(statement)):
                     self.line(self.wrapped(form.word, self.arguments(form, statement)))
+
+
+def _roots(store: Store) -> tuple[Any, ...]:
+    return tuple(target.indices for target in store.targets), store.values

@@ -135,6 +135,12 @@ class TermPrinter:
             return self.term(condition.size)
         return self.term(condition, BOOL)
 
+    def target(self, element: Expr) -> str:
+        """A load that is written to, and so is spelled out even if it has a name."""
+        for index in element.indices:
+            self._root(index)
+        return self._expr(element).text
+
     def define(self, term: Term, name: str) -> None:
         """Name it in the innermost scope, however short it is."""
         self._define(term, self._root(term), self.scopes[-1], name)

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pliant.compiler.ir import half_precision
-from pliant.compiler.ir.folding import folded
+from pliant.compiler.ir import half_precision, size_tensors
+from pliant.compiler.ir.folding import Constants
 from pliant.compiler.ir.graph import (
     Compute,
     Concat,
@@ -24,12 +24,14 @@ from pliant.compiler.ir.graph import (
     Require,
     Routine,
     Value,
+    axes_of,
+    concat_element,
 )
 from pliant.compiler.ir.half_precision import HALVES
+from pliant.compiler.ir.size_tensors import MAX_ELEMENTS_TRACKED, SIZE_TYPES
 from pliant.kernels.base.dtypes import (
     BOOL,
     F32,
-    I32,
     I64,
     INTEGERS,
     STRING,
@@ -39,16 +41,14 @@ from pliant.kernels.base.dtypes import (
 )
 from pliant.kernels.base.errors import ModelError, UnsupportedError
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, guard, load, loads, replace_loads, to_size
-from pliant.kernels.ir.loops import BodyBuilder, Buffer, Store, map_terms, statements
+from pliant.kernels.ir.expr import Expr
+from pliant.kernels.ir.loops import BodyBuilder, Buffer, map_terms
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import substitute
 
 MAX_RANK = 32
-_MAX_ELEMENTS_TRACKED = 64
 _MAX_SIZES_READ = 4096
-_SIZE_TYPES = (I64, I32, BOOL)
 _DEEPEST_CLAMP = 3  # Of min(c, a + b), as one Slice of an input gives.
 
 
@@ -77,12 +77,12 @@ class Graph:
         self.origin = Origin("", "")
         self.strings: dict[str, int] = {"": 0}
         self.producers: dict[Value, Node] = {}
+        # What is known in the open scopes: the nodes made so far, and the checks that have passed.
         self._made: ChainMap[Any, Any] = ChainMap()
         self._numbers = itertools.count()
-        self._foldable: dict[Value, Compute | Concat] = {}
-        self._contents: dict[Value, Array | None] = {}  # Of those, as far as ops have asked.
+        self._constants = Constants()
         self._has_twins = False
-        self._unwrapped: dict[Value, tuple[Value, Shape]] = {}  # With the conditions for it.
+        self._unwrapped: dict[Value, size_tensors.Unwrapped] = {}
 
     @contextmanager
     def scope(self) -> Iterator[list[Node]]:
@@ -100,7 +100,7 @@ class Graph:
         self.producers.update(dict.fromkeys(node.outputs, node))
 
     def credit(self, value: Value) -> None:
-        """Record that the current origin comes down to `value`, though it made no node."""
+        """Add the current op to the origins of `value`, which it gives without making a node."""
         node = self.producers.get(value)
         if node and node.origins[-1] != self.origin:
             node.origins += (self.origin,)
@@ -134,7 +134,7 @@ class Graph:
         return self._constant(np.array(numbers, I64).reshape(data.shape), STRING)
 
     def _constant(self, data: Array, dtype: DType) -> Value:
-        small = data.size <= _MAX_ELEMENTS_TRACKED
+        small = data.size <= MAX_ELEMENTS_TRACKED
         key = (dtype, data.shape, data.tobytes()) if small else object()
         if key not in self._made:
             self._made[key] = self.value(dtype, data.shape)
@@ -159,6 +159,7 @@ class Graph:
         return known
 
     def _mark_origin(self) -> None:
+        """Record that the current op computes sizes, so that its shape function's row names it."""
         if self._made.setdefault(self.origin, marker := Require(1)) is marker:
             self.add(marker)
 
@@ -211,14 +212,14 @@ class Graph:
                 self._made["least", symbol] = -(rest // slope)
 
     def settled(self, size: Size) -> Size:
-        """`size`, without the choices that the checks made so far have decided."""
+        """`size`, simplified with the lower bounds that earlier checks have given its symbols."""
         symbols = size.variables if isinstance(size, Sym) else ()
         least = {s: self._made["least", s] for s in symbols if ("least", s) in self._made}
         above = substitute(size, {symbol: symbol + low for symbol, low in least.items()})
         return substitute(above, {symbol: symbol - low for symbol, low in least.items()})
 
     def dim(self, size: Size, text: str = "a size must not be negative, but is {0}") -> Size:
-        """Check that `size` is not negative, and spell it so that this can be proved."""
+        """Check that `size` is not negative, and give it in a form in which that can be proved."""
         self.require(size >= 0, text, size)
         return sizes.maximum(self.settled(size), 0)
 
@@ -274,36 +275,18 @@ class Graph:
         return self.compute(x.shape, lambda *i: x[i].cast(dtype))
 
     def _note_unwrapped(self, value: Value, body: Expr) -> None:
-        """Shape arithmetic that might wrap round stays a tensor, which does. Where it gives sizes,
-        they are still taken as formulas, with a check.
-        """
-        if value.dtype not in _SIZE_TYPES or sizes.bounds(value.size)[1] > _MAX_ELEMENTS_TRACKED:
-            return
-        read = (element.tensor for element in loads(body))
-        sources = [source for source in read if source.data is None and not source.elements]
-        if not all(source in self._unwrapped for source in sources):
-            return
-        views = {source: self._unwrapped[source][0] for source in sources}
-        assumed = [condition for source in sources for condition in self._unwrapped[source][1]]
-        elements = _as_sizes(
-            value.shape,
-            replace_loads(body, lambda e: views.get(e.tensor, e.tensor)[e.indices]),
-            assumed,
-        )
-        if elements:
-            view = Value(value.name, value.dtype, value.shape, elements=tuple(elements))
-            self._unwrapped[value] = view, tuple(dict.fromkeys(assumed))
+        if (found := size_tensors.unwrapped(value, body, self._unwrapped)) is not None:
+            self._unwrapped[value] = found
             self._mark_origin()
 
     def unwrapped(self, value: Value) -> Value:
         """`value` with its `elements`, if it has them as long as no arithmetic wraps round."""
         if value not in self._unwrapped:
             return value
-        view, conditions = self._unwrapped[value]
+        elements, conditions = self._unwrapped[value]
         for condition in conditions:
             self.require(condition, "a size that it is given has overflowed int32")
-        assert view.elements is not None
-        return self.from_sizes(view.elements, [*map(sizes.estimate, view.shape)], view.dtype)
+        return self.from_sizes(elements, [*map(sizes.estimate, value.shape)], value.dtype)
 
     def _check_rank(self, shape: Sequence[Size]) -> None:
         if len(shape) > MAX_RANK:
@@ -321,40 +304,23 @@ class Graph:
             return self._constant(np.zeros(dims, I64 if dtype == STRING else dtype), dtype)
         if isinstance(node, Compute) and all(value.data is not None for value in node.inputs):
             if not all(variable.is_axis for variable in node.body.variables):
-                elements = _as_sizes(shape, node.body)
+                elements = size_tensors.as_sizes(shape, node.body)
                 return None if elements is None else self.from_sizes(elements, dims, dtype)
         is_fill = isinstance(node, Compute) and node.body.op is Op.CONST
-        if math.prod(dims) > _MAX_ELEMENTS_TRACKED and dtype not in _SIZE_TYPES and not is_fill:
+        if math.prod(dims) > MAX_ELEMENTS_TRACKED and dtype not in SIZE_TYPES and not is_fill:
             return None
-        data = self._result_of(node)
+        data = self._constants.result(node)
         return None if data is None else self._constant(data, dtype)
 
     def data(self, value: Value) -> Array | None:
         """The content of a value that depends only on constants, for an op that must look at it."""
-        pending = [value]
-        while pending and value.data is None and value in self._foldable:
-            node = self._foldable[top := pending[-1]]
-            unknown = [v for v in node.inputs if v.data is None and v not in self._contents]
-            pending += unknown
-            if not unknown and pending.pop() not in self._contents:
-                self._contents[top] = self._result_of(node)
-        return self._contents.get(value, value.data)
-
-    def _result_of(self, node: Compute | Concat) -> Array | None:
-        if not self._reads_only_constants(node):
-            return None
-        operands = {v: data for v in node.inputs if (data := self.data(v)) is not None}
-        return folded(node, operands) if len(operands) == len(node.inputs) else None
-
-    def _reads_only_constants(self, node: Node) -> bool:
-        return all(value.data is not None or value in self._foldable for value in node.inputs)
+        return self._constants.content(value)
 
     def _defined_by(self, node: Compute | Concat, dtype: DType, shape: Shape) -> Value:
         """Add a node that has no output yet, and give it one."""
         node.outputs = (self.value(dtype, shape),)
         self.add(node)
-        if self._reads_only_constants(node):
-            self._foldable[node.output] = node
+        self._constants.note(node)
         return node.output
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
@@ -382,7 +348,7 @@ class Graph:
         dtype, count, node = parts[0].dtype, sizes.product(shape), Concat(parts, axis)
         if (value := self._evaluated(node, dtype, tuple(shape))) is not None:
             return value
-        if isinstance(count, int) and count <= _MAX_ELEMENTS_TRACKED:
+        if isinstance(count, int) and count <= MAX_ELEMENTS_TRACKED:
             if all(part.elements or part.data is not None for part in parts):
                 pieces = [np.array(self.integers(p), object).reshape(p.shape) for p in parts]  # type: ignore[arg-type]
                 joined = np.concatenate(pieces, axis)
@@ -424,16 +390,7 @@ class Graph:
 
     def _add_unrounded(self, node: Routine) -> None:
         """The routine writes twins in place of the half outputs that it would round."""
-        stores = (s for s in statements(node.body) if isinstance(s, Store))
-        rounded = {
-            t.tensor
-            for s in stores
-            for t, v in zip(s.targets, s.values)
-            if half_precision.rounds(v)
-        }
-        if node.updates and node.updates.unrounded:
-            rounded.add(node.outputs[0])
-        for value in filter(rounded.__contains__, node.outputs):
+        for value in half_precision.rounded_outputs(node):
             self._with_twin(value, self.value(F32, value.shape))
         outputs = tuple(value.unrounded or value for value in node.outputs)
         updates = node.updates and self.cast(node.updates, outputs[0].dtype)
@@ -456,23 +413,6 @@ class Graph:
         return values
 
 
-def _as_sizes(shape: Shape, body: Expr, assumed: list[Size] | None = None) -> list[Size] | None:
-    """The elements of a small integer tensor, if each is a size. See `to_size` for `assumed`."""
-    dims = [dim for dim in shape if isinstance(dim, int)]
-    if (
-        body.dtype not in _SIZE_TYPES
-        or len(dims) < len(shape)
-        or math.prod(dims) > _MAX_ELEMENTS_TRACKED
-    ):
-        return None
-    places = (
-        {a: i for a, i in zip(axes_of(shape), at) if isinstance(a, Sym)} for at in np.ndindex(*dims)
-    )
-    elements = [to_size(substitute(body, place), assumed) for place in places]
-    known = [element for element in elements if element is not None]
-    return known if len(known) == len(elements) else None
-
-
 def _bounded(length: Size) -> Size:
     """A sum of clamped sums becomes one atom. Each round of Slice and Concat would otherwise
     multiply the terms that every later proof goes through.
@@ -482,20 +422,3 @@ def _bounded(length: Size) -> Size:
         atom.op in (Op.MIN, Op.MAX, Op.SELECT) and atom.depth > _DEEPEST_CLAMP for atom in atoms
     )
     return sizes.maximum(sizes.opaque(length), 0) if nested > 1 else length
-
-
-def axes_of(shape: Sequence[Size]) -> Shape:
-    return tuple(0 if n == 1 else sizes.axis(f"i{dim}", n) for dim, n in enumerate(shape))
-
-
-def concat_element(node: Concat, indices: Shape) -> Expr:
-    """A Concat as an index expression."""
-    index, end = indices[node.axis], node.output.shape[node.axis]
-    result = None
-    for part in reversed(node.parts):
-        start = end - part.shape[node.axis]
-        element = load(part, (*indices[: node.axis], index - start, *indices[node.axis + 1 :]))
-        result = element if result is None else guard(index < end, element, result)
-        end = start
-    assert result is not None
-    return result

@@ -1,4 +1,7 @@
-"""Branches and loops over any item, and over code that may turn out not to be valid."""
+"""Control flow over sequences, optionals and varying ranks. `control` takes plain tensors.
+
+An arm of a branch that turns out not to be valid fails only the runs that take it.
+"""
 
 from __future__ import annotations
 

@@ -32,3 +32,38 @@ def folded(node: Compute | Concat, operands: Mapping[Value, Array]) -> Array | N
         return evaluate(node.body, node.axes, operands.__getitem__)
     except NotConstantError:
         return None
+
+
+class Constants:
+    """The values of a graph under construction that depend only on constants.
+
+    They are left for the folding pass, and only computed here if an op asks for their content.
+    """
+
+    def __init__(self) -> None:
+        self._nodes: dict[Value, Compute | Concat] = {}
+        self._contents: dict[Value, Array | None] = {}
+
+    def note(self, node: Compute | Concat) -> None:
+        if self._reads_only_constants(node):
+            self._nodes[node.output] = node
+
+    def content(self, value: Value) -> Array | None:
+        """Without recursion, since a chain of such nodes may be long."""
+        pending = [value] if value in self._nodes else []
+        while pending:
+            node = self._nodes[pending[-1]]
+            unknown = [v for v in node.inputs if v.data is None and v not in self._contents]
+            pending += unknown
+            if not unknown and pending.pop() not in self._contents:
+                self._contents[node.output] = self.result(node)
+        return self._contents.get(value, value.data)
+
+    def result(self, node: Compute | Concat) -> Array | None:
+        if not self._reads_only_constants(node):
+            return None
+        operands = {v: data for v in node.inputs if (data := self.content(v)) is not None}
+        return folded(node, operands) if len(operands) == len(node.inputs) else None
+
+    def _reads_only_constants(self, node: Compute | Concat) -> bool:
+        return all(value.data is not None or value in self._nodes for value in node.inputs)

@@ -14,7 +14,7 @@ from typing import Any
 from pliant.kernels.base.dtypes import Array, DType
 from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, Tensor, const, load, loads, scalar, select
+from pliant.kernels.ir.expr import Expr, Tensor, const, guard, load, loads, scalar, select
 from pliant.kernels.ir.loops import Body, Buffer, terms_of
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import free_variables
@@ -199,6 +199,24 @@ class Concat(Node):
 
     def operands(self) -> tuple[Value, ...]:
         return self.parts
+
+
+def axes_of(shape: Sequence[Size]) -> Shape:
+    """Those of a `Compute` whose result has this shape."""
+    return tuple(0 if n == 1 else sizes.axis(f"i{dim}", n) for dim, n in enumerate(shape))
+
+
+def concat_element(node: Concat, indices: Shape) -> Expr:
+    """A Concat as an index expression."""
+    index, end = indices[node.axis], node.output.shape[node.axis]
+    result = None
+    for part in reversed(node.parts):
+        start = end - part.shape[node.axis]
+        element = load(part, (*indices[: node.axis], index - start, *indices[node.axis + 1 :]))
+        result = element if result is None else guard(index < end, element, result)
+        end = start
+    assert result is not None
+    return result
 
 
 @dataclass(eq=False)

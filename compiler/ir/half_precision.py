@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from pliant.compiler.ir.graph import Value
+from pliant.compiler.ir.graph import Routine, Value
 from pliant.kernels.base.dtypes import BF16, F16, F32
 from pliant.kernels.ir.expr import Expr, const, fail, guard, select
-from pliant.kernels.ir.loops import Body, For, If, Statement, Store, While
+from pliant.kernels.ir.loops import Body, For, If, Statement, Store, While, statements
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.terms import rewrite
 
@@ -25,23 +25,22 @@ def rounds(element: Expr) -> bool:
     if element.dtype not in HALVES:
         return False
     if element.op in _CHOICES:
-        return any(map(rounds, element.operands[1:]))
+        return rounds(element.then) or rounds(element.otherwise)
     return element.op is Op.CAST or _twin(element) is not None
 
 
 def unrounded(element: Expr) -> Expr:
     """A half element as float32, as it was before it was rounded."""
     if element.op in _CHOICES:
-        condition, *sides = element.operands
-        return _CHOICES[element.op](condition, *map(unrounded, sides))
+        sides = unrounded(element.then), unrounded(element.otherwise)
+        return _CHOICES[element.op](element.condition, *sides)
     if element.op is Op.FAIL:
-        return fail(F32, element.operands[0], *element.operands[1])
+        return fail(F32, element.message, *element.details)
     if element.op is Op.CONST:
         return const(element.value, F32)
     if (twin := _twin(element)) is not None:
         return twin[element.indices]
-    source: Expr = element.operands[0] if element.op is Op.CAST else element
-    return source.cast(F32)
+    return (element.source if element.op is Op.CAST else element).cast(F32)
 
 
 def reading_twins(root: Any) -> Any:
@@ -49,12 +48,21 @@ def reading_twins(root: Any) -> Any:
 
     def rule(term: Any) -> Any:
         if isinstance(term, Expr) and term.op is Op.CAST:
-            (source,) = term.operands
+            source = term.source
             if source.op is not Op.CAST and rounds(source):
                 return unrounded(source).cast(term.dtype)
         return term
 
     return rewrite(root, rule, lambda term: term.reads_memory)
+
+
+def rounded_outputs(routine: Routine) -> list[Value]:
+    """The half outputs that it would fill with roundings."""
+    stores = (statement for statement in statements(routine.body) if isinstance(statement, Store))
+    found = {t.tensor for store in stores for t, v in zip(store.targets, store.values) if rounds(v)}
+    if routine.updates and routine.updates.unrounded:
+        found.add(routine.outputs[0])
+    return [value for value in routine.outputs if value in found]
 
 
 def storing_twins(body: Body) -> Body:

@@ -6,8 +6,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pliant.compiler.ir.builder import axes_of, concat_element
-from pliant.compiler.ir.graph import Block, Compute, Concat, Module, Node, Value
+from pliant.compiler.ir.graph import (
+    Block,
+    Compute,
+    Concat,
+    Module,
+    Node,
+    Value,
+    axes_of,
+    concat_element,
+)
 from pliant.compiler.ir.lowered import Launch, ScheduledKernel
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.pending import count_arguments

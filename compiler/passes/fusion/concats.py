@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from pliant.compiler.ir.builder import axes_of
-from pliant.compiler.ir.graph import Concat, Node, Value
+from pliant.compiler.ir.graph import Concat, Node, Value, axes_of
 from pliant.compiler.ir.lowered import Alias, PlacedConcat
 from pliant.compiler.passes.fusion.group import Group
 from pliant.compiler.passes.fusion.pending import PendingExpr, follow
@@ -31,7 +30,7 @@ class Fusion(Protocol):
 
     def emit(self, node: Node) -> None: ...
 
-    def place(self, formula: PendingExpr, may_alias: bool = True) -> None: ...
+    def place(self, pending: PendingExpr, may_alias: bool = True) -> None: ...
 
 
 def place_concat(fuser: Fusion, node: Concat) -> None:
@@ -71,9 +70,9 @@ def _obstacle(fuser: Fusion, value: Value) -> str:
 def _piece(fuser: Fusion, node: Concat, part: Value) -> Value:
     """A value equal to `part` that can lie in its slice: itself, where possible."""
     if part in fuser.deferred:
-        formula = fuser.deferred.pop(part)
-        formula.note = "copies into a Concat, since no kernel nearby computes this operand"
-        fuser.place(formula, may_alias=False)
+        pending = fuser.deferred.pop(part)
+        pending.note = "copies into a Concat, since no kernel nearby computes this operand"
+        fuser.place(pending, may_alias=False)
     obstacle = _obstacle(fuser, part)
     if not obstacle:
         if part in fuser.group_of:
@@ -81,9 +80,9 @@ def _piece(fuser: Fusion, node: Concat, part: Value) -> Value:
         return part
     copy, axes = Value(f"{part.name}.copy", part.dtype, part.shape), axes_of(part.shape)
     element = load(part, axes) if part.elements is None else part[axes]
-    formula = PendingExpr(copy, axes, element, (node,), routes={part: ()})
-    formula.note = f"copies into a Concat, since {obstacle}"
-    fuser.place(formula, may_alias=False)
+    pending = PendingExpr(copy, axes, element, (node,), routes={part: ()})
+    pending.note = f"copies into a Concat, since {obstacle}"
+    fuser.place(pending, may_alias=False)
     return copy
 
 

@@ -16,15 +16,15 @@ def is_constant(operand: Expr) -> bool:
 
 
 def oriented(body: Expr, axes: tuple[Sym, ...]) -> tuple[Expr, Sym] | None:
-    """The sum with its right operand second, and its column. Weights go on the right.
+    """A contraction as a sum of left * right, and the axis that is its column. Weights go right.
 
     Weights with no columns of their own, as in a depthwise filter, leave a tile nothing to reuse.
     """
     if Contraction.of(body) is None:
         return None
-    _, summed, element = body.operands
+    summed, element = body.axes, body.element
     choices = []
-    for left, right in element.operands, element.operands[::-1]:
+    for left, right in (element.left, element.right), (element.right, element.left):
         own = [axis for axis in axes if axis in right.variables and axis not in left.variables]
         own = [axis for axis in own if sizes.bounds(axis.extent)[1] >= _FEWEST_COLUMNS]
         if own and (is_constant(right) or not is_constant(left)):
@@ -38,9 +38,9 @@ def is_untiled_product(body: Expr, axes: tuple[Sym, ...]) -> bool:
     """Whether it is a matrix product of a type that has no tile."""
     if (
         body.op is not Op.REDUCE
-        or body.operands[2].op is not Op.MUL
+        or body.element.op is not Op.MUL
         or Contraction.of(body) is not None
     ):
         return False
-    left, right = (factor.variables.intersection(axes) for factor in body.operands[2].operands)
+    left, right = (factor.variables.intersection(axes) for factor in body.element.operands)
     return bool(left - right and right - left)

@@ -1,7 +1,8 @@
-"""Goes once through a block, and turns its computes into kernels.
+"""Operator fusion: one forward pass over each block, which turns its computes into kernels.
 
-A compute joins the kernel of what it reads, or waits as a formula to be inlined into its reader, or
-starts a kernel. A reader that would compute a formula's elements over and over has it stored.
+A compute joins the kernel of what it reads, or is deferred so that its reader can inline it, or
+starts a kernel. A deferred compute is stored after all if its reader would compute it repeatedly.
+The pass also chooses each tensor's layout.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from pliant.compiler.ir.builder import axes_of, concat_element
 from pliant.compiler.ir.graph import (
     Block,
     Call,
@@ -24,6 +24,8 @@ from pliant.compiler.ir.graph import (
     Origin,
     Routine,
     Value,
+    axes_of,
+    concat_element,
 )
 from pliant.compiler.ir.lowered import Alias, Fused
 from pliant.compiler.ir.substitution import replace_values
@@ -59,14 +61,25 @@ def fuse(module: Module, options: Options) -> Module:
 
 
 class Fuser:
+    """Fuses one block.
+
+    - `pinned` values must be in memory, row-major and in storage of their own, since something
+      other than a kernel takes them. `stored` values must be in memory, in any layout.
+    - `deferred` has the computes that have no kernel yet, and `group_of` the kernel of the others.
+    - `region` counts the nodes so far that made further sizes known. A tensor can only be moved
+      into a Concat's result within one region, and `movable` has the region of each result of a
+      Concat or a routine.
+    - `placed` lists the finished nodes, each with the time at which it is to run.
+    """
+
     def __init__(
         self, block: Block, placements: Placements, options: Options, kept: set[Value]
     ) -> None:
         self.block, self.placements, self.disabled = block, placements, options.disable
         self.limit = options.fusion_budget
-        self.chains_products = options.target.device is None  # A work-group has no room for both.
+        self.chains_products = options.target.device is None  # Local memory is too small for it.
         self.readers: dict[Value, list[Node]] = {}
-        self.pinned = set(block.results)  # They must be in memory, row-major and on their own.
+        self.pinned = set(block.results)
         for node in block.nodes:
             for value in node.inputs:
                 self.readers.setdefault(value, []).append(node)
@@ -75,10 +88,10 @@ class Fuser:
         self.kept, self.stored = kept, self.pinned | kept
         self.deferred: dict[Value, PendingExpr] = {}
         self.group_of: dict[Value, Group] = {}
-        self.movable: dict[Value, int] = {}  # The epochs of Concats' and routines' results.
+        self.movable: dict[Value, int] = {}
         self.placed: list[tuple[int, Node]] = []
         self.clock = itertools.count()
-        self.region = 0  # Counts the points at which further sizes become known.
+        self.region = 0
 
     def run(self) -> Block:
         for node in self.block.nodes:
@@ -121,7 +134,7 @@ class Fuser:
         return {v: f for v in node.inputs if (f := self.deferred.get(v)) and f.cost == 0}
 
     def adopt(self, node: Fused) -> None:
-        """A pass has already cut it into stages. Epilogues may join the last of several."""
+        """Take in a kernel that an earlier pass wrote. Epilogues may join one of several stages."""
         views = self.views_read_by(node)
         stages = tuple(Stage.of(_inlined(stage.terms(), views)) for stage in node.stages)
         inlined = replace(node, stages=stages, origins=_origins(views, node))
@@ -151,31 +164,31 @@ class Fuser:
     def compute(self, node: Compute) -> None:
         if node.is_reshape and node.body.op is Op.LOAD:
             self.finish_row(node.body.tensor)
-        formula = self.formula(node, node.axes, node.body, node.is_reshape)
+        pending = self.pending(node, node.axes, node.body, node.is_reshape)
         value = node.output
-        shared = len(self.readers.get(value, ())) > 1 and formula.cost > 0 and formula.reads
-        if formula.reduces or value in self.stored or shared or "fuse" in self.disabled:
-            self.place(formula)
-        elif self.is_only_summed(value) or not self.join(formula, eagerly=True):
-            self.deferred[value] = formula
+        shared = len(self.readers.get(value, ())) > 1 and pending.cost > 0 and pending.reads
+        if pending.reduces or value in self.stored or shared or "fuse" in self.disabled:
+            self.place(pending)
+        elif self.is_only_summed(value) or not self.join(pending, eagerly=True):
+            self.deferred[value] = pending
 
     def finish_row(self, value: Value) -> None:
         """Let `value` join the row chain that it reads, before a reshape mixes its rows up."""
-        formula = self.deferred.get(value)
-        if formula and formula.cost > 0:
-            groups = (self.group_of[v] for v in formula.reads if v in self.group_of)
-            if any(group.reduces for group in groups) and self.join(formula, eagerly=False):
+        pending = self.deferred.get(value)
+        if pending and pending.cost > 0:
+            groups = (self.group_of[v] for v in pending.reads if v in self.group_of)
+            if any(group.reduces for group in groups) and self.join(pending, eagerly=False):
                 del self.deferred[value]
 
     def is_only_summed(self, value: Value) -> bool:
-        """Then it is best computed inside that sum, and never stored."""
+        """Whether its one reader is a plain reduction, which can compute it without storing it."""
         (reader, *others) = self.readers[value]
         if others or not isinstance(reader, Compute) or reader.body.op is not Op.REDUCE:
             return False
         return Contraction.of(reader.body) is None
 
-    def formula(self, node: Node, axes: sizes.Shape, body: Expr, is_reshape: bool) -> PendingExpr:
-        """`body`, with the formulas that it reads either inlined or stored."""
+    def pending(self, node: Node, axes: sizes.Shape, body: Expr, is_reshape: bool) -> PendingExpr:
+        """`body`, with each deferred value that it reads either inlined or stored."""
         value, direct = node.output, loads(body)
         variables = tuple(axis for axis in axes if isinstance(axis, Sym))
         product = oriented(body, variables)
@@ -193,36 +206,37 @@ class Fuser:
             self.store(largest.value)
         nodes = tuple(dict.fromkeys([*(n for f in inlined.values() for n in f.nodes), node]))
         depth = 1 + max((f.depth for f in inlined.values()), default=0)
-        formula = PendingExpr(value, axes, _inlined(body, inlined), nodes, depth)
+        pending = PendingExpr(value, axes, _inlined(body, inlined), nodes, depth)
         for element in direct:
             route = direct_route(element, axes, value.shape, is_reshape and body.op is Op.LOAD)
             if route is not None:
                 source = inlined.get(element.tensor)
                 before = source.routes if source else {element.tensor: ()}
-                formula.routes.update({v: (*first, *route) for v, first in before.items()})
-        if product is not None and (product := oriented(formula.body, variables)) is not None:
-            return replace(formula, body=product[0], column=product[1])
-        return formula
+                pending.routes.update({v: (*first, *route) for v, first in before.items()})
+        if product is not None and (product := oriented(pending.body, variables)) is not None:
+            return replace(pending, body=product[0], column=product[1])
+        return pending
 
     def store_repeated(self, direct: list[Expr], elements: Size, body: Expr) -> None:
+        """Store the deferred values that `body` would compute more than once an element."""
         counts = Counter(element.tensor for element in direct)
         costly = [v for v in counts if v in self.deferred and self.deferred[v].cost > 0]
         if costly:
-            visits = sizes.product(
-                [elements, *(extent_of(r.operands[1]) for r in reductions(body))]
-            )
+            visits = sizes.product([elements, *(extent_of(r.axes) for r in reductions(body))])
             for value in costly:
                 if sizes.estimate(visits) * counts[value] > sizes.estimate(value.size):
                     self.store(value)
 
     def store_operands(self, body: Expr) -> None:
-        """Tiles read the left operand of weights in place, so it must be a view with even steps."""
-        _, summed, element = body.operands
-        left, right = element.operands
+        """Store those operands of a contraction that its microkernel could not read as they are.
+
+        What is multiplied by weights is read in place, so it must be a view with even steps.
+        """
+        summed, left, right = body.axes, body.element.left, body.element.right
         has_weights = is_constant(_inlined(right, self.deferred))
         for operand in loads(body):
-            formula = self.deferred.get(operand.tensor)
-            if formula and (formula.cost > _MAX_PACKED_COST or (has_weights and formula.cost > 0)):
+            pending = self.deferred.get(operand.tensor)
+            if pending and (pending.cost > _MAX_PACKED_COST or (has_weights and pending.cost > 0)):
                 if operand in loads(left) or not has_weights:
                     self.store(operand.tensor)
         if has_weights:
@@ -236,26 +250,26 @@ class Fuser:
     def address(self, element: Expr) -> Size:
         return sizes.dot(element.indices, self.placements.strides(element.tensor))
 
-    def place(self, formula: PendingExpr, may_alias: bool = True) -> None:
-        """Give a formula a kernel, or find that it needs none."""
-        if self.join(formula, eagerly=False) or (may_alias and self.alias(formula)):
+    def place(self, pending: PendingExpr, may_alias: bool = True) -> None:
+        """Give a deferred value a kernel, or find that it is a view that needs none."""
+        if self.join(pending, eagerly=False) or (may_alias and self.alias(pending)):
             return
-        if formula.reduces and formula.column is None:
-            formula = with_constants_in_order(formula, self.placements)
-        loops = loop_order(formula, self.placements)
-        if formula.value in self.pinned and not formula.reduces:
-            loops = formula.variables
+        if pending.reduces and pending.column is None:
+            pending = with_constants_in_order(pending, self.placements)
+        loops = loop_order(pending, self.placements)
+        if pending.value in self.pinned and not pending.reduces:
+            loops = pending.variables
         group = Group(0, self.region)
-        if only_moves(formula.body):
-            group.notes.append(formula.note or self.reason_for_copy(formula.value))
-        elif formula.column is None and is_untiled_product(formula.body, formula.variables):
+        if only_moves(pending.body):
+            group.notes.append(pending.note or self.reason_for_copy(pending.value))
+        elif pending.column is None and is_untiled_product(pending.body, pending.variables):
             group.notes.append(
-                f"runs as plain loops: there is no register tile for {formula.body.dtype}"
+                f"runs as plain loops: there is no register tile for {pending.body.dtype}"
             )
         stage = StageBuilder(
-            loops, self.by_rows(formula), None if formula.column is None else formula.body
+            loops, self.by_rows(pending), None if pending.column is None else pending.body
         )
-        self.admit(group, formula, Member(stage, formula.axes, formula.body))
+        self.admit(group, pending, Member(stage, pending.axes, pending.body))
 
     def reason_for_copy(self, value: Value) -> str:
         if value in self.block.results:
@@ -264,44 +278,48 @@ class Fuser:
             return "copies, since its reader needs a dense row-major tensor"
         return "copies, since its reader cannot step evenly through the view"
 
-    def by_rows(self, formula: PendingExpr) -> bool:
+    def by_rows(self, pending: PendingExpr) -> bool:
+        """Whether it works a row at a time, and so can be a stage of a row chain."""
         if "fuse_rows" in self.disabled:
             return False
-        if formula.column is not None:
-            return self.chains_products and not is_constant(formula.body.operands[2].operands[1])
-        return not formula.reduces or reduces_along_memory(formula, self.placements)
+        if pending.column is not None:
+            return self.chains_products and not is_constant(pending.body.element.right)
+        return not pending.reduces or reduces_along_memory(pending, self.placements)
 
-    def join(self, formula: PendingExpr, eagerly: bool) -> bool:
-        """Joining `eagerly` is for a value that could wait. It must not cause a further store."""
+    def join(self, pending: PendingExpr, eagerly: bool) -> bool:
+        """Try to add a value to the kernel of one of its operands.
+
+        It joins `eagerly` if it could be deferred instead, and then only if that stores no more.
+        """
         if "fuse" in self.disabled:
             return False
-        groups = dict.fromkeys(self.group_of[v] for v in formula.reads if v in self.group_of)
+        groups = dict.fromkeys(self.group_of[v] for v in pending.reads if v in self.group_of)
         for group in sorted(groups, key=lambda group: -group.time):
-            # A view needs no new operand, so even a kernel that has its place can store it.
-            is_view = formula.body.op is Op.LOAD and len(formula.loads) == 1
+            # A view needs no new operand, so even a kernel whose time is fixed can store it.
+            is_view = pending.body.op is Op.LOAD and len(pending.loads) == 1
             if not (group.is_open or (is_view and not eagerly and group.region == self.region)):
                 continue
             lasting = [
                 v for v in group.members if v in self.stored or len(self.readers.get(v, ())) > 1
             ]
-            operands = [v for v in formula.reads if v not in group.members]
-            if count_arguments([*group.reads, *operands, *lasting, formula.value]) > self.limit:
+            operands = [v for v in pending.reads if v not in group.members]
+            if count_arguments([*group.reads, *operands, *lasting, pending.value]) > self.limit:
                 continue
             if eagerly and not all(
-                self.feeds_epilogues(v) for v in formula.reads if v in group.members
+                self.feeds_epilogues(v) for v in pending.reads if v in group.members
             ):
                 continue
             member = None
-            if group.stages[-1].depth + formula.depth <= MAX_DEPTH:
-                member = group.as_epilogue(formula)
+            if group.stages[-1].depth + pending.depth <= MAX_DEPTH:
+                member = group.as_epilogue(pending)
             if member is None and group.is_open and not eagerly and len(group.stages) < MAX_DEPTH:
                 found = group.as_stage(
-                    formula, loop_order(formula, self.placements), self.by_rows(formula)
+                    pending, loop_order(pending, self.placements), self.by_rows(pending)
                 )
                 if found is not None:
                     member, group.rows = found
             if member is not None:
-                self.admit(group, formula, member)
+                self.admit(group, pending, member)
                 return True
         return False
 
@@ -315,28 +333,28 @@ class Fuser:
 
         return value not in self.stored and all(map(is_epilogue, self.readers.get(value, ())))
 
-    def admit(self, group: Group, formula: PendingExpr, member: Member) -> None:
-        self.read_from_memory(v for v in formula.reads if v not in group.members)
-        group.add(formula, member)
-        self.group_of[formula.value] = group
+    def admit(self, group: Group, pending: PendingExpr, member: Member) -> None:
+        self.read_from_memory(v for v in pending.reads if v not in group.members)
+        group.add(pending, member)
+        self.group_of[pending.value] = group
         if group.is_open:
             group.time, group.region = next(self.clock), self.region
-        if formula.value not in self.pinned and "layouts" not in self.disabled:
-            self.placements.orders[formula.value] = natural_order(
+        if pending.value not in self.pinned and "layouts" not in self.disabled:
+            self.placements.orders[pending.value] = natural_order(
                 member.position, member.stage.axes
             )
 
-    def alias(self, formula: PendingExpr) -> bool:
+    def alias(self, pending: PendingExpr) -> bool:
         """A view of a dense run of its source is just an address."""
-        value, body = formula.value, formula.body
-        if body.op is not Op.LOAD or len(formula.loads) > 1 or body.tensor.data is not None:
+        value, body = pending.value, pending.body
+        if body.op is not Op.LOAD or len(pending.loads) > 1 or body.tensor.data is not None:
             return False
-        offset = self.address(body) - sizes.ravel(formula.axes, value.shape)
+        offset = self.address(body) - sizes.ravel(pending.axes, value.shape)
         if isinstance(offset, Sym) and any(variable.is_axis for variable in offset.variables):
             return False
         self.pinned.update((value, body.tensor, self.placements.root(body.tensor)))
         self.placements.aliases[value] = (body.tensor, offset)
-        origins = tuple(origin for node in formula.nodes for origin in node.origins)
+        origins = tuple(origin for node in pending.nodes for origin in node.origins)
         self.emit(Alias(body.tensor, outputs=(value,), origins=origins))
         return True
 
@@ -348,7 +366,7 @@ class Fuser:
         fits = count_arguments([value, *node.parts]) <= self.limit
         if few and fits and computes and not others and value not in self.stored:
             axes = axes_of(value.shape)
-            self.deferred[value] = self.formula(node, axes, concat_element(node, axes), False)
+            self.deferred[value] = self.pending(node, axes, concat_element(node, axes), False)
         else:
             place_concat(self, node)
 
@@ -358,7 +376,7 @@ def _origins(views: dict[Value, PendingExpr], reader: Node) -> tuple[Origin, ...
     return tuple(dict.fromkeys(origin for node in nodes for origin in node.origins))
 
 
-def _inlined(root: Any, formulas: dict[Value, PendingExpr]) -> Any:
+def _inlined(root: Any, deferred: dict[Value, PendingExpr]) -> Any:
     return replace_loads(
-        root, lambda e: formulas[e.tensor].at(e.indices) if e.tensor in formulas else e
+        root, lambda e: deferred[e.tensor].at(e.indices) if e.tensor in deferred else e
     )

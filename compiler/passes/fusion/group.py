@@ -28,7 +28,10 @@ _MAX_STACK_BYTES = 24 << 10  # For all of a kernel's rows. musl gives a thread o
 
 @dataclass(eq=False)
 class StageBuilder:
-    """A stage. `axes` include the group's rows. `by_rows` if further stages may follow it."""
+    """A stage that is being put together. Further stages may follow it if it works `by_rows`.
+
+    `axes` include the group's rows, and `depth` is its longest chain of inlined ops.
+    """
 
     axes: tuple[Sym, ...]
     by_rows: bool
@@ -47,9 +50,11 @@ class Member:
 
 @dataclass(eq=False)
 class Group:
-    """It runs at `time`. It is open, and can move later, until something else reads from it.
+    """The values that one kernel will compute, its `members`.
 
-    `prelude` are stages that came ready-made, and run first.
+    It runs at `time`. While it `is_open`, nothing else has read from it, so it can take members
+    that need later operands, and move later with them. `rows` are the axes that all its stages
+    share. `prelude` are stages that an earlier pass wrote, which run first.
     """
 
     time: int
@@ -64,25 +69,25 @@ class Group:
     reduces: bool = False
     is_open: bool = True
 
-    def add(self, formula: PendingExpr, member: Member) -> None:
+    def add(self, pending: PendingExpr, member: Member) -> None:
         if member.stage not in self.stages:
             self.stages.append(member.stage)
-        member.stage.depth += formula.depth
-        self.reads.update(dict.fromkeys(v for v in formula.reads if v not in self.members))
-        self.members[formula.value] = member
-        self.nodes.update(dict.fromkeys(formula.nodes))
-        self.reduces |= formula.reduces and formula.column is None
+        member.stage.depth += pending.depth
+        self.reads.update(dict.fromkeys(v for v in pending.reads if v not in self.members))
+        self.members[pending.value] = member
+        self.nodes.update(dict.fromkeys(pending.nodes))
+        self.reduces |= pending.reduces and pending.column is None
 
-    def as_epilogue(self, formula: PendingExpr) -> Member | None:
+    def as_epilogue(self, pending: PendingExpr) -> Member | None:
         stage = self.stages[-1]
-        local = [v for v in formula.routes if v in self.members and self.members[v].stage is stage]
-        if formula.reduces or not local:
+        local = [v for v in pending.routes if v in self.members and self.members[v].stage is stage]
+        if pending.reduces or not local:
             return None
         source = self.members[local[0]]
-        position = follow(formula.routes[local[0]], source.position)
-        if formula.body.op is Op.LOAD and formula.body.tensor is local[0]:
+        position = follow(pending.routes[local[0]], source.position)
+        if pending.body.op is Op.LOAD and pending.body.tensor is local[0]:
             return Member(stage, position, source.element)
-        body = formula.at(position)
+        body = pending.at(position)
         for element in loads(body):
             member = self.members.get(element.tensor)
             if member is None:
@@ -103,13 +108,13 @@ class Group:
         return dims is not None and all(element.indices[dim] is row for row, dim in dims.items())
 
     def as_stage(
-        self, formula: PendingExpr, loops: tuple[Sym, ...], by_rows: bool
+        self, pending: PendingExpr, loops: tuple[Sym, ...], by_rows: bool
     ) -> tuple[Member, tuple[Sym, ...]] | None:
-        """Also gives the rows that the group would then have."""
+        """`pending` as a further stage, if it can be one, and the rows that the group then has."""
         first = self.stages[0]
-        if not first.by_rows or not by_rows or not (self.reduces or formula.reduces):
+        if not first.by_rows or not by_rows or not (self.reduces or pending.reduces):
             return None
-        read = [element for element in formula.loads if element.tensor in self.members]
+        read = [element for element in pending.loads if element.tensor in self.members]
         shared = {row: axis for row in first.axes if (axis := self._partner(row, read, loops))}
         rows = tuple(shared) if self.rows is None else self.rows
         renamed: dict[Sym, Size] = {shared[row][0]: row for row in rows if row in shared}
@@ -121,8 +126,8 @@ class Group:
             return None
         if first.product is not None and len(first_inner) != 1:
             return None
-        if formula.column is not None:
-            right = formula.body.operands[2].operands[1]
+        if pending.column is not None:
+            right = pending.body.element.right
             independent = all(element.tensor not in self.members for element in loads(right))
             if len(inner) != 1 or not self.reduces or not independent:
                 return None
@@ -134,8 +139,8 @@ class Group:
         if any(_row_dims(self.members[e.tensor].position, rows) is None for e in read):
             return None
         own = {a: sizes.axis(f"{a.name}_{len(self.stages)}", a.extent) for a in inner}
-        position, body = substitute((formula.axes, formula.body), renamed | own)
-        stage = StageBuilder((*rows, *own.values()), True, None if formula.column is None else body)
+        position, body = substitute((pending.axes, pending.body), renamed | own)
+        stage = StageBuilder((*rows, *own.values()), True, None if pending.column is None else body)
         return Member(stage, position, body), rows
 
     def _partner(self, row: Sym, read: list[Expr], loops: tuple[Sym, ...]) -> tuple[Sym] | None:
@@ -151,7 +156,7 @@ class Group:
         return (axis,) if fits and isinstance(axis, Sym) else None
 
     def finish(self, stored: Collection[Value], placements: Placements) -> Fused:
-        """What only later stages read gets a buffer the size of one row."""
+        """The kernel. A member that only later stages read gets a buffer the size of one row."""
         rows = self.rows or ()
         wanted = {value for value in self.members if value in stored}
         temporaries: dict[Value, Buffer] = {}

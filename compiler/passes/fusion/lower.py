@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pliant.compiler.ir.builder import axes_of
-from pliant.compiler.ir.graph import Layout, Level, Loop, Module, Node, Routine, Value
+from pliant.compiler.ir.graph import Layout, Level, Loop, Module, Node, Routine, Value, axes_of
 from pliant.compiler.ir.lowered import CallInfo, Fused, Launch
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.naming import kernel_name

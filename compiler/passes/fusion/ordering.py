@@ -19,24 +19,24 @@ from pliant.kernels.ir.terms import free_variables
 _LARGEST_TRANSPOSED = 1 << 20
 
 
-def loop_order(formula: PendingExpr, placements: Placements) -> tuple[Sym, ...]:
+def loop_order(pending: PendingExpr, placements: Placements) -> tuple[Sym, ...]:
     """Outermost first: the order in which the main operand lies in memory."""
-    axes = formula.variables
-    if formula.column is not None:
-        return (*(axis for axis in axes if axis is not formula.column), formula.column)
-    depths = _memory_depths(formula, placements)
+    axes = pending.variables
+    if pending.column is not None:
+        return (*(axis for axis in axes if axis is not pending.column), pending.column)
+    depths = _memory_depths(pending, placements)
     used = iter(sorted((axis for axis in axes if axis in depths), key=depths.__getitem__))
     return tuple(next(used) if axis in depths else axis for axis in axes)
 
 
-def reduces_along_memory(formula: PendingExpr, placements: Placements) -> bool:
+def reduces_along_memory(pending: PendingExpr, placements: Placements) -> bool:
     """Whether it sums neighbours, and so works a row at a time."""
-    depths = _memory_depths(formula, placements)
+    depths = _memory_depths(pending, placements)
     deepest = max(depths.values(), default=0)
-    return all(axis not in depths or depths[axis] < deepest for axis in formula.variables)
+    return all(axis not in depths or depths[axis] < deepest for axis in pending.variables)
 
 
-def _memory_depths(formula: PendingExpr, placements: Placements) -> dict[Sym, float]:
+def _memory_depths(pending: PendingExpr, placements: Placements) -> dict[Sym, float]:
     """For each axis of the main operand, a number that is higher the shorter its step is."""
 
     def importance(element: Expr) -> tuple[bool, int, bool]:
@@ -44,7 +44,7 @@ def _memory_depths(formula: PendingExpr, placements: Placements) -> dict[Sym, fl
         axes = sum(variable.is_axis for variable in element.variables)
         return element.tensor.data is None, axes, order != tuple(sorted(order))
 
-    main = max(formula.loads, key=importance, default=None)
+    main = max(pending.loads, key=importance, default=None)
     if main is None:
         return {}
     typical = tuple(max(sizes.estimate(dim), 2) for dim in main.tensor.shape)
@@ -61,9 +61,9 @@ def _memory_depths(formula: PendingExpr, placements: Placements) -> dict[Sym, fl
     return nested | direct
 
 
-def with_constants_in_order(formula: PendingExpr, placements: Placements) -> PendingExpr:
+def with_constants_in_order(pending: PendingExpr, placements: Placements) -> PendingExpr:
     """Transpose its small constants, such as a depthwise filter, to match its loops."""
-    depths = _memory_depths(formula, placements)
+    depths = _memory_depths(pending, placements)
 
     def reordered(element: Expr) -> Expr:
         data, indices = element.tensor.data, element.indices
@@ -77,13 +77,14 @@ def with_constants_in_order(formula: PendingExpr, placements: Placements) -> Pen
         constant = Value(f"{element.tensor.name}.moved", element.dtype, moved.shape, moved)
         return load(constant, (*indices[:last], *indices[last + 1 :], indices[last]))
 
-    return replace(formula, body=replace_loads(formula.body, reordered))
+    return replace(pending, body=replace_loads(pending.body, reordered))
 
 
 def natural_order(position: Shape, loops: Sequence[Sym]) -> Order:
     """The layout in which a value that `loops` write at `position` is written front to back."""
 
     def pace(dim: int) -> tuple[int, int]:
+        """Higher for a dim whose index changes more often."""
         used = free_variables(position[dim])
         depth = max(depth for depth, axis in enumerate(loops) if axis in used)
         divisors = [

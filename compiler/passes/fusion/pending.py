@@ -24,7 +24,7 @@ _FREE_OPERATORS = frozenset([Op.LOAD, Op.CONST, Op.INDEX, Op.TEST, Op.GUARD])
 
 @dataclass(eq=False)
 class PendingExpr:
-    """value[axes] = body, which stands for `nodes`, the longest chain of which is `depth`.
+    """value[axes] = body. `nodes` are inlined in it, and `depth` is their longest chain.
 
     `routes` has the operands that it reads one to one. If it has a `column`, the body is a sum of
     left * right, and that is the axis to vectorise.

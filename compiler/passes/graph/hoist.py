@@ -10,8 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pliant.compiler.ir.builder import axes_of
-from pliant.compiler.ir.graph import Block, Compute, Loop, Module, Node, Require, Value
+from pliant.compiler.ir.graph import Block, Compute, Loop, Module, Node, Require, Value, axes_of
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.contractions import is_constant
 from pliant.kernels.ir import sizes

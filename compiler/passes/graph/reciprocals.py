@@ -17,6 +17,7 @@ from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.terms import walk
 
 _SMOOTH = frozenset([Op.EXP_FLUSH, Op.ERF, Op.EXP, Op.TANH])
+# Operators that pass an error of an ulp on without making it visible.
 _ON_THE_WAY = frozenset([Op.LOAD, Op.CONST, Op.ADD, Op.SUB, Op.NEG, Op.REDUCE])
 
 
@@ -43,12 +44,8 @@ def _hides_an_ulp(node: Compute, exact: set[Value]) -> bool:
 
 
 def _with_reciprocal(node: Compute) -> Compute:
-    if (
-        node.body.op is not Op.DIV
-        or node.body.dtype != F32
-        or node.body.operands[1].op is not Op.CONST
-    ):
+    if node.body.op is not Op.DIV or node.body.dtype != F32 or node.body.right.op is not Op.CONST:
         return node
-    dividend, divisor = node.body.operands
+    dividend, divisor = node.body.left, node.body.right
     ordinary = math.isfinite(divisor.value) and 1e-30 < abs(divisor.value) < 1e30
     return replace(node, body=dividend * (1 / float(divisor.value))) if ordinary else node

@@ -74,7 +74,7 @@ class Value(Tensor):
     def device(self) -> int:
         return self.layout.device
 
-    @property
+    @cached_property
     def strides(self) -> Shape:
         return sizes.row_major(self.shape) if self.layout.strides is None else self.layout.strides
 
@@ -377,11 +377,17 @@ class Block:
 
     def transformed(self, change: Callable[[Block], Block]) -> Block:
         """Apply `change` to each block within, and then to this one."""
-        nodes = tuple(
-            node.with_blocks([block.transformed(change) for block in node.blocks])
-            for node in self.nodes
-        )
-        return change(replace(self, nodes=nodes))
+
+        def within(node: Node) -> Node:
+            blocks = tuple(block.transformed(change) for block in node.blocks)
+            return node if blocks == node.blocks else node.with_blocks(blocks)
+
+        return change(self.with_nodes(map(within, self.nodes)))
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Block:
+        """Itself if they are the same, which tells the verifier that a pass changed nothing."""
+        new = tuple(nodes)
+        return self if new == self.nodes else replace(self, nodes=new)
 
 
 class Level(IntEnum):
@@ -416,7 +422,7 @@ class Module:
     def rewritten(self, change: Callable[[Node], Iterable[Node]]) -> Module:
         """With the nodes that `change` gives in place of each node, at every depth."""
         return self.transformed(
-            lambda b: replace(b, nodes=tuple(new for node in b.nodes for new in change(node)))
+            lambda block: block.with_nodes(new for node in block.nodes for new in change(node))
         )
 
     def values_labelled(self, names: Set[str]) -> set[Value]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -68,15 +67,24 @@ class Verifier:
 
     def __init__(self) -> None:
         self._checked: set[Any] = set()
+        self._last: tuple[Any, ...] = ()
 
     def verify(self, module: Module) -> None:
+        if self._last and self._last[0] is not module.level:
+            self._checked = {item for item in self._checked if not isinstance(item, Launch)}
+        if (state := (module.level, *module.functions.items())) == self._last:
+            return
         for block in module.functions.values():
-            self._block(block, ChainMap({THREADS: None}), module)
+            self._block(block, {THREADS}, module)
         if module.level is Level.DESTINATION_PASSING:
-            _report(allocation_faults(module))
+            for fault in allocation_faults(module):
+                raise InvalidModuleError(fault)
+        self._last = state
 
-    def _block(self, block: Block, outer: ChainMap[Any, None], module: Module) -> None:
-        defined = outer.new_child(dict.fromkeys((*block.params, *block.symbols)))
+    def _block(self, block: Block, defined: set[Any], module: Module) -> None:
+        """`defined` has what the enclosing blocks define, and is left as it was."""
+        own = {*block.params, *block.symbols} - defined
+        defined |= own
 
         def check_defined(items: Iterable[Any], user: Node | str) -> None:
             for item in items:
@@ -85,22 +93,26 @@ class Verifier:
                         f"{item} is used before it is defined, by {_name(user)}"
                     )
 
+        allowed = _NODES[module.level]
         for node in block.nodes:
-            if not isinstance(node, _NODES[module.level]):
+            if not isinstance(node, allowed):
                 raise InvalidModuleError(f"{_name(node)} has no place at {module.level.name}")
             check_defined((*node.inputs, *node.free_symbols), node)
             for inner in node.blocks:
                 self._block(inner, defined, module)
-            if node not in self._checked or isinstance(node, Call | Launch):
-                _report(f"{_name(node)}: {fault}" for fault in self._faults(node, module))
+            if node not in self._checked or isinstance(node, Call):
+                for fault in self._faults(node, module):
+                    raise InvalidModuleError(f"{_name(node)}: {fault}")
                 self._checked.add(node)
             for item in (*node.outputs, *node.symbols):
                 if item in defined:
                     raise InvalidModuleError(f"{item} is defined twice, by {_name(node)}")
-                defined[item] = None
-        roots = (value.root for node in block.nodes for value in node.outputs)
-        check_defined(roots, "a layout")
+                defined.add(item)
+                own.add(item)
+        roots = (value.layout.root for node in block.nodes for value in node.outputs)
+        check_defined(filter(None, roots), "a layout")
         check_defined((*block.results, *free_variables(block.result_sizes)), "a block's results")
+        defined -= own
 
     def _faults(self, node: Node, module: Module) -> Iterable[str]:
         match node:
@@ -187,8 +199,3 @@ def _name(user: Node | str) -> str:
     if isinstance(user, str):
         return user
     return f"the {type(user).__name__} of {', '.join(map(str, user.origins or user.outputs))}"
-
-
-def _report(faults: Iterable[str]) -> None:
-    for fault in faults:
-        raise InvalidModuleError(fault)

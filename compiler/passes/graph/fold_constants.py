@@ -27,7 +27,9 @@ def fold_constants(module: Module, options: Options) -> Module:
             else:
                 nodes.append(node)
         results = tuple(constants.get(value, value) for value in block.results)
-        return replace(block, nodes=tuple(nodes), results=results)
+        return (block if results == block.results else replace(block, results=results)).with_nodes(
+            nodes
+        )
 
     return replace(module, functions={name: fold(b) for name, b in module.functions.items()})
 

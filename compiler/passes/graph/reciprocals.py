@@ -34,7 +34,7 @@ def _rewrite(block: Block) -> Block:
         if not isinstance(node, Compute) or not _hides_an_ulp(node, exact):
             exact.update(node.inputs)
         nodes.append(node)
-    return replace(block, nodes=tuple(reversed(nodes)))
+    return block.with_nodes(reversed(nodes))
 
 
 def _hides_an_ulp(node: Compute, exact: set[Value]) -> bool:

@@ -7,6 +7,7 @@ tile is summed directly: see `winograd_fallback`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -139,9 +140,14 @@ def _build(conv: _Convolution, node: Node) -> list[Node]:
         value = g.value(F32, (tile.extent, positions, count))
         return lambda *index: load(value, (tile, *index))
 
+    @functools.cache  # Each serves a whole row or column of the tile, and takes a proof.
+    def source(dim: int, offset: Size) -> tuple[Size, Size]:
+        at = (row, column)[dim] * side - conv.pads[dim] + offset
+        return at, sizes.in_range(at, x.shape[2 + dim])
+
     def pixel(c: Size, i: Size, j: Size) -> Expr:
-        at = row * side - conv.pads[0] + i, column * side - conv.pads[1] + j
-        return guard(sizes.product(map(sizes.in_range, at, x.shape[2:])), x[n, c, *at], 0)
+        at, inside = zip(source(0, i), source(1, j))
+        return guard(sizes.product(inside), x[n, c, *at], 0)
 
     patch, sums = per_tile("patch", channels), per_tile("sums", filters)
     spread = _both_ways(transforms.input, [[pixel(c, i, j) for j in span] for i in span])

@@ -46,7 +46,7 @@ def channel_scales(weights: Array) -> ChannelScales | None:
         return None
     filters = magnitudes.mean(axis=(1, 2), dtype=F64)
     alive = filters > _NEGLIGIBLE * filters.max()
-    shares = magnitudes[alive] / filters[alive, None, None]
+    shares = magnitudes[alive] / filters[alive, None, None].astype(F32)
     usual = np.maximum(shares.mean(axis=(0, 2)), _NEGLIGIBLE)
     shares /= usual[:, None]
     is_trusted = shares.mean(axis=2).min(axis=0) >= _LIGHTEST_CHANNEL

@@ -14,7 +14,7 @@ from typing import Any
 from pliant.kernels.base.dtypes import Array, DType
 from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, Tensor, const, load, loads, scalar, select
+from pliant.kernels.ir.expr import Expr, Tensor, const, guard, load, loads, scalar, select
 from pliant.kernels.ir.loops import Body, Buffer, terms_of
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import free_variables
@@ -74,7 +74,7 @@ class Value(Tensor):
     def device(self) -> int:
         return self.layout.device
 
-    @property
+    @cached_property
     def strides(self) -> Shape:
         return sizes.row_major(self.shape) if self.layout.strides is None else self.layout.strides
 
@@ -199,6 +199,24 @@ class Concat(Node):
 
     def operands(self) -> tuple[Value, ...]:
         return self.parts
+
+
+def axes_of(shape: Sequence[Size]) -> Shape:
+    """Those of a `Compute` whose result has this shape."""
+    return tuple(0 if n == 1 else sizes.axis(f"i{dim}", n) for dim, n in enumerate(shape))
+
+
+def concat_element(node: Concat, indices: Shape) -> Expr:
+    """A Concat as an index expression."""
+    index, end = indices[node.axis], node.output.shape[node.axis]
+    result = None
+    for part in reversed(node.parts):
+        start = end - part.shape[node.axis]
+        element = load(part, (*indices[: node.axis], index - start, *indices[node.axis + 1 :]))
+        result = element if result is None else guard(index < end, element, result)
+        end = start
+    assert result is not None
+    return result
 
 
 @dataclass(eq=False)
@@ -359,11 +377,17 @@ class Block:
 
     def transformed(self, change: Callable[[Block], Block]) -> Block:
         """Apply `change` to each block within, and then to this one."""
-        nodes = tuple(
-            node.with_blocks([block.transformed(change) for block in node.blocks])
-            for node in self.nodes
-        )
-        return change(replace(self, nodes=nodes))
+
+        def within(node: Node) -> Node:
+            blocks = tuple(block.transformed(change) for block in node.blocks)
+            return node if blocks == node.blocks else node.with_blocks(blocks)
+
+        return change(self.with_nodes(map(within, self.nodes)))
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Block:
+        """Itself if they are the same, which tells the verifier that a pass changed nothing."""
+        new = tuple(nodes)
+        return self if new == self.nodes else replace(self, nodes=new)
 
 
 class Level(IntEnum):
@@ -398,7 +422,7 @@ class Module:
     def rewritten(self, change: Callable[[Node], Iterable[Node]]) -> Module:
         """With the nodes that `change` gives in place of each node, at every depth."""
         return self.transformed(
-            lambda b: replace(b, nodes=tuple(new for node in b.nodes for new in change(node)))
+            lambda block: block.with_nodes(new for node in block.nodes for new in change(node))
         )
 
     def values_labelled(self, names: Set[str]) -> set[Value]:

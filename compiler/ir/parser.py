@@ -27,7 +27,7 @@ from pliant.compiler.ir.graph import (
     Value,
 )
 from pliant.compiler.ir.lowered import CallInfo, Launch, ScheduledKernel
-from pliant.kernels.base.dtypes import F32, Array, dtype_name
+from pliant.kernels.base.dtypes import F32, Array, bits_type, dtype_name
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.kernel import Kernel
 from pliant.kernels.ir.loops import Buffer
@@ -103,6 +103,8 @@ class _Parser(LoopParser):
             self.declare(name_in(constant.children[0]), partial(self.constant, constant))
         for item in tree.children:
             match item.data, item.children:
+                case "constant", [tensor, _]:
+                    self.look_up(name_in(tensor))  # Checks it, even if nothing uses it.
                 case "level", [name]:
                     if name.upper() not in Level.__members__:
                         raise fault(name, f"choose from {', '.join(Level.__members__).lower()}")
@@ -184,7 +186,7 @@ class _Parser(LoopParser):
             return self.number(tree, value.dtype)
 
         try:
-            data = np.array(numbers(content), dtype)
+            data = np.array(numbers(content), bits_type(dtype)).view(dtype)
             data = data if data.size else data.reshape(dims)
             value.data = data if data.shape == dims else np.broadcast_to(data, dims)
         except ValueError:
@@ -240,7 +242,7 @@ class _Parser(LoopParser):
     def node(self, tree: Tree) -> Any:
         defined, *parts = tree.children
         outputs, symbols = self.declared(defined) if defined else ((), ())
-        given = {"outputs": outputs, "symbols": symbols, "origins": _origins(tree)}
+        given: dict[str, Any] = {"outputs": outputs, "symbols": symbols, "origins": _origins(tree)}
         given = {name: items for name, items in given.items() if items}
         match tree.data, parts:
             case "compute", [element, settings, _, wheres]:
@@ -254,12 +256,12 @@ class _Parser(LoopParser):
             case "loop", [instruction, params, condition, _, block]:
                 with self.scope():
                     self.open(params, block)
-                    body = self.contents(block, *self.declared(params))
-                    given |= {"body": body, "condition": self.size(condition)}
-                return self.instruction(tree, *instruction.children, given)
+                    given["body"] = self.contents(block, *self.declared(params))
+                    given["condition"] = self.size(condition)
+                return self.instruction(tree, given, *instruction.children)
             case "nest", [word, arguments, _, body]:
-                return self.instruction(tree, word, None, arguments, given | self.nest(word, body))
-        return self.instruction(tree, *parts[0].children, given)
+                return self.instruction(tree, given | self.nest(word, body), word, None, arguments)
+        return self.instruction(tree, given, *parts[0].children)
 
     def nest(self, word: str, body: Tree) -> dict[str, Any]:
         with self.scope():
@@ -274,7 +276,7 @@ class _Parser(LoopParser):
         return {"axes": axes, "body": statements, "scratch": scratch}
 
     def instruction(
-        self, tree: Tree, word: Token, target: Token | None, arguments: Tree, given: dict[str, Any]
+        self, tree: Tree, given: dict[str, Any], word: Token, target: Token | None, arguments: Tree
     ) -> Any:
         forms, keywords = forms_of(word, NODE_FORMS), self.keywords(arguments)
         positional = self.positional(arguments)
@@ -297,18 +299,17 @@ class _Parser(LoopParser):
     def shape_call(self, tree: Tree) -> ShapeCall:
         word, arguments, _, block = tree.children
         steps, ending = list(self.members(block)), block.children[-1]
-        reads, checks, limits = (
-            tuple(step for step in steps if isinstance(step, kind))
-            for kind in (ReadSizes, Require, Limit)
-        )
+        reads = tuple(step for step in steps if isinstance(step, ReadSizes))
+        checks = tuple(step for step in steps if isinstance(step, Require))
+        limits = tuple(step for step in steps if isinstance(step, Limit))
         if len(reads) + len(checks) + len(limits) < len(steps):
             raise fault(tree, "a shape_func holds only read_sizes, require and limit")
         implied = dict.fromkeys(origin for step in (*reads, *checks) for origin in step.origins)
-        given = {"reads": reads, "checks": checks, "limits": limits}
+        given: dict[str, Any] = {"reads": reads, "checks": checks, "limits": limits}
         given["results"] = self.shape(ending) if ending else ()
         given["symbols"] = tuple(symbol for read in reads for symbol in read.symbols)
         given["origins"] = _origins(tree) or tuple(implied)
-        call: ShapeCall = self.instruction(tree, word, None, arguments, given)
+        call: ShapeCall = self.instruction(tree, given, word, None, arguments)
         return call
 
 

@@ -251,8 +251,10 @@ class _Printer(LoopPrinter):
 
 
 def _defined(block: Block) -> Iterator[Value | Sym]:
-    yield from (*block.symbols, *block.params)
+    yield from block.symbols
+    yield from block.params
     for node in block.nodes:
-        yield from (*node.symbols, *node.outputs)
+        yield from node.symbols
+        yield from node.outputs
         for inner in node.blocks:
             yield from _defined(inner)

@@ -40,7 +40,7 @@ def forms_of(word: Token, forms: Iterable[Form]) -> list[Form]:
     return found
 
 
-def build(place: Tree, kind: type[Any], fields: Mapping[str, Any], **given: Any) -> Any:
+def build(place: Tree, kind: Any, fields: Mapping[str, Any], **given: Any) -> Any:
     """A dataclass. Its `fields` come from the text, and so are checked against their types."""
     types = field_types(kind)
     for name, value in fields.items():
@@ -70,7 +70,7 @@ def _positional(place: Tree, form: Form, arguments: Sequence[Any]) -> dict[str, 
 
 
 @functools.cache
-def field_types(kind: type[Any]) -> dict[str, Any]:
+def field_types(kind: Any) -> dict[str, Any]:
     aliases = {"Size": int | Sym, "Shape": tuple[int | Sym, ...]}
     hints = typing.get_type_hints(kind, localns=aliases)
     return {part.name: hints[part.name] for part in dataclasses.fields(kind)}

@@ -20,7 +20,7 @@ class Form:
     """
 
     word: str
-    kind: type[Any]
+    kind: type
     positional: tuple[str, ...] = ()
     target: str | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import lark
 from lark.indenter import DedentError, Indenter
 
 from pliant.kernels.base.errors import Error
 from pliant.kernels.ir.text.spelling import NAME_PATTERN
-
-Tree: TypeAlias = lark.Tree[Any]
 
 GRAMMAR = rf"""
 kernel: (KERNEL | PROCEDURE) NAME _params "->" _params [device] ":" _NL body
@@ -91,6 +89,16 @@ _DESCRIPTIONS = {
     "STRING": "a string",
 }
 _MOST_SUGGESTIONS = 6
+
+
+class Tree(Protocol):
+    """A node of lark's parse tree. Its rule, `data`, decides what its `children` are."""
+
+    data: str
+    children: list[Any]
+
+    @property
+    def meta(self) -> Any: ...
 
 
 class ParseError(Error):

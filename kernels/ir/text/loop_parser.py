@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import lark
 from lark import Token
 
 from pliant.kernels.ir.expr import Expr, Tensor
@@ -225,4 +226,4 @@ def _counter(tree: Tree) -> str | None:
 
 
 def _without(body: Tree, *kinds: str) -> Tree:
-    return Tree(body.data, [child for child in body.children if child.data not in kinds])
+    return lark.Tree(body.data, [child for child in body.children if child.data not in kinds])

@@ -129,7 +129,7 @@ class LoopPrinter(TermPrinter):
                 text += f" in {tensor.scope}"
         return text
 
-    def argument(self, item: Any, brackets: str = "[]") -> str:
+    def argument(self, item: Any, is_inner: bool = False) -> str:
         match item:
             case Tensor():
                 return self.name(item)
@@ -138,9 +138,8 @@ class LoopPrinter(TermPrinter):
             case np.dtype():
                 return dtype_name(item)
             case tuple():
-                parts = (self.argument(part, "()") for part in item)
-                opening, closing = brackets if len(item) > 1 else "[]"
-                return opening + ", ".join(parts) + closing
+                parts = ", ".join(self.argument(part, is_inner=True) for part in item)
+                return f"({parts})" if is_inner and len(item) > 1 else f"[{parts}]"
         return self.term(item)
 
     def keywords(self, given: Mapping[str, Any]) -> list[str]:

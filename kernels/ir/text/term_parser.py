@@ -114,10 +114,12 @@ class TermParser:
         with _faults_at(tree):
             return _as_expr(self.read(tree), dtype)
 
-    def number(self, tree: Tree, dtype: DType) -> Any:
-        """As a numpy scalar."""
+    def number(self, tree: Tree, dtype: DType) -> int:
+        """Its bits, as an element of `dtype`."""
         with _faults_at(tree):
-            return _as_expr(self.typed(tree, Literal, "a number"), dtype).value
+            return int.from_bytes(
+                number_bytes(self.typed(tree, Literal, "a number"), dtype), "little"
+            )
 
     def condition(self, tree: Tree) -> Expr:
         with _faults_at(tree):

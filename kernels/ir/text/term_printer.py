@@ -207,7 +207,11 @@ class TermPrinter:
             factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial)
             factors += sorted(self._text(atom).at_least(_Rank.CALL) for atom in monomial)
             products.append((not monomial, factor < 0, "*".join(factors)))
-        text = "".join(f" {'-' if minus else '+'} {part}" for _, minus, part in sorted(products))
+        # The constant comes last, unless that would leave a minus in front.
+        products.sort()
+        if products[0][1] and not products[-1][1]:
+            products.insert(0, products.pop())
+        text = "".join(f" {'-' if minus else '+'} {part}" for _, minus, part in products)
         return _Text(text[3:] if text[1] == "+" else f"-{text[3:]}", _Rank.SUM)
 
     def _comparison(self, op: Op, size: Sym) -> str:

@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-opencl fuzz golden lint examples example-schedule example-ray bench
+.PHONY: demo test test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -21,6 +21,11 @@ fuzz: $(VENV)/.has-test
 	PLIANT_SEEDS=$(SEEDS) PLIANT_FUZZ_IMPORTS=3000 PLIANT_FUZZ_FILES=3000 $(BIN)/python -m pytest -n 2 \
 	    tests/property/test_random_graphs.py tests/compiler/frontends/onnx/test_fuzz.py tests/production/test_fuzz_files.py $(ARGS)
 
+# The same for the IR's text.
+TEXT_SEEDS ?= 6:200
+fuzz-text: $(VENV)/.has-test
+	PLIANT_TEXT_SEEDS=$(TEXT_SEEDS) $(BIN)/python -m pytest -n 2 tests/property/test_text.py $(ARGS)
+
 # All of ONNX's node tests, more random graphs, and the zoo, on the first OpenCL device.
 test-opencl: $(VENV)/.has-test $(VENV)/.has-zoo
 	PLIANT_OPENCL_FULL=1 $(BIN)/python -m pytest -n 2 tests/*/opencl tests/*/*/opencl tests/*/*/devices $(ARGS)
@@ -29,6 +34,10 @@ test-opencl: $(VENV)/.has-test $(VENV)/.has-zoo
 # Write the files that later releases must still run. Only a new format version calls for this.
 golden: $(VENV)/.has-test
 	$(BIN)/python -m tests.golden.regenerate
+
+# Write what each pass now gives into its cases. Read the diff before you commit it.
+update-golden: $(VENV)/.has-test
+	$(BIN)/python -m pytest tests/compiler/passes/test_passes.py --update-golden $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check

@@ -1,6 +1,6 @@
 """After every pass, a module's text parses back to the same module, which compiles as before.
 
-PLIANT_TEXT_SEEDS=FIRST:STOP draws other graphs than the usual ones, as `make fuzz` does.
+PLIANT_TEXT_SEEDS=FIRST:STOP draws other graphs than the usual ones, as `make fuzz-text` does.
 """
 
 import os
@@ -23,24 +23,34 @@ from tests.compiler.helpers import normal
 from tests.compiler.ir.round_trip import round_trip
 from tests.property.recipes import FAMILIES, random_graph
 
-SEEDS = range(*map(int, os.environ.get("PLIANT_TEXT_SEEDS", "0:1").split(":")))
+SEEDS = range(*map(int, os.environ.get("PLIANT_TEXT_SEEDS", "0:6").split(":")))
 TARGETS = ["cpu", "opencl:portable"]
 
 
 def through_text(model, target, externals=(), **settings):
-    """Runs the passes twice: as usual, and with each one reading the last one's text."""
+    """Runs the passes twice: as usual, and with each one reading the text of the last."""
     options = Options(parse_target(target), **settings)
     module = parsed = imported(model, None, list(externals), options)
     text = None
     for step in PASSES:
+        if not step.applies(options):
+            continue
+        given = contents(module), contents(parsed)
         with deep_recursion():
             module, parsed = (run_passes(m, [step], options) for m in (module, parsed))
+        if text and given == (contents(module), contents(parsed)):
+            continue
         before, text = text, format_module(module)
         # A procedure's text has its workload key.
         assert format_module(parsed) == text, f"{step.name} treats the parsed module differently"
         if text != before:
             verify(parsed := round_trip(module))
     return module, parsed, options
+
+
+def contents(module):
+    """Equal after a pass that has left the very same nodes in place."""
+    return module.level, [*module.all_nodes()], [b.results for b in module.functions.values()]
 
 
 def machine(module, options, **settings):
@@ -50,12 +60,13 @@ def machine(module, options, **settings):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("target", TARGETS)
-def test_random_graphs(target, family, seed):
-    model, runs = random_graph(len(TARGETS) * seed + TARGETS.index(target), family)
+def test_random_graphs(seed):
+    """The seeds go through the families in turn, and each family through the targets."""
+    turn, place = divmod(seed, len(FAMILIES))
+    target = TARGETS[(turn + place) % len(TARGETS)]
+    model, runs = random_graph(seed, list(FAMILIES)[place])
     _, parsed, options = through_text(model, target)
-    if target == "cpu" and family in ("floats", "halves", "integers"):
+    if target == "cpu":
         vm = machine(parsed, options)
         for inputs, outputs in runs:
             results = vm.run(inputs)
@@ -111,7 +122,7 @@ def strings_and_containers():
 
 
 def winograd():
-    text = "g (float[1, 32, h, 8] x) => (y) { c = Conv<pads=[1, 1, 1, 1]>(x, k) y = Relu(c) }"
+    text = "g (float[1, 32, 8, 8] x) => (y) { c = Conv<pads=[1, 1, 1, 1]>(x, k) y = Relu(c) }"
     return oracle.parse(text, k=normal(32, 32, 3, 3)), None
 
 

@@ -1,23 +1,20 @@
-"""The operations on whole tensors that ops are made from: views, broadcasting, products."""
+"""Views of whole tensors, and broadcasting: what control flow and the library are built from."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Compute, Value
 from pliant.kernels.base.dtypes import NARROW, DType, widened
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, const, reduce
-from pliant.kernels.ir.maths import exp_flush
+from pliant.kernels.ir.expr import Expr, const
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 
-_LONGEST_SERIAL_REDUCTION = 1 << 16
-
 
 def normal_axis(g: Graph, axis: int, rank: int) -> int:
+    """Check an axis that may count from the end. Returns it in [0, rank)."""
     if not -rank <= axis < rank:
         raise g.error(f"axis {axis} does not exist in a tensor of rank {rank}")
     return axis % rank
@@ -46,7 +43,10 @@ def before_reshape(g: Graph, x: Value) -> Value:
 
 
 def reshaped_indices(indices: Sequence[Size], shape: Sequence[Size], to: Sequence[Size]) -> Shape:
-    """Where the element at `indices` in `shape` is in `to`, taking matching runs of dims apart."""
+    """Where the element at `indices` in `shape` lies after a reshape to `to`.
+
+    Runs of dims that have equal products in both shapes are mapped separately, to save divisions.
+    """
     if not shape or not to:
         return (0,) * len(to)
     runs = {sizes.product(to[:count]): count for count in range(len(to), 0, -1)}
@@ -87,6 +87,7 @@ def cast(g: Graph, x: Value, dtype: DType) -> Value:
 
 
 def widen(g: Graph, x: Value) -> Value:
+    """`x` in a type that allows arithmetic, which narrow types such as float16 do not."""
     return cast(g, x, widened(x.dtype))
 
 
@@ -110,9 +111,10 @@ def broadcast_indices(own: Sequence[Size], shape: Sequence[Size], indices: Seque
     def index(size: Size, wanted: Size, i: Size) -> Size:
         if size == wanted or size == 1:
             return i if size == wanted else 0
-        # A size that only ever is 1 together with the result's needs no stride of 0.
-        if isinstance(size, Sym) and size.op is Op.MIN and size.args[1] == wanted:
-            if sizes.bounds(size.args[0])[0] > 1:
+        # With limit > 1, min(limit, wanted) is 1 only if `wanted` is, so it is never broadcast.
+        if isinstance(size, Sym) and size.op is Op.MIN:
+            limit, other = size.args
+            if other == wanted and sizes.bounds(limit)[0] > 1:
                 return i
         return i * sizes.is_zero(sizes.equal(size, 1))
 
@@ -131,7 +133,7 @@ def expand(g: Graph, x: Value, shape: Sequence[Size]) -> Value:
 
 
 def elementwise(g: Graph, function: Callable[..., Expr], *operands: Value) -> Value:
-    """Apply `function` with broadcasting. It sees narrow types widened, and they round back."""
+    """Apply `function` with broadcasting. Narrow types are widened for it, and rounded back."""
     shape = broadcast_shape(g, *(x.shape for x in operands))
     narrow_type = next((x.dtype for x in operands if x.dtype in NARROW), None)
 
@@ -143,53 +145,3 @@ def elementwise(g: Graph, function: Callable[..., Expr], *operands: Value) -> Va
         return result.cast(narrow_type) if narrow_type is not None and rounds_back else result
 
     return g.compute(shape, element)
-
-
-def reduce_over(g: Graph, kind: Op, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
-    """Combine a tensor that is not narrow over `axes`, which must be in [0, rank)."""
-    dims = sorted(set(axes))
-    if 1 < len(dims) == x.rank and sizes.estimate(x.size) > _LONGEST_SERIAL_REDUCTION:
-        x = reduce_over(g, kind, x, dims[-1:])  # Rows first, which threads can share.
-    kept = [dim for dim in range(x.rank) if keep or dim not in dims]
-
-    def element(*outer: Size) -> Expr:
-        def at(*inner: Size) -> Expr:
-            index = dict(zip(kept, outer)) | dict(zip(dims, inner))
-            return x[[index[dim] for dim in range(x.rank)]]
-
-        return reduce(kind, [x.shape[dim] for dim in dims], at)
-
-    return g.compute([1 if dim in dims else x.shape[dim] for dim in kept], element)
-
-
-def softmax(g: Graph, x: Value, axes: Sequence[int]) -> Value:
-    wide = widen(g, x)
-    peak = reduce_over(g, Op.MAX, wide, axes)
-    powers = elementwise(g, lambda a, b: exp_flush(a - b), wide, peak)
-    # The sum is at least 1, so its reciprocal is safe, and multiplying is far cheaper.
-    scale = elementwise(g, lambda total: 1 / total, reduce_over(g, Op.ADD, powers, axes))
-    return cast(g, elementwise(g, lambda a, b: a * b, powers, scale), x.dtype)
-
-
-def matmul(g: Graph, a: Value, b: Value, dtype: DType | None = None) -> Value:
-    """numpy's matmul. With `dtype`, products and the result have that type."""
-    if a.rank == 0 or b.rank == 0:
-        raise g.error(f"cannot multiply {a.type_text} by {b.type_text}: neither may be a scalar")
-    left, right = widen(g, a), widen(g, b)
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
-    text = "the left operand has {0} columns, but the right one has {1} rows"
-    depth = g.same(a.shape[-1], b.shape[-1 - len(columns)], text)
-    batch = broadcast_shape(g, a.shape[:-2], b.shape[:-2])
-
-    def element(*i: Size) -> Expr:
-        outer = functools.partial(broadcast_indices, shape=batch, indices=i[: len(batch)])
-        row, column = i[len(batch) :][: len(rows)], i[len(batch) + len(rows) :]
-        a_at, b_at = outer(a.shape[:-2]), outer(b.shape[:-2])
-        wide = dtype or left.dtype
-        return reduce(
-            Op.ADD,
-            [depth],
-            lambda k: left[*a_at, *row, k].cast(wide) * right[*b_at, k, *column].cast(wide),
-        )
-
-    return cast(g, g.compute((*batch, *rows, *columns), element), dtype or a.dtype)

@@ -1,4 +1,4 @@
-"""Functions that are called rather than inlined. Each dim that is not fixed travels as a size."""
+"""Functions that are called rather than inlined. Each dynamic dim is passed as a size."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ def define(
     with g.scope() as nodes:
         g.origin = Origin(name, "Function")
         known: Sizes = {}
-        params, symbols = _fresh(g, "argument", _parameters(function), known)
-        results = _matched(g, "result", function.results or (), build(params), known)
+        params, symbols = _new_values(g, "argument", _parameters(function), known)
+        results = _checked_values(g, "result", function.results or (), build(params), known)
     result_sizes = tuple(known.values())[len(symbols) :]
     return Block(tuple(params), symbols, tuple(nodes), results, result_sizes)
 
 
 def call(g: Graph, name: str, function: LocalFunction, inputs: Sequence[Item | None]) -> list[Item]:
     known: Sizes = {}
-    arguments = _matched(g, "argument", _parameters(function), inputs, known)
+    arguments = _checked_values(g, "argument", _parameters(function), inputs, known)
     argument_sizes = tuple(known.values())
-    outputs, symbols = _fresh(g, "result", function.results or (), known)
+    outputs, symbols = _new_values(g, "result", function.results or (), known)
     g.add(Call(name, arguments, argument_sizes, outputs=tuple(outputs), symbols=symbols))
     return list(outputs)
 
@@ -40,7 +40,7 @@ def _parameters(function: LocalFunction) -> list[Declared]:
     return [function.body.declared[name] for name in function.body.inputs]
 
 
-def _fresh(
+def _new_values(
     g: Graph, role: str, types: Sequence[Declared], known: Sizes
 ) -> tuple[list[Value], tuple[Sym, ...]]:
     """Values of these types, and a symbol for each dim that was not `known`."""
@@ -57,10 +57,10 @@ def _fresh(
     return values, tuple(symbols)
 
 
-def _matched(
+def _checked_values(
     g: Graph, role: str, types: Sequence[Declared], items: Sequence[Item | None], known: Sizes
 ) -> tuple[Value, ...]:
-    """`items`, checked against their types. The dims that they settle are added to `known`."""
+    """`items`, checked against their types. The sizes of their dynamic dims go into `known`."""
     if len(items) != len(types):
         raise g.error(f"it has {len(items)} {role}s, but {len(types)} are declared")
     values = []

@@ -14,6 +14,7 @@ _TYPES = {
     "uint8": ["uint8"],
     "level": [*_FLOATS, "uint8", "int8", "float8e4m3fn"],
 }
+# Each input as name:type. A question mark after the name makes it optional.
 _INPUTS = {
     "Attention": "input:T weights:T bias?:float mask_index?:int past?:T attention_bias?:float "
     "past_sequence_length?:int",
@@ -43,7 +44,7 @@ _IN_DEFAULT_DOMAIN = ("LayerNormalization", "SimplifiedLayerNormalization")
 
 
 def schema(domain: str, op_type: str) -> OpSchema | None:
-    """It lists no attributes: the definition's own parameters say what they are."""
+    """A schema of the op's inputs only. The binding's parameters say what the attributes are."""
     is_contrib = domain == "com.microsoft" or (not domain and op_type in _IN_DEFAULT_DOMAIN)
     if not is_contrib or op_type not in _INPUTS:
         return None

@@ -59,7 +59,7 @@ def apply(
     context: Mapping[str, Any],
     schema: Schema | None,
 ) -> list[Item]:
-    """`context` has values for the keyword-only parameters that want them and are not given."""
+    """`context` supplies `opset`, `outputs`, and the schema's defaults for missing attributes."""
     signature = _signature(define)
     positional, keywords = signature.positional, signature.keywords
     if len(inputs) > len(positional) and not signature.takes_more_inputs:
@@ -94,7 +94,7 @@ def apply(
 
 
 def _check_type(g: Graph, parameter: _Parameter, value: object, schema: Schema | None) -> None:
-    """A definition serves all versions of an op, so it takes attributes that this one lacks."""
+    """Check the type of an attribute that the definition takes but this opset's schema lacks."""
     if schema is None or parameter.name in schema.attribute_types:
         return
     annotated = _ATTRIBUTE_TYPES.get(str(parameter.annotation).removesuffix(" | None"))

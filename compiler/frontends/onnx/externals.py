@@ -25,7 +25,7 @@ class Externals:
         self._externals = externals
         self._taken: set[tuple[int, str]] = set()
 
-    def taking(self, node: Node) -> External | None:
+    def handler_of(self, node: Node) -> External | None:
         for index, external in enumerate(self._externals):
             op_type = external.op_type or (node.op_type if external.nodes else external.name)
             domain = "" if external.domain == "ai.onnx" else external.domain
@@ -36,7 +36,7 @@ class Externals:
         return None
 
     def has_effect(self, node: Node) -> bool:
-        external = self.taking(node)
+        external = self.handler_of(node)
         return external is not None and not external.pure
 
     def check_all_used(self) -> None:
@@ -58,7 +58,7 @@ def call(
     attributes: Mapping[str, Any],
     standard: Sequence[Item] = (),
 ) -> tuple[Value, ...]:
-    """Without a shape rule, the outputs have the types of `standard`."""
+    """Emit a call. Without a shape rule, its types are those of the op's `standard` results."""
     arguments = _tensors(g, [item for item in inputs if item is not None])
     for name in external.attributes:
         if name not in attributes:

@@ -13,7 +13,8 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import numpy_helper
 
-from pliant.kernels.base.dtypes import BOOL, BY_NAME, NARROW, STRING, Array, DType, dtype_name
+from pliant.compiler.frontends.onnx.element_types import dtype_of
+from pliant.kernels.base.dtypes import BOOL, NARROW, STRING, Array, DType, dtype_name
 from pliant.kernels.base.errors import FileError, ModelError, UnsupportedError
 from pliant.serialization import container
 
@@ -42,7 +43,7 @@ _OTHER_FORMATS = (  # The offset of a mark, the mark, what it shows, and what to
 
 
 def read_model(model: object) -> tuple[onnx.ModelProto, Path | None]:
-    """Also gives its path, if it has one."""
+    """Parse a path, bytes or a ModelProto. Also returns the model's path, if it has one."""
     if isinstance(model, onnx.ModelProto):
         return _with_graph("the model", model), None
     if isinstance(model, bytes | bytearray | memoryview):
@@ -93,19 +94,8 @@ def _refuse_other_formats(what: str, data: bytes) -> None:
             raise ModelError(f"{what} is not an ONNX model: it is {kind}", hint) from None
 
 
-def element_type(code: int, what: str) -> DType:
-    """The type that ONNX numbers `code`."""
-    try:
-        dtype: DType = onnx.helper.tensor_dtype_to_np_dtype(code)
-    except KeyError:
-        raise ModelError(f"{what} has the unknown element type {code}") from None
-    if dtype_name(dtype) not in BY_NAME:
-        raise UnsupportedError(f"{what} has the type {dtype}, which is not supported")
-    return dtype
-
-
 def text(field: str | bytes) -> str:
-    """Protobuf gives bytes for a name that is not UTF-8."""
+    """A string field as a str. Protobuf gives bytes for one that is not valid UTF-8."""
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
@@ -118,7 +108,7 @@ class Weights:
 
     def dense(self, tensor: onnx.TensorProto) -> Array:
         what = f"tensor {text(tensor.name)!r}"
-        dtype, shape = element_type(tensor.data_type, what), tuple(tensor.dims)
+        dtype, shape = dtype_of(tensor.data_type, what), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise ModelError(f"{what} has the shape {list(shape)}")
         try:
@@ -163,7 +153,7 @@ class Weights:
         if start < 0 or int(entries.get("length", length)) < length or dtype == STRING:
             raise ValueError
         if start + length > len(data):
-            _refuse_pointer(location, data[:64])
+            _refuse_lfs_pointer(location, data[:64])
             raise FileError(
                 f"{what} ends at byte {start + length} of {location!r}, which has only {len(data)}",
                 "the data file is cut short, or belongs to another model",
@@ -189,7 +179,7 @@ class Weights:
                     f"cannot read {str(path)!r}, which holds the data of {what}: {error.strerror}",
                     "keep the data file next to the model",
                 ) from None
-            _refuse_pointer(location, data[:64])
+            _refuse_lfs_pointer(location, data[:64])
             self._maps[location] = data
         return self._maps[location]
 
@@ -208,9 +198,10 @@ class Weights:
 
 
 def _map(descriptor: int, size: int) -> mmap.mmap:
-    """Python's own map of a file keeps a descriptor open, and a model may have thousands of files.
+    """Map a file into memory without keeping a descriptor open.
 
-    So the file is laid over an anonymous map, which keeps none and still unmaps it in the end.
+    Python's `mmap` of a file keeps one, and a model may have thousands of files. So the file is
+    mapped over an anonymous `mmap`, which has no descriptor and still unmaps the range in the end.
     """
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
     address = ctypes.c_void_p(np.frombuffer(memory, np.uint8).ctypes.data)
@@ -226,7 +217,7 @@ def _is_within(path: Path, folder: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
-def _refuse_pointer(location: str, head: bytes) -> None:
+def _refuse_lfs_pointer(location: str, head: bytes) -> None:
     _, mark, kind, hint = _OTHER_FORMATS[0]
     if head.startswith(mark):
         raise FileError(f"the data file {location!r} is {kind}", hint)

@@ -1,4 +1,4 @@
-"""Recognises an op that a file spells out, where the op itself is more exact than its parts."""
+"""Recognises an op that a file has decomposed, where the op is more exact than its parts."""
 
 from __future__ import annotations
 
@@ -13,20 +13,22 @@ from pliant.compiler.frontends.onnx.source import Body, Node
 _SINGLE_AXIS_OPSET = 13  # Before it, LogSoftmax took all the axes from one on.
 
 
-def with_log_softmax(body: Body, opset: int, is_users: Callable[[Node], object]) -> Body:
-    """Find `d - log(sum(exp(d)))` with `d = x - max(x)`.
+def with_log_softmax(body: Body, opset: int, is_external: Callable[[Node], object]) -> Body:
+    """Replace `d - log(sum(exp(d)))`, where `d = x - max(x)`, by LogSoftmax.
 
     As written, it gives 0 for a dominant class, since the sum rounds to 1. Only the last node is
     replaced, so that the others stay for whatever else reads them.
     """
-    makers = {name: node for node in body.nodes for name in node.outputs if name}
+    producers = {name: node for node in body.nodes for name in node.outputs if name}
 
     def made_by(op_type: str, user: Node | None, position: int = 0) -> Node | None:
-        node = makers.get(user.inputs[position]) if user and position < len(user.inputs) else None
+        if user is None or position >= len(user.inputs):
+            return None
+        node = producers.get(user.inputs[position])
         return node if node and is_plain(node, op_type) else None
 
     def is_plain(node: Node, op_type: str) -> bool:
-        return (node.domain, node.op_type) == ("", op_type) and not is_users(node)
+        return (node.domain, node.op_type) == ("", op_type) and not is_external(node)
 
     def only_axis(node: Node) -> object:
         given = made_by("Constant", node, 1)

@@ -25,8 +25,8 @@ from pliant.compiler.ir.graph import Branch, Origin, Value
 from pliant.kernels.base.dtypes import I64
 from pliant.kernels.base.errors import Error, InternalError, ModelError, UnsupportedError
 
-# Loops build their bodies more than once, and ranks and functions multiply nodes. This bounds how
-# far a small file can make the work grow.
+# A loop's body is built more than once, and dynamic ranks and inlining multiply nodes too. So that
+# a small file cannot cause endless work, the budget is _SPARE_NODES plus _GROWTH for each node.
 _SPARE_NODES = 100_000
 _GROWTH = 100
 _MAX_DUPLICATIONS = 2
@@ -35,7 +35,7 @@ _NODES_LISTED = 5
 
 @dataclass(frozen=True)
 class Scope:
-    """Where a node stands. Within a function, `caller` is the user's node that it works for."""
+    """The environment of a node. In an inlined function, `caller` is the model's calling node."""
 
     opsets: Mapping[str, int]
     items: ChainMap[str, Item | None] = field(default_factory=ChainMap)
@@ -43,12 +43,12 @@ class Scope:
     caller: Origin | None = None
     is_standard: bool = False  # Within one of ONNX's own function bodies.
     depth: int = 0
-    duplications: int = 0  # How many splits by rank it stands in.
+    duplications: int = 0  # How many branches on a tensor's rank enclose it.
 
 
 @dataclass(frozen=True)
-class Subgraph:
-    """A graph attribute, as an op's definition receives it. Each call builds it anew."""
+class _Subgraph:
+    """Implements `ops.attributes.Subgraph`: a graph attribute, with the scope that it reads."""
 
     importer: Importer
     body: Body
@@ -63,7 +63,6 @@ class Subgraph:
         return self.importer.run(self.body, inputs, self.scope)
 
     def declared_rank(self, position: int) -> int:
-        """Of an input, or 0 if the file does not say."""
         names = self.body.inputs
         declared = self.body.declared.get(names[position]) if position < len(names) else None
         return len(declared.shape or ()) if declared else 0
@@ -91,7 +90,7 @@ class Importer:
             for node in body.all_nodes():
                 self._budget += _GROWTH
                 key, opset = (node.domain, node.op_type), versions.get(node.domain, 1)
-                if self._externals.taking(node) or key in seen:
+                if self._externals.handler_of(node) or key in seen:
                     continue
                 if key in self._functions:
                     seen.add(key)
@@ -105,7 +104,7 @@ class Importer:
                         note = f" at opset {opset}" * (key in registry.OPERATORS)
                         unknown.setdefault(name + note, []).append(node.name)
         if unknown:
-            listed = "; ".join(f"{op} ({_some(nodes)})" for op, nodes in unknown.items())
+            listed = "; ".join(f"{op} ({_node_list(nodes)})" for op, nodes in unknown.items())
             raise UnsupportedError(
                 f"the model uses operators that are not supported: {listed}",
                 "pliant.External hands an operator to code of your own",
@@ -126,7 +125,8 @@ class Importer:
         origin = self.g.origin
         self._run_nodes(body, range(len(body.nodes)), scope)
         self.g.origin = origin
-        self._spend(0)  # An arm that ran out must not pass for one that is not valid.
+        # An error in an If's arm becomes a run-time failure, which must not hide an empty budget.
+        self._spend(0)
         return self._results(scope, body.outputs)
 
     def _run_nodes(self, body: Body, span: range, scope: Scope) -> None:
@@ -150,8 +150,9 @@ class Importer:
     def _run_by_rank(self, name: str, body: Body, span: range, scope: Scope) -> int:
         """Ranks are static, so nodes are built once for each rank that the tensor `name` may have.
 
-        Building all of `span` so keeps the most known about sizes, but multiplies with each such
-        tensor. After a few, the arms join as soon as their ranks agree. Gives where they joined.
+        Duplicating all of `span` keeps the most knowledge of sizes, but the work multiplies with
+        each such tensor. So after a few, the copies join as soon as the ranks of their results
+        agree. Returns the position of the first node after the join.
         """
         item = scope.items[name]
         assert isinstance(item, Unranked)
@@ -178,7 +179,7 @@ class Importer:
         return part.stop
 
     def _depends_on_rank(self, item: Item) -> bool:
-        """A list of sizes or axes is likely to settle another tensor's rank."""
+        """Whether it has no static rank, or may be sizes or axes that decide another's rank."""
         if isinstance(item, Value) and item.dtype == I64 and item.rank <= 1:
             return isinstance(self.g.producers.get(item), Branch)
         return isinstance(item, Unranked)
@@ -207,7 +208,7 @@ class Importer:
             self.names[name] = item
 
     def apply(self, node: Node, inputs: Sequence[Item | None], scope: Scope) -> Sequence[Item]:
-        """Gives at least as many results as the node names."""
+        """Add one node to the graph. Returns at least as many results as the node names."""
         origin = self.g.origin
         try:
             return self._apply(node, inputs, scope)
@@ -223,7 +224,7 @@ class Importer:
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         node = _resolved(node, scope.attributes)
-        external = None if scope.is_standard else self._externals.taking(node)
+        external = None if scope.is_standard else self._externals.handler_of(node)
         results: Sequence[Item] = ()
         if external is None or external.shape_rule is None:
             results = self._expand(node, inputs, scope)
@@ -246,7 +247,7 @@ class Importer:
         operator, schema = registry.find(*key, opset), schemas.find(*key, opset)
         self._refuse_later_version(node.domain, opset, schema.since if operator and schema else 0)
         if operator:
-            schema = schema or schemas.stand_in(*key)
+            schema = schema or schemas.fallback(*key)
         if schema:
             schema.check(g, node, inputs, types=not scope.is_standard)
         elif others := [item for item in inputs if not isinstance(item, Value | None)]:
@@ -254,7 +255,7 @@ class Importer:
         if operator:
             node, inputs = legacy.upgraded(g, node, inputs, opset)
             attributes = {
-                name: Subgraph(self, value, scope) if isinstance(value, Body) else value
+                name: _Subgraph(self, value, scope) if isinstance(value, Body) else value
                 for name, value in node.attributes.items()
             }
             context = {"opset": opset, "outputs": tuple(map(bool, node.outputs))}
@@ -321,7 +322,7 @@ class Importer:
 
 
 def _resolved(node: Node, given: Mapping[str, Any]) -> Node:
-    """With a function's attributes in place of references. One that is not given is left out."""
+    """Replace references by the caller's attributes, and drop those that it does not give."""
     if not any(isinstance(value, Reference) for value in node.attributes.values()):
         return node
     attributes = {
@@ -332,6 +333,6 @@ def _resolved(node: Node, given: Mapping[str, Any]) -> Node:
     return replace(node, attributes=attributes)
 
 
-def _some(nodes: Sequence[str]) -> str:
+def _node_list(nodes: Sequence[str]) -> str:
     more = f" and {len(nodes) - _NODES_LISTED} more" * (len(nodes) > _NODES_LISTED)
     return f"node{'s' * (len(nodes) > 1)} {', '.join(map(repr, nodes[:_NODES_LISTED]))}{more}"

@@ -26,7 +26,7 @@ _DEFAULTS: dict[str, tuple[int, dict[str, Any]]] = {
 def upgraded(
     g: Graph, node: Node, inputs: Sequence[Item | None], opset: int
 ) -> tuple[Node, Sequence[Item | None]]:
-    """The node must fit its schema."""
+    """The equivalent node and inputs in opset 7. The node must have passed its schema's checks."""
     if node.domain or opset >= _NUMPY_OPSET:
         return node, inputs
     op_type = node.op_type
@@ -56,7 +56,7 @@ def _is_by_channel(x: Value, slope: Value) -> bool:
 
 
 def _aligned(g: Graph, a: Value, b: Value, *, axis: int) -> Value:
-    """`b`, set to broadcast with its first axis at `axis` of `a`."""
+    """`b`, reshaped to broadcast with its first axis at `axis` of `a`."""
     if b.size == 1:
         return tensors.reshape(g, b, ())
     after = a.rank - tensors.normal_axis(g, axis, a.rank) - b.rank

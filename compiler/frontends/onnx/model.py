@@ -49,7 +49,11 @@ def import_model(
 
 
 def _label(tensors: Mapping[str, Value], keep: Set[str], outputs: Sequence[str]) -> None:
-    """A float16 tensor is only computed if it is asked for. Otherwise its name goes to its twin."""
+    """Give values the names that they have in the model.
+
+    A float16 or bfloat16 tensor is only computed if the user asks for it. Otherwise its name goes
+    to the float32 value that it is the rounding of.
+    """
     for name in sorted(keep - tensors.keys()):
         raise Error(f"`keep` names {name!r}, but no output depends on a tensor of that name")
     asked_for = {*keep, *outputs}
@@ -58,7 +62,7 @@ def _label(tensors: Mapping[str, Value], keep: Set[str], outputs: Sequence[str])
 
 
 def _called_functions(importer: Importer, model: source.Model) -> dict[str, Block]:
-    """They are built before the main function, so that they share nothing with it but constants."""
+    """Build the functions that are not inlined. They share only constants with main."""
     scope = Scope(model.opsets, ChainMap(dict(importer.constants(model.main))))
     return {
         name: calls.define(
@@ -70,7 +74,7 @@ def _called_functions(importer: Importer, model: source.Model) -> dict[str, Bloc
 
 
 def _read(model: object, user_code: Externals) -> source.Model:
-    """The protobuf dies on return, so that only one copy of the weights stays."""
+    """Read a model as plain data. The protobuf is freed on return, with its copy of weights."""
     proto, path = files.read_model(model)
     opsets = source.opsets_of(proto)
     reader = source.Reader(files.Weights(path), proto.functions, user_code.has_effect)
@@ -81,6 +85,6 @@ def _read(model: object, user_code: Externals) -> source.Model:
         raise ModelError("one of the model's outputs has no name")
     if "" not in opsets and any(node.domain == "" for node in main.all_nodes()):
         raise ModelError("the model does not say which opset of ONNX it uses")
-    main = idioms.with_log_softmax(main, opsets.get("", 1), user_code.taking)
+    main = idioms.with_log_softmax(main, opsets.get("", 1), user_code.handler_of)
     metadata = {files.text(entry.key): files.text(entry.value) for entry in proto.metadata_props}
     return source.Model(main, reader.functions, opsets, metadata)

@@ -1,4 +1,4 @@
-"""A model's border: the symbols of its inputs' dims, and the ports that users see."""
+"""A model's inputs and outputs: the symbols for their dims, and the ports that users see."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Inputs:
         patterns: tuple[containers.Pattern, ...]
         if declared.is_sequence:
             ranks = range(_MAX_ITEM_RANK + 1) if shape is None else [len(shape)]
-            # The table says what each item's dims are, so no declared one is relied on.
+            # Each item's dims come from the sequence's table of shapes, not from the declaration.
             patterns = tuple((None,) * rank for rank in ranks)
             carriers.append(g.value(declared.dtype, [self._size(None, f"{name}_elements")]))
             carriers.append(g.value(I64, [self._size(None, f"{name}_length"), max(ranks) + 1]))
@@ -104,7 +104,7 @@ class Inputs:
         return pinned if isinstance(pinned, int) else user_symbol(pinned)
 
     def limited_ports(self, lookups: Sequence[tuple[Value, int]]) -> tuple[Port, ...]:
-        """With `index_limit` set on the inputs whose elements are the indices of `lookups`."""
+        """The ports, with `index_limit` set on each input that is the indices of a lookup."""
         limits: dict[Value, int] = {}
         for indices, length in lookups:
             source = _viewed(self._g, indices)
@@ -116,7 +116,7 @@ class Inputs:
 
 
 def user_symbol(name: str) -> Sym:
-    """The compiler's own symbols start with "%", so a user's that does is given a quote."""
+    """The compiler's own symbols start with "%", so a name that does gets a quote in front."""
     return sizes.symbol("'" + name if name.startswith(("%", "'")) else name)
 
 
@@ -149,7 +149,7 @@ def _viewed(g: Graph, value: Value) -> Value:
         node = g.producers.get(value)
         if not isinstance(node, Compute):
             break
-        element = node.body.operands[0] if node.body.op is Op.CAST else node.body
+        element = node.body.source if node.body.op is Op.CAST else node.body
         if element.op is not Op.LOAD:
             break
         value = element.tensor

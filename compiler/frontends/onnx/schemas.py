@@ -33,7 +33,7 @@ _ATTRIBUTE_TYPES: dict[str, Any] = {
 
 
 class Schema:
-    """An `OpSchema`, whose properties copy themselves at each use, read once."""
+    """Caches the properties of an `OpSchema`, which are copied out of C++ at each access."""
 
     def __init__(self, schema: Any) -> None:
         self._schema = schema
@@ -54,8 +54,13 @@ class Schema:
         self.has_function: bool = schema.has_function or schema.has_context_dependent_function
 
     def check(self, g: Graph, node: Node, inputs: Sequence[Item | None], types: bool) -> None:
-        """`types` is false within ONNX's own function bodies, which outgrow their ops' lists."""
-        listed = max(len(inputs), min(len(node.inputs), self._input_counts.start))  # Or as "".
+        """Check a node's inputs, outputs and attributes.
+
+        `types` is false in ONNX's own function bodies, which use ops on types that their schemas
+        do not list.
+        """
+        # A required input whose name is "" counts as listed, and is then reported as missing.
+        listed = max(len(inputs), min(len(node.inputs), self._input_counts.start))
         inputs = [*inputs, *[None] * (listed - len(inputs))]
         for noun, count, counts in (
             ("input", listed, self._input_counts),
@@ -147,7 +152,7 @@ def find(domain: str, op_type: str, opset: int) -> Schema | None:
 
 
 @functools.cache
-def stand_in(domain: str, op_type: str) -> Schema | None:
+def fallback(domain: str, op_type: str) -> Schema | None:
     """What to check a node against, if ONNX does not define its op in the model's opset."""
     if schema := contrib.schema(domain, op_type):
         return Schema(schema)

@@ -9,7 +9,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
-from pliant.compiler.frontends.onnx.files import Weights, element_type, text
+from pliant.compiler.frontends.onnx.element_types import dtype_of
+from pliant.compiler.frontends.onnx.files import Weights, text
 from pliant.compiler.ir.graph import Origin
 from pliant.kernels.base.dtypes import Array, DType
 from pliant.kernels.base.errors import ModelError, UnsupportedError
@@ -43,7 +44,7 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
-    # Outside the default domain, an op's function body may be made from its subgraphs as they came.
+    # Serialised subgraphs. Outside the default domain, ONNX may build an op's function from them.
     raw_graphs: dict[str, bytes] = field(default_factory=dict)
 
     @property
@@ -63,7 +64,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A graph, or a function's nodes. Only inputs' `declared` types bind: the rest may be stale."""
+    """A graph, or a function's nodes. `declared` has only inputs' types, as others may be stale."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -73,6 +74,7 @@ class Body:
 
     @cached_property
     def captured(self) -> tuple[str, ...]:
+        """The names that it reads from enclosing graphs."""
         own = {*self.inputs, *self.constants, *(name for n in self.nodes for name in n.outputs)}
         read = (*(name for node in self.nodes for name in node.reads), *self.outputs)
         return tuple(name for name in dict.fromkeys(read) if name not in own)
@@ -92,7 +94,7 @@ class Body:
 
 @dataclass(frozen=True)
 class LocalFunction:
-    """One that declares its `results` is called, and may recurse. Any other is inlined."""
+    """A function of the model. One that declares its `results` is called, and not inlined."""
 
     body: Body
     opsets: dict[str, int]
@@ -109,7 +111,11 @@ class Model:
 
 
 class Reader:
-    """Nodes that reach no output are dropped, unless `has_effect` is true of something in them."""
+    """Turns protobuf messages into plain data.
+
+    A node that no output depends on is dropped, unless `has_effect` is true of it, or of a node in
+    its subgraphs or its function.
+    """
 
     def __init__(
         self,
@@ -209,7 +215,7 @@ class Reader:
         self, protos: Iterable[onnx.NodeProto], given: Sequence[str], outputs: Sequence[str]
     ) -> tuple[Node, ...]:
         wanted, live = set(filter(None, outputs)), []
-        for node in reversed(_in_order([self._node(proto) for proto in protos], given)):
+        for node in reversed(_topological_order([self._node(proto) for proto in protos], given)):
             if not wanted.isdisjoint(node.outputs) or self._must_run(node):
                 live.append(node)
                 wanted.update(node.reads)
@@ -232,28 +238,29 @@ def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in proto.opset_import}
 
 
-def _in_order(nodes: Sequence[Node], given: Sequence[str]) -> list[Node]:
-    """Each node after those that it reads, and otherwise as the file has them."""
-    makers: dict[str, Node] = {}
+def _topological_order(nodes: Sequence[Node], given: Sequence[str]) -> list[Node]:
+    """Each node after those that it reads, and otherwise in the file's order."""
+    producers: dict[str, Node] = {}
     taken = set(given)
     for node in nodes:
         for name in filter(None, node.outputs):
-            if name in makers or name in taken:
+            if name in producers or name in taken:
                 raise ModelError(f"{node.origin}: its output {name!r} is already defined")
-            makers[name] = node
+            producers[name] = node
     placed: dict[Node, None] = {}
-    waiting: set[Node] = set()
+    visiting: set[Node] = set()
     stack = [(node, False) for node in reversed(nodes)]
     while stack:
         node, is_ready = stack.pop()
         if is_ready:
             placed[node] = None
         elif node not in placed:
-            if node in waiting:
+            if node in visiting:
                 raise ModelError(f"the graph has a cycle: {node.origin} depends on its own output")
-            waiting.add(node)
+            visiting.add(node)
             stack.append((node, True))
-            stack += [(makers[name], False) for name in reversed(node.reads) if name in makers]
+            sources = (producers[name] for name in reversed(node.reads) if name in producers)
+            stack += [(source, False) for source in sources]
     return list(placed)
 
 
@@ -288,4 +295,4 @@ def _declared(proto: onnx.TypeProto, what: str) -> Declared:
         for dim in tensor.shape.dim
     )
     shape = dims if tensor.HasField("shape") else None
-    return Declared(element_type(tensor.elem_type, what), shape, is_sequence, is_optional)
+    return Declared(dtype_of(tensor.elem_type, what), shape, is_sequence, is_optional)

@@ -1,4 +1,7 @@
-"""Operator definitions, a family to a file. Importing this package registers them all."""
+"""The bindings of ONNX's ops, a family to a file. Importing this package registers them all.
+
+A binding reads a node's attributes and inputs, and calls `compiler.library` for the maths.
+"""
 
 import importlib
 import pkgutil

@@ -2,104 +2,66 @@
 
 from __future__ import annotations
 
-import math
-
-from pliant.compiler.frontends.onnx.ops.arithmetic import pointwise
-from pliant.compiler.frontends.onnx.ops.operands import one_of
+from pliant.compiler.frontends.onnx.ops.attributes import look_up
+from pliant.compiler.frontends.onnx.ops.pointwise import pointwise
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.ir.tensors import elementwise
-from pliant.kernels.base.dtypes import F64, FLOATS
-from pliant.kernels.ir.expr import Expr, fma, maximum, minimum, select
-from pliant.kernels.ir.operators import Op
+from pliant.compiler.library import activations
 
-
-def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + (-x).apply(Op.EXP))
-
-
-def softplus(x: Expr) -> Expr:
-    """log(1 + e^x), arranged so that a large x cannot overflow."""
-    return maximum(x, 0) + (-abs(x)).apply(Op.EXP).apply(Op.LOG1P)
-
-
-def hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
-    return minimum(maximum(x * alpha + beta, 0), 1)
-
-
-def swish(x: Expr, alpha: float = 1) -> Expr:
-    return x / (1 + (x * -alpha).apply(Op.EXP))
-
-
-def exact_gelu(x: Expr) -> Expr:
-    return x * fma((x * math.sqrt(0.5)).apply(Op.ERF), 0.5, 0.5)
-
-
-def tanh_gelu(x: Expr) -> Expr:
-    """(1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for a negative u."""
-    scale = -2 * math.sqrt(2 / math.pi)
-    return x / (1 + (x * fma(x * x, 0.044715 * scale, scale)).apply(Op.EXP))
-
-
-pointwise("Relu", lambda x: maximum(x, 0))
-pointwise("Sigmoid", sigmoid)
-pointwise("Softplus", softplus)
-pointwise("Softsign", lambda x: x / (1 + abs(x)))
-pointwise("Mish", lambda x: x * softplus(x).apply(Op.TANH))
-pointwise("HardSwish", lambda x: x * hard_sigmoid(x, 1 / 6, 0.5))
-pointwise("PRelu", lambda x, slope: select(x < 0, x * slope, x))
+pointwise("Relu", activations.relu)
+pointwise("PRelu", activations.leaky_relu)
+pointwise("Sigmoid", activations.sigmoid)
+pointwise("Softplus", activations.softplus)
+pointwise("Softsign", activations.softsign)
+pointwise("Mish", activations.mish)
+pointwise("HardSwish", activations.hard_swish)
 
 
 @op("Gelu")
 def gelu(g: Graph, x: Value, *, approximate: str = "none") -> Value:
-    one_of(g, "approximate", approximate, "none", "tanh")
-    return elementwise(g, exact_gelu if approximate == "none" else tanh_gelu, x)
+    forms = {"none": activations.exact_gelu, "tanh": activations.tanh_gelu}
+    return elementwise(g, look_up(g, "approximate", approximate, forms), x)
 
 
 @op("Swish")
-def swish_(g: Graph, x: Value, *, alpha: float = 1.0) -> Value:
-    return elementwise(g, lambda a: swish(a, alpha), x)
+def swish(g: Graph, x: Value, *, alpha: float = 1.0) -> Value:
+    return elementwise(g, lambda a: activations.swish(a, alpha), x)
 
 
 @op("HardSigmoid")
-def hard_sigmoid_(g: Graph, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return elementwise(g, lambda a: hard_sigmoid(a, alpha, beta), x)
+def hard_sigmoid(g: Graph, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return elementwise(g, lambda a: activations.hard_sigmoid(a, alpha, beta), x)
 
 
 @op("LeakyRelu")
 def leaky_relu(g: Graph, x: Value, *, alpha: float = 0.01) -> Value:
-    return elementwise(g, lambda a: select(a < 0, a * alpha, a), x)
+    return elementwise(g, lambda a: activations.leaky_relu(a, alpha), x)
 
 
 @op("ThresholdedRelu")
 def thresholded_relu(g: Graph, x: Value, *, alpha: float = 1.0) -> Value:
-    return elementwise(g, lambda a: select(a > alpha, a, 0), x)
+    return elementwise(g, lambda a: activations.thresholded_relu(a, alpha), x)
 
 
 @op("Elu")
 def elu(g: Graph, x: Value, *, alpha: float = 1.0) -> Value:
-    return elementwise(g, lambda a: select(a < 0, a.apply(Op.EXPM1) * alpha, a), x)
+    return elementwise(g, lambda a: activations.elu(a, alpha), x)
 
 
 @op("Celu")
 def celu(g: Graph, x: Value, *, alpha: float = 1.0) -> Value:
-    return elementwise(g, lambda a: select(a < 0, (a / alpha).apply(Op.EXPM1) * alpha, a), x)
+    return elementwise(g, lambda a: activations.celu(a, alpha), x)
 
 
 @op("Selu")
 def selu(
     g: Graph, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Value:
-    return elementwise(g, lambda a: select(a > 0, a, a.apply(Op.EXPM1) * alpha) * gamma, x)
+    return elementwise(g, lambda a: activations.selu(a, alpha, gamma), x)
 
 
 @op("Shrink")
 def shrink(g: Graph, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    def shrunk(a: Expr) -> Expr:
-        real = a if a.dtype in FLOATS else a.cast(F64)
-        return select(real < -lambd, real + bias, select(real > lambd, real - bias, 0)).cast(
-            a.dtype
-        )
-
-    return elementwise(g, shrunk, x)
+    return elementwise(g, lambda a: activations.shrink(a, lambd, bias), x)

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from pliant.compiler.frontends.onnx.ops._checks import shape_of
+from pliant.compiler.frontends.onnx.ops.attributes import Subgraph
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import flow, tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.containers import Item, Unranked, describe, kind_of
 from pliant.compiler.ir.graph import Value
+from pliant.compiler.library.checks import check_rank
+from pliant.compiler.library.shapes import flip, move_axis
 from pliant.kernels.base.dtypes import BOOL, I64, DType
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import guard
 from pliant.kernels.ir.sizes import Size
 
-if TYPE_CHECKING:
-    from pliant.compiler.frontends.onnx.importer import Subgraph
-
 
 @op("If")
 def if_(g: Graph, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Item]:
-    return flow.branch(g, _truth(g, condition), then_branch, else_branch)
+    return flow.branch(g, _condition(g, condition), then_branch, else_branch)
 
 
 @op("Loop")
@@ -43,10 +41,10 @@ def loop(
             raise g.error("its body gives nothing, but must give a condition first")
         carried, stacked = _split_results(g, results[1:], len(initial))
         # As in ONNX Runtime, the body may end the loop even if the node has no condition.
-        return carried, stacked, _truth(g, results[0])
+        return carried, stacked, _condition(g, results[0])
 
     trips = None if limit is None else g.integer(limit)
-    proceed = 1 if condition is None else _truth(g, condition)
+    proceed = 1 if condition is None else _condition(g, condition)
     final, stacks = flow.loop(g, trips, initial, step, proceed)
     return [*final, *stacks]
 
@@ -68,7 +66,7 @@ def scan(
         _one_each(g, "scan_input_axes", scan_input_axes, scanned),
         _one_each(g, "scan_input_directions", scan_input_directions, scanned),
     )
-    series = [_directed(g, _moved(g, x, axis, 0), back) for x, axis, back in oriented]
+    series = [_in_direction(g, move_axis(g, x, axis, 0), back) for x, axis, back in oriented]
     length = _common_dim(g, series, "the scanned inputs have the lengths {0} and {1}")
 
     def step(iteration: Size, carried: list[Item]) -> flow.ItemIteration:
@@ -81,7 +79,10 @@ def scan(
         _one_each(g, "scan_output_axes", scan_output_axes, stacks),
         _one_each(g, "scan_output_directions", scan_output_directions, stacks),
     )
-    return [*final, *(_moved(g, _directed(g, x, back), 0, axis) for x, axis, back in oriented)]
+    return [
+        *final,
+        *(move_axis(g, _in_direction(g, x, back), 0, axis) for x, axis, back in oriented),
+    ]
 
 
 @op("Scan", since=8)
@@ -100,10 +101,10 @@ def batched_scan(
             axes = "a batch axis" + " and a sequence axis" * (x in scanned)
             raise g.error(f"an input is {x.type_text}, but needs {axes}")
     if lengths is not None:
-        shape_of(g, "sequence_lens", lengths, 1)
+        check_rank(g, "sequence_lens", lengths, 1)
     rows = inputs if lengths is None else (*inputs, lengths)
     batch = _common_dim(g, rows, "the inputs have the batch sizes {0} and {1}")
-    steps = [_moved(g, x, 1, 0) for x in scanned]
+    steps = [move_axis(g, x, 1, 0) for x in scanned]
     longest = _common_dim(g, steps, "the scanned inputs have the lengths {0} and {1}")
 
     def scan_row(row: Size, _: list[Item]) -> flow.ItemIteration:
@@ -126,7 +127,7 @@ def batched_scan(
     return flow.loop(g, batch, [], scan_row)[1]
 
 
-def _truth(g: Graph, condition: Item) -> Size:
+def _condition(g: Graph, condition: Item) -> Size:
     if isinstance(condition, Unranked):
         condition = condition.packed.elements
     if not isinstance(condition, Value) or condition.dtype != BOOL:
@@ -166,14 +167,7 @@ def _common_dim(g: Graph, values: Sequence[Value], text: str) -> Size:
     return size
 
 
-def _moved(g: Graph, x: Value, source: int, destination: int) -> Value:
-    order = list(range(x.rank))
-    axis = order.pop(tensors.normal_axis(g, source, x.rank))
-    order.insert(tensors.normal_axis(g, destination, x.rank), axis)
-    return tensors.transpose(g, x, order)
-
-
-def _directed(g: Graph, x: Value, direction: int) -> Value:
+def _in_direction(g: Graph, x: Value, direction: int) -> Value:
     if direction not in (0, 1):
         raise g.error(f"a direction must be 0 or 1, not {direction}")
-    return tensors.narrow(g, x, 0, x.shape[0] - 1, x.shape[0], -1) if direction else x
+    return flip(g, x, 0) if direction else x

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 import operator
 
-from pliant.compiler.frontends.onnx.ops.arithmetic import pointwise
-from pliant.compiler.frontends.onnx.ops.operands import one_of
+from pliant.compiler.frontends.onnx.ops.attributes import look_up
+from pliant.compiler.frontends.onnx.ops.pointwise import pointwise
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
-from pliant.kernels.base.dtypes import BOOL, bits_type, is_signed
+from pliant.compiler.library import arithmetic
+from pliant.kernels.base.dtypes import BOOL
 from pliant.kernels.ir.expr import Expr, const, select
+from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
 pointwise("Equal", Expr.eq)
@@ -21,11 +23,14 @@ pointwise("LessOrEqual", operator.le)
 pointwise("Greater", operator.gt)
 pointwise("GreaterOrEqual", operator.ge)
 pointwise("IsNaN", lambda x: x.ne(x))
-for _prefix in "", "Bitwise":
-    pointwise(f"{_prefix}And", operator.and_)
-    pointwise(f"{_prefix}Or", operator.or_)
-    pointwise(f"{_prefix}Xor", operator.xor)
-    pointwise(f"{_prefix}Not", operator.invert)
+pointwise("And", operator.and_)
+pointwise("Or", operator.or_)
+pointwise("Xor", operator.xor)
+pointwise("Not", operator.invert)
+pointwise("BitwiseAnd", operator.and_)
+pointwise("BitwiseOr", operator.or_)
+pointwise("BitwiseXor", operator.xor)
+pointwise("BitwiseNot", operator.invert)
 
 
 @op("IsInf")
@@ -51,14 +56,5 @@ def where(g: Graph, condition: Value, then: Value, otherwise: Value) -> Value:
 
 @op("BitShift")
 def bit_shift(g: Graph, x: Value, amounts: Value, *, direction: str) -> Value:
-    one_of(g, "direction", direction, "LEFT", "RIGHT")
-
-    def shifted(a: Expr, amount: Expr) -> Expr:
-        width = 8 * a.dtype.itemsize
-        fits = amount.bitcast(bits_type(a.dtype)) < width
-        by = select(fits, amount, width - 1)
-        if direction == "RIGHT" and is_signed(a.dtype):
-            return a >> by
-        return select(fits, a << by if direction == "LEFT" else a >> by, 0)
-
-    return tensors.elementwise(g, shifted, x, amounts)
+    kind = look_up(g, "direction", direction, {"LEFT": Op.SHL, "RIGHT": Op.SHR})
+    return tensors.elementwise(g, lambda a, amount: arithmetic.shift(a, amount, kind), x, amounts)

@@ -6,38 +6,39 @@ import functools
 import operator
 from collections.abc import Callable
 
-from pliant.compiler.frontends.onnx.ops._checks import shape_of, shaped, stretched, within
-from pliant.compiler.frontends.onnx.ops.activations import exact_gelu, swish, tanh_gelu
-from pliant.compiler.frontends.onnx.ops.attention import rows_at
+from pliant.compiler.frontends.onnx.ops.attributes import one_of
 from pliant.compiler.frontends.onnx.ops.normalization import layer_norm, rms_norm
-from pliant.compiler.frontends.onnx.ops.operands import one_of
-from pliant.compiler.frontends.onnx.ops.products import swap_last_axes
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.ir.tensors import elementwise
-from pliant.kernels.base.dtypes import I32, U8
-from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, const, scalar
+from pliant.compiler.library import packed_weights
+from pliant.compiler.library.activations import exact_gelu, swish, tanh_gelu
+from pliant.compiler.library.checks import broadcast_to, check_indices, check_rank, check_shape
+from pliant.compiler.library.gather import embedding
+from pliant.compiler.library.linalg import matmul, swap_last_axes
+from pliant.compiler.library.reductions import reduce_over
+from pliant.kernels.base.dtypes import I32
+from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
 microsoft_op = functools.partial(op, domain="com.microsoft")
 
 
-def total(g: Graph, x: Value, **terms: Value | None) -> Value:
-    """`x`, widened, plus each of the terms that is given."""
+def add_terms(g: Graph, x: Value, **terms: Value | None) -> Value:
+    """`x`, widened, plus each of the terms that is given. Its keyword names it in errors."""
     result = tensors.widen(g, x)
     for name, term in terms.items():
         if term is not None:
-            addend = stretched(g, name, tensors.cast(g, term, result.dtype), x.shape)
+            addend = broadcast_to(g, name, tensors.cast(g, term, result.dtype), x.shape)
             result = elementwise(g, operator.add, result, addend)
     return result
 
 
 def _biased(g: Graph, function: Callable[[Expr], Expr], x: Value, bias: Value | None) -> Value:
-    return tensors.cast(g, elementwise(g, function, total(g, x, bias=bias)), x.dtype)
+    return tensors.cast(g, elementwise(g, function, add_terms(g, x, bias=bias)), x.dtype)
 
 
 @microsoft_op("Gelu")
@@ -73,7 +74,7 @@ def skip_layer_norm(
     *,
     epsilon: float = 1e-12,
 ) -> list[Value]:
-    summed = total(g, x, bias=bias, skip=skip)
+    summed = add_terms(g, x, bias=bias, skip=skip)
     y, mean, inverse = _wide_layer_norm(g, summed, gamma, beta, epsilon)
     return [tensors.cast(g, y, x.dtype), mean, inverse, tensors.cast(g, summed, x.dtype)]
 
@@ -88,7 +89,7 @@ def skip_rms_norm(
     *,
     epsilon: float = 1e-12,
 ) -> list[Value]:
-    summed = total(g, x, bias=bias, skip=skip)
+    summed = add_terms(g, x, bias=bias, skip=skip)
     y, inverse = rms_norm(g, summed, gamma, epsilon=epsilon)
     mean = tensors.full(g, inverse.shape, 0, inverse.dtype)
     return [tensors.cast(g, y, x.dtype), mean, inverse, tensors.cast(g, summed, x.dtype)]
@@ -111,26 +112,28 @@ def embed_layer_norm(
     mask_index_type: int = 1,
 ) -> list[Value]:
     one_of(g, "mask_index_type", mask_index_type, 0, 1)
-    batch, tokens = shape_of(g, "input_ids", input_ids, 2)
+    batch, tokens = check_rank(g, "input_ids", input_ids, 2)
     if position_ids is None:
         text = "there are {0} tokens, but embeddings for only {1} positions"
-        known, _ = shape_of(g, "position_embedding", position_table, 2)
+        known, _ = check_rank(g, "position_embedding", position_table, 2)
         g.require(tokens <= known, text, tokens, known)
         positions = tensors.narrow(g, position_table, 0, 0, tokens)
     else:
-        positions = rows_at(g, "position_ids", position_table, position_ids)
+        positions = embedding(g, "position_ids", position_table, position_ids)
     segments = None
     if segment_ids is not None and segment_table is not None:
-        segments = rows_at(g, "segment_ids", segment_table, segment_ids)
+        segments = embedding(g, "segment_ids", segment_table, segment_ids)
     elif segment_ids is not segment_table:
         raise g.error("segment_ids and segment_embedding must be given together")
-    words = rows_at(g, "input_ids", word_table, input_ids)
-    summed = total(g, words, position_embedding=positions, segment_embedding=segments)
+    words = embedding(g, "input_ids", word_table, input_ids)
+    summed = add_terms(g, words, position_embedding=positions, segment_embedding=segments)
     y = _wide_layer_norm(g, summed, gamma, beta, epsilon)[0]
     lengths = tensors.full(g, [batch], 0, I32)
     if mask is not None:
-        ones = elementwise(g, lambda m: m.eq(1).cast(I32), shaped(g, "mask", mask, (batch, tokens)))
-        lengths = tensors.reduce_over(g, Op.ADD, ones, [1], keep=False)
+        ones = elementwise(
+            g, lambda m: m.eq(1).cast(I32), check_shape(g, "mask", mask, (batch, tokens))
+        )
+        lengths = reduce_over(g, Op.ADD, ones, [1], keep=False)
     return [tensors.cast(g, y, words.dtype), lengths, tensors.cast(g, summed, words.dtype)]
 
 
@@ -151,21 +154,8 @@ def fused_matmul(
             x = tensors.transpose(g, x, [*range(1, x.rank - 1), 0, x.rank - 1])
         return tensors.widen(g, swap_last_axes(g, x) if swaps else x)
 
-    product = tensors.matmul(g, arranged(a, transA, transBatchA), arranged(b, transB, transBatchB))
+    product = matmul(g, arranged(a, transA, transBatchA), arranged(b, transB, transBatchB))
     return tensors.cast(g, elementwise(g, lambda v: v * alpha, product), a.dtype)
-
-
-def _unpacked(g: Graph, name: str, packed: Value, rows: int, width: int, bits: int) -> Value:
-    """[rows, width] small integers from bytes, lowest bits first. Each row starts a new byte."""
-    per_byte = 8 // bits
-    data = tensors.reshape(g, packed, (rows, sizes.ceildiv(width, per_byte)))
-    fields = g.compute(
-        (*data.shape, per_byte),
-        lambda row, byte, field: (data[row, byte] >> scalar(field * bits, U8)) & (1 << bits) - 1,
-    )
-    return tensors.narrow(
-        g, tensors.reshape(g, fields, (rows, data.shape[1] * per_byte)), 1, 0, width
-    )
 
 
 @microsoft_op("MatMulNBits")
@@ -192,23 +182,17 @@ def matmul_nbits(
     g.require(block_size > 0, "block_size must be positive, but is {0}", block_size)
     g.require(min(K, N) >= 0, "K and N must not be negative, but are {0} and {1}", K, N)
     left, blocks = tensors.widen(g, a), -(-K // block_size)
-    dtype = left.dtype
-    codes = _unpacked(g, "B", b, N, blocks * block_size, bits)
-    steps = tensors.cast(g, tensors.reshape(g, scales, (N, blocks)), dtype)
-    if zero_points is None:
-        zeros = g.compute((N, blocks), lambda *_: const(1 << bits - 1, dtype))
-    elif zero_points.dtype == U8:
-        zeros = _unpacked(g, "zero_points", zero_points, N, blocks, bits)
-    else:
-        zeros = tensors.widen(g, tensors.reshape(g, zero_points, (N, blocks)))
+    levels = packed_weights.unpack(g, b, N, blocks * block_size, bits)
+    scales = tensors.cast(g, tensors.reshape(g, scales, (N, blocks)), left.dtype)
+    zeros = packed_weights.block_zero_points(g, zero_points, N, blocks, bits, left.dtype)
     if group_indices is not None:
-        shape_of(g, "g_idx", group_indices, 1)
-        group_indices = within(g, "g_idx", group_indices, blocks)
+        check_rank(g, "g_idx", group_indices, 1)
+        group_indices = check_indices(g, "g_idx", group_indices, blocks)
         g.require(group_indices.size >= K, f"g_idx has {{0}} elements, not {K}", group_indices.size)
 
-    def weight(n: Size, k: Size) -> Expr:
-        block = k // block_size if group_indices is None else group_indices[k].as_index()
-        return (codes[n, k].cast(dtype) - zeros[n, block].cast(dtype)) * steps[n, block]
+    def block_of(k: Size) -> Size:
+        return k // block_size if group_indices is None else group_indices[k].as_index()
 
-    product = tensors.matmul(g, left, swap_last_axes(g, g.compute((N, K), weight)))
-    return tensors.cast(g, total(g, product, bias=bias), a.dtype)
+    weights = packed_weights.dequantize_rows(g, levels, scales, zeros, K, block_of)
+    product = matmul(g, left, swap_last_axes(g, weights))
+    return tensors.cast(g, add_terms(g, product, bias=bias), a.dtype)

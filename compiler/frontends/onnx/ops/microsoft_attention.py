@@ -2,45 +2,54 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
-from pliant.compiler.frontends.onnx.ops._checks import shape_of, shaped, share, stretched, within
-from pliant.compiler.frontends.onnx.ops.attention import (
-    Mask,
-    adding,
-    allowing,
-    attend,
-    banded,
-    merge_heads,
-    rotate,
-    rows_at,
-    split_heads,
-    with_past,
-)
-from pliant.compiler.frontends.onnx.ops.microsoft import microsoft_op, total
+from pliant.compiler.frontends.onnx.ops.attributes import one_of
+from pliant.compiler.frontends.onnx.ops.microsoft import add_terms, microsoft_op
 from pliant.compiler.frontends.onnx.ops.normalization import rms_norm
-from pliant.compiler.frontends.onnx.ops.operands import one_of, only_element
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
+from pliant.compiler.library import kv_cache, slicing
+from pliant.compiler.library.attention import (
+    Mask,
+    additive_mask,
+    attend,
+    merge_heads,
+    predicate_mask,
+    split_heads,
+    window_masks,
+)
+from pliant.compiler.library.checks import (
+    broadcast_to,
+    check_indices,
+    check_rank,
+    check_shape,
+    divide_exactly,
+    only_element,
+)
+from pliant.compiler.library.gather import embedding
+from pliant.compiler.library.linalg import matmul
+from pliant.compiler.library.rotary import rotate
 from pliant.kernels.base.dtypes import I64
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, guard, maximum, scalar, select
 from pliant.kernels.ir.sizes import Shape, Size
 
 
-def _cut(g: Graph, name: str, x: Value, widths: Sequence[Size]) -> list[Value]:
-    """Split the last axis."""
-    x = shaped(g, name, x, (*x.shape[:-1], sizes.total(widths)))
-    starts = itertools.accumulate(widths, initial=0)
-    return [tensors.narrow(g, x, x.rank - 1, start, width) for start, width in zip(starts, widths)]
+def _split_last_axis(g: Graph, name: str, x: Value, widths: Sequence[Size]) -> list[Value]:
+    x = check_shape(g, name, x, (*x.shape[:-1], sizes.total(widths)))
+    return slicing.split(g, x, x.rank - 1, widths)
 
 
 def _padding_mask(g: Graph, mask: Value, shape: Shape, penalty: float) -> Mask:
-    """From a flag for each key, or from where the keys of each batch end and then perhaps start."""
+    """Add `penalty` to the scores of the keys that are padding.
+
+    A mask of rank 2 or 3 has a flag for each key. One of rank 1 holds where the keys of each batch
+    end, and may then hold where they start.
+    """
     batch, _, queries, keys = shape
-    shape_of(g, "the mask", mask, 1, 2, 3)
+    check_rank(g, "the mask", mask, 1, 2, 3)
     if mask.rank == 1:
         has_starts = sizes.equal(mask.size, 2 * batch)
         text = "the mask has {0} elements for a batch of {1}"
@@ -56,7 +65,7 @@ def _padding_mask(g: Graph, mask: Value, shape: Shape, penalty: float) -> Mask:
             tensors.reshape(g, mask, (mask.shape[0], 1, mask.shape[1])) if mask.rank == 2 else mask
         )
         flags = tensors.elementwise(g, lambda flag: flag > 0, rows)
-    fitted = stretched(g, "the mask", flags, (batch, queries, keys))
+    fitted = broadcast_to(g, "the mask", flags, (batch, queries, keys))
     return lambda score, b, _, i, j: score + select(fitted[b, i, j], score.like(0), penalty)
 
 
@@ -78,8 +87,8 @@ def multi_head_attention(
     unidirectional: int = 0,
 ) -> list[Value]:
     def unpacked(name: str, x: Value, count: int) -> list[Value]:
-        batch, tokens, *_, depth = shape_of(g, name, x, 5)
-        x = shaped(g, name, x, (batch, tokens, num_heads, count, depth))
+        batch, tokens, *_, depth = check_rank(g, name, x, 5)
+        x = check_shape(g, name, x, (batch, tokens, num_heads, count, depth))
         flat = (batch, tokens, num_heads * depth)
         return [tensors.reshape(g, tensors.pick(g, x, 3, i), flat) for i in range(count)]
 
@@ -88,25 +97,25 @@ def multi_head_attention(
     elif value is None:
         key, value = unpacked("key", key, 2)
     operands = {"query": query, "key": key, "value": value}
-    # Keys and values that arrive by head are a cache, with their bias in them.
+    # Keys and values of rank 4 come from a cache, so their bias has been added already.
     widths = [
-        shape_of(g, name, x, 3, 4)[-1] * (num_heads if x.rank == 4 else 1)
+        check_rank(g, name, x, 3, 4)[-1] * (num_heads if x.rank == 4 else 1)
         for name, x in operands.items()
     ]
-    biases = [None] * 3 if bias is None else _cut(g, "bias", bias, widths)
+    biases = [None] * 3 if bias is None else _split_last_axis(g, "bias", bias, widths)
     q, k, v = (
         x
         if x.rank == 4
-        else split_heads(g, name, tensors.cast(g, total(g, x, bias=b), x.dtype), num_heads)
+        else split_heads(g, name, tensors.cast(g, add_terms(g, x, bias=b), x.dtype), num_heads)
         for (name, x), b in zip(operands.items(), biases)
     )
-    k, v, past = with_past(g, k, v, past_key, past_value)
+    k, v, past = kv_cache.append(g, k, v, past_key, past_value)
     shape = (*q.shape[:3], k.shape[2])
-    masks = banded(lambda _: past, -1, 0 if unidirectional else -1)
+    masks = window_masks(lambda _: past, -1, 0 if unidirectional else -1)
     if padding is not None:
         masks.append(_padding_mask(g, padding, shape, mask_filter_value))
     if attention_bias is not None:
-        masks.append(adding(g, "attention_bias", attention_bias, shape))
+        masks.append(additive_mask(g, "attention_bias", attention_bias, shape))
     stages = attend(g, q, k, v, masks, scale or None)
     y, scores = (tensors.cast(g, x, query.dtype) for x in (stages.output, stages.masked))
     return [merge_heads(g, y), k, v, scores]
@@ -135,14 +144,16 @@ def projected_attention(
         raise g.unsupported("do_rotary and past_present_share_buffer are not supported")
     if len(qkv_hidden_sizes) not in (0, 3):
         raise g.error(f"qkv_hidden_sizes is {list(qkv_hidden_sizes)}, but must have 3 entries")
-    shape_of(g, "input", x, 3)
-    _, columns = shape_of(g, "weights", weights, 2)
-    widths = qkv_hidden_sizes or [share(g, columns, 3, "columns of weights", "projections")] * 3
-    projected = tensors.cast(g, total(g, tensors.matmul(g, x, weights), bias=bias), x.dtype)
-    query, key, value = _cut(g, "the projection", projected, widths)
+    check_rank(g, "input", x, 3)
+    _, columns = check_rank(g, "weights", weights, 2)
+    widths = (
+        qkv_hidden_sizes or [divide_exactly(g, columns, 3, "columns of weights", "projections")] * 3
+    )
+    projected = tensors.cast(g, add_terms(g, matmul(g, x, weights), bias=bias), x.dtype)
+    query, key, value = _split_last_axis(g, "the projection", projected, widths)
     past_key = past_value = None
     if past is not None:
-        past = shaped(g, "past", past, (2, *shape_of(g, "past", past, 5)[1:]))
+        past = check_shape(g, "past", past, (2, *check_rank(g, "past", past, 5)[1:]))
         past_key, past_value = (tensors.pick(g, past, 0, i) for i in (0, 1))
     y, key, value, _ = multi_head_attention(
         g,
@@ -164,20 +175,10 @@ def projected_attention(
     return [y, g.concat([tensors.reshape(g, part, (1, *part.shape)) for part in (key, value)], 0)]
 
 
-def _updated_cache(g: Graph, past: Value, new: Value, starts: Value, capacity: Size) -> Value:
-    """Each batch's `starts` tokens from the past, then its new ones, and then zeros."""
-
-    def element(b: Size, h: Size, j: Size, d: Size) -> Expr:
-        token = j - starts[b].as_index()
-        fresh = guard(token < new.shape[2], new[b, h, token, d], 0)
-        return guard(token < 0, past[b, h, j, d], fresh)
-
-    return g.compute(tensors.replaced(new.shape, 2, capacity), element)
-
-
 def _given_positions(g: Graph, position_ids: Value, shape: Shape, keys: Size) -> Value:
-    """In a first prompt, ONNX Runtime counts on from the very first entry, in every batch."""
-    given, is_first = stretched(g, "position_ids", position_ids, shape), sizes.equal(shape[1], keys)
+    """With no past, ONNX Runtime reads only position_ids[0, 0], and counts up from that."""
+    given = broadcast_to(g, "position_ids", position_ids, shape)
+    is_first = sizes.equal(shape[1], keys)
     return g.compute(
         shape, lambda b, i: select(is_first, given[0, 0] + scalar(i, given.dtype), given[b, i])
     )
@@ -221,13 +222,15 @@ def group_query_attention(
     one_of(g, "qk_output", qk_output, 0, 1, 2)
     if k_scale is not None or v_scale is not None:
         raise g.unsupported("a quantised cache is not supported")
-    batch, tokens, features = shape_of(g, "query", query, 3)
+    batch, tokens, features = check_rank(g, "query", query, 3)
     counts = (num_heads, kv_num_heads, kv_num_heads)
     if key is None or value is None:
-        depth = share(g, features, sum(counts), "features", "heads")
-        query, key, value = _cut(g, "query", query, [count * depth for count in counts])
+        depth = divide_exactly(g, features, sum(counts), "features", "heads")
+        query, key, value = _split_last_axis(g, "query", query, [count * depth for count in counts])
     q, k, v = (
-        split_heads(g, name, shaped(g, name, x, (batch, tokens, shape_of(g, name, x, 3)[2])), count)
+        split_heads(
+            g, name, check_shape(g, name, x, (batch, tokens, check_rank(g, name, x, 3)[2])), count
+        )
         for name, x, count in zip(("query", "key", "value"), (query, key, value), counts)
     )
     if q_norm_weight is not None:
@@ -236,16 +239,16 @@ def group_query_attention(
         k = rms_norm(g, k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)[0]
 
     keys = g.dim(g.integer(total_length))
-    held = 0 if past_key is None else shape_of(g, "past_key", past_key, 4)[2]
-    last = within(g, "seqlens_k", tensors.reshape(g, last_tokens, [batch]), keys)
+    held = 0 if past_key is None else check_rank(g, "past_key", past_key, 4)[2]
+    last = check_indices(g, "seqlens_k", tensors.reshape(g, last_tokens, [batch]), keys)
     new = g.compute([batch], lambda _: scalar(tokens))
     if query_lengths is not None:
-        new = within(
-            g, "query_seqlens", shaped(g, "query_seqlens", query_lengths, [batch]), tokens + 1
+        new = check_indices(
+            g, "query_seqlens", check_shape(g, "query_seqlens", query_lengths, [batch]), tokens + 1
         )
-    # A prompt that is padded on the right has more new tokens than it counts.
+    # In a prompt that is padded on the right, seqlens_k counts fewer tokens than are new.
     starts = g.compute([batch], lambda b: maximum(last[b] + 1 - new[b], 0))
-    starts = within(g, "the past length that seqlens_k implies", starts, held + 1)
+    starts = check_indices(g, "the past length that seqlens_k implies", starts, held + 1)
     if do_rotary:
         if cos is None or sin is None:
             raise g.error("do_rotary needs cos_cache and sin_cache")
@@ -253,29 +256,35 @@ def group_query_attention(
             positions = g.compute((batch, tokens), lambda b, i: starts[b] + scalar(i))
         else:
             positions = _given_positions(g, position_ids, (batch, tokens), keys)
-        angles = [rows_at(g, "position_ids", table, positions) for table in (cos, sin)]
-        q, k = (rotate(g, x, angles[0], angles[1], rotary_interleaved) for x in (q, k))
+        angles = [embedding(g, "position_ids", table, positions) for table in (cos, sin)]
+        q, k = (rotate(g, x, angles[0], angles[1], bool(rotary_interleaved)) for x in (q, k))
 
     def present(name: str, past: Value | None, x: Value) -> Value:
         shape = tensors.replaced(x.shape, 2, held)
-        old = tensors.full(g, shape, 0, x.dtype) if past is None else shaped(g, name, past, shape)
-        return _updated_cache(
+        old = (
+            tensors.full(g, shape, 0, x.dtype)
+            if past is None
+            else check_shape(g, name, past, shape)
+        )
+        return kv_cache.write_at(
             g, old, tensors.cast(g, x, old.dtype), starts, sizes.maximum(keys, held)
         )
 
     k, v = present("past_key", past_key, k), present("past_value", past_value, v)
-    masks = banded(
+    masks = window_masks(
         lambda b: starts[b].as_index(), max(local_window_size - 1, -1), 0 if causal else -1
     )
-    masks.append(allowing(lambda b, _, j: scalar(j) <= last[b]))
+    masks.append(predicate_mask(lambda b, _, j: scalar(j) <= last[b]))
     if attention_bias is not None:
-        masks.append(adding(g, "attention_bias", attention_bias, (batch, num_heads, tokens, keys)))
+        masks.append(
+            additive_mask(g, "attention_bias", attention_bias, (batch, num_heads, tokens, keys))
+        )
     if head_sink is None and smooth_softmax == 1:
         head_sink = tensors.full(g, [num_heads], 0, q.dtype)
     sinks = (
         None
         if head_sink is None
-        else tensors.widen(g, shaped(g, "head_sink", head_sink, [num_heads]))
+        else tensors.widen(g, check_shape(g, "head_sink", head_sink, [num_heads]))
     )
     used_k, used_v = (tensors.narrow(g, x, 2, 0, keys) for x in (k, v))
     stages = attend(g, q, used_k, used_v, masks, scale or None, softcap, sinks)
@@ -300,11 +309,13 @@ def rotary_embedding(
     """A single position is that of the first token. Packed batches need nothing special."""
     one_of(g, "is_packed_batching", is_packed_batching, 0, 1)
     one_of(g, "scale", scale, 1.0)
-    _, pairs = shape_of(g, "cos_cache", cos, 2)
-    features = shape_of(g, "input", x, 3, 4)[-1]
+    _, pairs = check_rank(g, "cos_cache", cos, 2)
+    features = check_rank(g, "input", x, 3, 4)[-1]
     heads = x
     if x.rank == 3:
-        count = num_heads or share(g, features, 2 * pairs, "features", "features of a head")
+        count = num_heads or divide_exactly(
+            g, features, 2 * pairs, "features", "features of a head"
+        )
         heads = split_heads(g, "input", x, count)
     positions = tensors.cast(g, position_ids, I64)
     if position_ids.rank < 2:
@@ -312,9 +323,9 @@ def rotary_embedding(
         positions = g.compute((1, heads.shape[2]), lambda _, i: first + scalar(i))
     used = rotary_embedding_dim // 2 or pairs
     g.require(used <= pairs, "cos_cache has {0} columns, but {1} are needed", pairs, used)
-    tables = (cos, shaped(g, "sin_cache", sin, cos.shape))
+    tables = (cos, check_shape(g, "sin_cache", sin, cos.shape))
     cos, sin = (
-        rows_at(g, "position_ids", tensors.narrow(g, t, 1, 0, used), positions) for t in tables
+        embedding(g, "position_ids", tensors.narrow(g, t, 1, 0, used), positions) for t in tables
     )
-    y = rotate(g, heads, cos, sin, interleaved)
+    y = rotate(g, heads, cos, sin, bool(interleaved))
     return merge_heads(g, y) if x.rank == 3 else y

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from pliant.compiler.frontends.onnx.ops.attributes import TypeAttribute
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.containers import (
@@ -15,9 +14,6 @@ from pliant.compiler.ir.containers import (
 )
 from pliant.compiler.ir.graph import Value
 from pliant.kernels.base.dtypes import BOOL, F32, I64, STRING, Array
-
-if TYPE_CHECKING:
-    from pliant.compiler.frontends.onnx.source import Declared
 
 
 @op("Constant")
@@ -57,7 +53,7 @@ def optional(
     g: Graph,
     x: Value | StaticSequence | DynamicSequence | None = None,
     *,
-    type: Declared | None = None,
+    type: TypeAttribute | None = None,
 ) -> OptionalItem:
     if x is not None:
         return OptionalItem(1, x, kind_of(x).dtype, kind_of(x).is_sequence)

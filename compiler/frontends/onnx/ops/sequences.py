@@ -1,40 +1,21 @@
-"""Sequences: a Python list while their length is fixed, and otherwise two tensors."""
+"""Ops on sequences of tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-from pliant.compiler.frontends.onnx.files import element_type
+from pliant.compiler.frontends.onnx.element_types import dtype_of
+from pliant.compiler.frontends.onnx.ops.attributes import Subgraph
 from pliant.compiler.frontends.onnx.ops.registry import op
-from pliant.compiler.ir import containers, flow, tensors
+from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
-from pliant.compiler.ir.containers import (
-    DynamicSequence,
-    Item,
-    StaticSequence,
-    Unranked,
-    describe,
-    kind_of,
-)
+from pliant.compiler.ir.containers import Item, StaticSequence, Unranked, describe
 from pliant.compiler.ir.graph import Value
-from pliant.kernels.base.dtypes import I64
-from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, const, scalar, select
-from pliant.kernels.ir.loops import BodyBuilder
-from pliant.kernels.ir.sizes import Shape, Size
-
-if TYPE_CHECKING:
-    from pliant.compiler.frontends.onnx.importer import Subgraph
-
-AnySequence = StaticSequence | DynamicSequence
-_MAX_LISTED = 256  # A longer split is packed, so that the graph does not grow with it.
+from pliant.compiler.library import sequences
+from pliant.compiler.library.sequences import AnySequence
 
 
 @op("SequenceEmpty")
 def sequence_empty(g: Graph, *, dtype: int = 1) -> StaticSequence:
-    return StaticSequence(element_type(dtype, f"{g.origin}: the sequence"), ())
+    return StaticSequence(dtype_of(dtype, f"{g.origin}: the sequence"), ())
 
 
 @op("SequenceConstruct")
@@ -49,7 +30,8 @@ def sequence_length(g: Graph, sequence: AnySequence) -> Value:
 
 @op("SequenceAt")
 def sequence_at(g: Graph, sequence: AnySequence, position: Value) -> Value | Unranked:
-    return _item(g, sequence, _index(g, g.integer(position), sequence.length))
+    index = sequences.checked_position(g, g.integer(position), sequence.length)
+    return sequences.item_at(g, sequence, index)
 
 
 @op("SequenceInsert")
@@ -60,42 +42,21 @@ def sequence_insert(
         raise g.error(f"cannot insert {tensor.type_text} into {describe(sequence)}")
     index = sequence.length
     if position is not None:
-        index = _index(g, g.integer(position), sequence.length, or_end=True)
-    return _spliced(g, sequence, index, index, tensor)
+        index = sequences.checked_position(g, g.integer(position), sequence.length, or_end=True)
+    return sequences.splice(g, sequence, index, index, tensor)
 
 
 @op("SequenceErase")
 def sequence_erase(g: Graph, sequence: AnySequence, position: Value | None = None) -> AnySequence:
-    index = _index(g, -1 if position is None else g.integer(position), sequence.length)
-    return _spliced(g, sequence, index, index + 1)
+    index = sequences.checked_position(
+        g, -1 if position is None else g.integer(position), sequence.length
+    )
+    return sequences.splice(g, sequence, index, index + 1)
 
 
 @op("SequenceMap")
 def sequence_map(g: Graph, first: AnySequence, *others: Item, body: Subgraph) -> list[Item]:
-    length = first.length
-    for other in others:
-        if isinstance(other, AnySequence):
-            length = g.same(length, other.length, "the sequences have the lengths {0} and {1}")
-
-    def mapped(index: Size) -> list[Value | Unranked]:
-        inputs = (_item(g, x, index) if isinstance(x, AnySequence) else x for x in (first, *others))
-        results = body(*inputs)
-        if not all(isinstance(result, Value | Unranked) for result in results):
-            raise g.error("its body must give tensors")
-        return [result for result in results if isinstance(result, Value | Unranked)]
-
-    def appended(sequences: Sequence[Item], items: Sequence[Value | Unranked]) -> list[Item]:
-        pairs = ((s, x) for s, x in zip(sequences, items) if isinstance(s, AnySequence))
-        return [_spliced(g, s, s.length, s.length, x) for s, x in pairs]
-
-    with g.scope():  # Only to learn the types.
-        dtypes = [kind_of(x).dtype for x in mapped(g.symbol())]
-    results: list[Item] = [StaticSequence(dtype, ()) for dtype in dtypes]
-    if isinstance(first, StaticSequence):
-        for index in range(first.length):
-            results = appended(results, mapped(index))
-        return results
-    return flow.loop(g, length, results, lambda i, done: (appended(done, mapped(i)), [], 1))[0]
+    return sequences.map_items(g, body, first, others)
 
 
 @op("SplitToSequence")
@@ -103,141 +64,9 @@ def split_to_sequence(
     g: Graph, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> AnySequence:
     axis = tensors.normal_axis(g, axis, x.rank)
-    lengths, usual = _split_lengths(g, split, x.shape[axis])
-    count, is_kept = lengths.size, bool(keepdims) or split is not None
-    if isinstance(count, int) and count <= _MAX_LISTED:
-        items: list[Value] = []
-        start: Size = 0
-        for length in g.integers(lengths):
-            part = tensors.narrow(g, x, axis, start, sizes.maximum(length, 0))
-            items.append(part if is_kept else tensors.pick(g, part, axis, 0))
-            start += length
-        return StaticSequence(x.dtype, tuple(items))
-
-    pattern = (*x.shape[:axis], *[usual] * is_kept, *x.shape[axis + 1 :])
-
-    def entry(row: Size, column: Size) -> Expr:
-        result = const(len(pattern), I64)
-        for place, dim in enumerate(pattern, 1):
-            size = lengths[row] if dim is None else scalar(dim)
-            result = select(sizes.equal(column, place), size, result)
-        return result
-
-    whole = tensors.reshape(g, x, _around(x.shape, axis))
-    with g.routine([(x.dtype, [x.size])]) as code, _parts(code, lengths, whole.shape) as (flat, at):
-        code.set(code.outputs[0][flat], whole[at])
-    return DynamicSequence(code.outputs[0], g.compute([count, len(pattern) + 1], entry), (pattern,))
+    return sequences.split(g, x, axis, split, keeps_axis=bool(keepdims) or split is not None)
 
 
 @op("ConcatFromSequence")
 def concat_from_sequence(g: Graph, sequence: AnySequence, *, axis: int, new_axis: int = 0) -> Item:
-    g.require(sequence.length > 0 if kind_of(sequence).patterns else 0, "the sequence is empty")
-    if isinstance(sequence, StaticSequence):
-        parts: Sequence[Value] = sequence.items
-        axis = tensors.normal_axis(g, axis, parts[0].rank + bool(new_axis))
-        if new_axis:
-            parts = [tensors.reshape(g, x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
-        return g.concat(parts, axis)
-    head = Unranked(containers.section(g, sequence, 0, 1))
-    return flow.by_rank(g, head, lambda x: [_join(g, sequence, x.shape, axis, bool(new_axis))])[0]
-
-
-def _join(g: Graph, sequence: DynamicSequence, first: Shape, axis: int, new_axis: bool) -> Value:
-    rank, table, count = len(first), sequence.table, sequence.length
-    axis = tensors.normal_axis(g, axis, rank + new_axis)
-
-    def is_odd(row: Size) -> Expr:
-        differs = table[row, 0].ne(rank)
-        for dim in range(rank):
-            if new_axis or dim != axis:
-                differs |= table[row, 1 + dim].ne(scalar(first[dim]))
-        return differs.cast(I64)
-
-    odd = containers.total_over(g, count, is_odd)
-    g.require(sizes.is_zero(odd), "{0} of the items do not fit the shape of the first", odd)
-    if new_axis:
-        stack = tensors.reshape(g, sequence.elements, (count, *first))
-        return tensors.transpose(g, stack, [*range(1, axis + 1), 0, *range(axis + 1, rank + 1)])
-    lengths = tensors.pick(g, table, 1, 1 + axis)
-    shape = tensors.replaced(first, axis, containers.total_over(g, count, lambda row: lengths[row]))
-    if axis == 0:
-        return tensors.reshape(g, sequence.elements, shape)
-    whole = _around(shape, axis)
-    with g.routine([(sequence.dtype, whole)]) as code, _parts(code, lengths, whole) as (flat, at):
-        code.set(code.outputs[0][at], sequence.elements[flat])
-    return tensors.reshape(g, code.outputs[0], shape)
-
-
-def _split_lengths(g: Graph, split: Value | None, total: Size) -> tuple[Value, Size | None]:
-    """The parts' lengths, and the one that they all have, if that is known."""
-    if split is None or split.rank == 0:
-        chunk = 1 if split is None else g.integer(split)
-        g.require(chunk > 0, "the parts' length must be positive, but is {0}", chunk)
-        chunk = sizes.maximum(chunk, 1)
-        count = (total - 1) // chunk + 1
-        lengths = g.compute(
-            [g.dim(count)], lambda k: scalar(sizes.minimum(chunk, total - k * chunk))
-        )
-        return lengths, chunk if total % chunk == 0 else None
-    if split.rank != 1:
-        raise g.error(f"`split` must be a scalar or a list, not {split.type_text}")
-    given = tensors.cast(g, split, I64)
-    odd = containers.total_over(
-        g, given.size, lambda k: ((given[k] < 0) | (given[k] > scalar(total))).cast(I64)
-    )
-    g.require(sizes.is_zero(odd), "{0} of the parts' lengths are out of range", odd)
-    length = containers.total_over(g, given.size, lambda k: given[k])
-    g.same(length, total, "the parts' lengths add up to {0}, but the axis has {1}")
-    return given, None
-
-
-def _around(shape: Shape, axis: int) -> Shape:
-    return sizes.product(shape[:axis]), shape[axis], sizes.product(shape[axis + 1 :])
-
-
-@contextmanager
-def _parts(code: BodyBuilder, lengths: Value, whole: Shape) -> Iterator[tuple[Size, Shape]]:
-    """Visit a rank-3 tensor, cut along its middle axis. Gives each element's place among the parts
-    laid end to end, and its indices.
-    """
-    outer, _, inner = whole
-    done = code.variable(0)
-    with code.loop(lengths.size) as part:
-        start, length = done.as_index(), lengths[part].as_index()
-        with code.loops((outer, length, inner)) as (o, step, i):
-            yield (start * outer + o * length + step) * inner + i, (o, start + step, i)
-        code.set(done, done + lengths[part])
-
-
-def _index(g: Graph, position: Size, length: Size, or_end: bool = False) -> Size:
-    fits = sizes.in_range(position + length, 2 * length + or_end)
-    g.require(fits, "position {0} is out of range for a sequence of length {1}", position, length)
-    return sizes.maximum(sizes.choose(position < 0, position + length, position), 0)
-
-
-def _item(g: Graph, sequence: AnySequence, index: Size) -> Value | Unranked:
-    if isinstance(sequence, StaticSequence) and isinstance(index, int):
-        return sequence.items[index]
-    if not kind_of(sequence).patterns:
-        raise g.error("the sequence is always empty")
-    return containers.item_at(g, containers.pack(g, sequence), index)
-
-
-def _spliced(
-    g: Graph, sequence: AnySequence, start: Size, stop: Size, *new: Value | Unranked
-) -> AnySequence:
-    """With `new` in place of the items in [start, stop)."""
-    ranked = tuple(item for item in new if isinstance(item, Value))
-    is_ranked = ranked == new
-    if (
-        isinstance(sequence, StaticSequence)
-        and isinstance(start, int)
-        and isinstance(stop, int)
-        and is_ranked
-    ):
-        return StaticSequence(
-            sequence.dtype, (*sequence.items[:start], *ranked, *sequence.items[stop:])
-        )
-    packed = containers.pack(g, sequence)
-    before = containers.section(g, packed, 0, start)
-    return containers.chain(g, [before, *new, containers.section(g, packed, stop, packed.length)])
+    return sequences.concat(g, sequence, axis, bool(new_axis))

@@ -12,9 +12,11 @@ from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
+from pliant.compiler.library import ngrams
+from pliant.compiler.library.reductions import reduce_over
 from pliant.kernels.base.dtypes import BOOL, F32, I64, STRING, DType
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, const, guard, minimum, reduce
+from pliant.kernels.ir.expr import Expr, minimum
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 from pliant.vm.builtins import PREFIX
@@ -31,7 +33,7 @@ def string_concat(g: Graph, a: Value, b: Value) -> tuple[Value, ...]:
 def string_split(g: Graph, x: Value, *, delimiter: str = "", maxsplit: int = -1) -> list[Value]:
     options = {"delimiter": delimiter, "limit": maxsplit}
     (counts,) = _builtin(g, "count_pieces", [x], [(I64, x.shape)], **options)
-    most = sizes.maximum(g.integer(tensors.reduce_over(g, Op.MAX, counts, range(x.rank), False)), 0)
+    most = sizes.maximum(g.integer(reduce_over(g, Op.MAX, counts, range(x.rank), False)), 0)
     return [*_builtin(g, "split", [x], [(STRING, (*x.shape, most))], **options), counts]
 
 
@@ -110,7 +112,7 @@ def tf_idf_vectorizer(
         grams = g.constant(section.reshape(-1, length))
         skips = 1 if length == 1 else max_skip_count + 1
         is_counted = min_gram_length <= length <= max_gram_length
-        parts.append(_occurrences(g, tokens, grams, skips if is_counted else 0))
+        parts.append(ngrams.occurrences(g, tokens, grams, skips if is_counted else 0))
     unused = tensors.full(g, (*x.shape[:-1], 1), 0, F32)
     counts = g.concat([*parts, unused], x.rank - 1)
     g.same(counts.shape[-1] - 1, len(ngram_indexes), "the pool has {0} n-grams for {1} indexes")
@@ -126,24 +128,6 @@ def tf_idf_vectorizer(
         return (minimum(count, 1) if mode == "IDF" else count) * scale[i[-1]]
 
     return g.compute((*x.shape[:-1], source.size), element)
-
-
-def _occurrences(g: Graph, tokens: Value, grams: Value, strides: int) -> Value:
-    """How often each row of `grams` is found along the last axis, with steps of 1 to `strides`."""
-    length = grams.shape[1]
-    assert isinstance(length, int)
-
-    def element(*i: Size) -> Expr:
-        def is_found(skip: Size, start: Size) -> Expr:
-            matches = const(True, BOOL)
-            for k in range(length):
-                matches &= tokens[*i[:-1], start + k * (skip + 1)].eq(grams[i[-1], k])
-            fits = start + (length - 1) * (skip + 1) < tokens.shape[-1]
-            return guard(fits, matches.cast(F32), 0)
-
-        return reduce(Op.ADD, [strides, tokens.shape[-1]], is_found)
-
-    return g.compute((*tokens.shape[:-1], grams.shape[0]), element)
 
 
 def _builtin(

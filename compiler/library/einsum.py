@@ -1,4 +1,4 @@
-"""Einsum, as a chain of contractions of two operands each."""
+"""Einstein summation, as a chain of contractions of two operands each."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
@@ -21,6 +20,31 @@ Label: TypeAlias = str | int
 Term: TypeAlias = tuple[Value, Sequence[Label]]
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+
+
+def einsum(g: Graph, equation: str, operands: Sequence[Value]) -> Value:
+    """`equation` is written as for numpy's `einsum`."""
+    terms, result = _parse(g, equation, operands)
+    extents = _extents(g, terms, result)
+
+    def at_full_size(x: Value, labels: Sequence[Label]) -> Term:
+        shape = [extents[label] for label in labels]
+        own = [
+            n if n == 1 or label in result else extents[label] for label, n in zip(labels, x.shape)
+        ]
+        wide = tensors.widen(g, x)
+        return g.compute(shape, lambda *i: wide[tensors.broadcast_indices(own, shape, i)]), labels
+
+    def merged(some: Sequence[Term], others: Sequence[Term]) -> Term:
+        needed = {*result, *(label for _, labels in others for label in labels)}
+        kept = dict.fromkeys(label for _, labels in some for label in labels if label in needed)
+        return _contract(g, some, [*kept], extents)
+
+    terms = [at_full_size(*term) for term in terms]
+    terms = [merged([term], terms[:i] + terms[i + 1 :]) for i, term in enumerate(terms)]
+    while len(terms) > 1:
+        terms = [merged(terms[:2], terms[2:]), *terms[2:]]
+    return tensors.cast(g, _contract(g, terms, result, extents)[0], operands[0].dtype)
 
 
 def _labels(g: Graph, text: str, rank: int) -> list[Label]:
@@ -51,7 +75,11 @@ def _parse(g: Graph, equation: str, operands: Sequence[Value]) -> tuple[list[Ter
 
 
 def _extents(g: Graph, terms: Sequence[Term], result: Sequence[Label]) -> dict[Label, Size]:
-    """Axes that are kept broadcast. One that is summed over does so only from a fixed 1."""
+    """The size that each label stands for.
+
+    Axes that the result keeps are broadcast. An axis that is summed over is broadcast only if its
+    size is the constant 1.
+    """
     extents: dict[Label, Size] = {}
     for x, labels in terms:
         own: dict[Label, Size] = {}
@@ -69,6 +97,7 @@ def _extents(g: Graph, terms: Sequence[Term], result: Sequence[Label]) -> dict[L
 def _contract(
     g: Graph, terms: Sequence[Term], kept: Sequence[Label], extents: Mapping[Label, Size]
 ) -> Term:
+    """Multiply the terms, and sum over every label that is not `kept`."""
     summed = [*dict.fromkeys(label for _, labels in terms for label in labels if label not in kept)]
 
     def element(*outer: Size) -> Expr:
@@ -80,28 +109,3 @@ def _contract(
         return reduce(Op.ADD, [extents[label] for label in summed], product)
 
     return g.compute([extents[label] for label in kept], element), kept
-
-
-@op("Einsum")
-def einsum(g: Graph, *operands: Value, equation: str) -> Value:
-    terms, result = _parse(g, equation, operands)
-    extents = _extents(g, terms, result)
-
-    def at_full_size(x: Value, labels: Sequence[Label]) -> Term:
-        shape = [extents[label] for label in labels]
-        own = [
-            n if n == 1 or label in result else extents[label] for label, n in zip(labels, x.shape)
-        ]
-        wide = tensors.widen(g, x)
-        return g.compute(shape, lambda *i: wide[tensors.broadcast_indices(own, shape, i)]), labels
-
-    def merged(some: Sequence[Term], others: Sequence[Term]) -> Term:
-        needed = {*result, *(label for _, labels in others for label in labels)}
-        kept = dict.fromkeys(label for _, labels in some for label in labels if label in needed)
-        return _contract(g, some, [*kept], extents)
-
-    terms = [at_full_size(*term) for term in terms]
-    terms = [merged([term], terms[:i] + terms[i + 1 :]) for i, term in enumerate(terms)]
-    while len(terms) > 1:
-        terms = [merged(terms[:2], terms[2:]), *terms[2:]]
-    return tensors.cast(g, _contract(g, terms, result, extents)[0], operands[0].dtype)

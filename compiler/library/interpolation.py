@@ -19,10 +19,11 @@ from pliant.kernels.ir.expr import Expr, maximum, minimum, scalar, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
-_FAR = 2.0**60
+_FAR = 2.0**60  # Beyond any index, and safe to convert to int64.
 
 
 def tent(distance: Expr) -> Expr:
+    """The filter of linear interpolation."""
     return maximum(1 - abs(distance), 0)
 
 
@@ -43,7 +44,7 @@ def is_inside(position: Expr, length: Size) -> Expr:
 
 
 def clamped(position: Expr, last: Size) -> Expr:
-    """A position as an integer in [0, last], whatever it holds."""
+    """A position as an integer in [0, last], even if it is infinite or NaN."""
     return minimum(select(position > 0, minimum(position, _FAR), 0).cast(I64), scalar(last))
 
 
@@ -53,14 +54,17 @@ def require_pixels(g: Graph, length: Size, results: Size) -> None:
 
 
 def working_type(dtype: DType) -> DType:
+    """The float type in which pixels of `dtype` are interpolated."""
     return F64 if dtype == F64 or (dtype not in FLOATS and dtype.itemsize >= 4) else F32
 
 
 def rounded_to(g: Graph, y: Value, dtype: DType) -> Value:
+    """Convert interpolated pixels back to `dtype`. Integers round to nearest, and saturate."""
     if dtype in FLOATS:
         return tensors.cast(g, y, dtype)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    top = np.nextafter(high, 0) if dtype.itemsize == 8 else high  # Which would round up.
+    # As a float, the largest 64-bit integer would round up and out of range.
+    top = np.nextafter(high, 0) if dtype.itemsize == 8 else high
     return g.compute(
         y.shape, lambda *i: minimum(maximum(y[i].apply(Op.RINT), low), top).cast(dtype)
     )
@@ -68,7 +72,10 @@ def rounded_to(g: Graph, y: Value, dtype: DType) -> Value:
 
 @dataclass(frozen=True)
 class Taps:
-    """What results read along one axis of an image. The last axis of both tables is the tap."""
+    """The pixels that each result reads along one axis of an image, and their weights.
+
+    The last axis of both tables runs over the taps of one result.
+    """
 
     indices: Value
     weights: Value
@@ -84,12 +91,12 @@ class Taps:
 
 
 def weighted(pixel: Expr, weight: Expr) -> Expr:
-    """What has no weight is left out, even if it is infinite."""
+    """pixel * weight, except that a weight of 0 gives 0 even for an infinite pixel."""
     return select(weight.eq(0), 0, pixel * weight.cast(pixel.dtype))
 
 
 def blend(x: Value, leading: Sequence[Size], axes: Sequence[Taps], at: Sequence[Size]) -> Expr:
-    """Interpolate on the trailing axes of `x`."""
+    """Interpolate on the trailing axes of `x`, with the entry `at` of each axis's tables."""
 
     def term(choice: Sequence[int]) -> Expr:
         pixel = x[*leading, *(taps.indices[*at, t].as_index() for taps, t in zip(axes, choice))]

@@ -8,7 +8,9 @@ import onnx
 from pliant.compiler.frontends.onnx import schemas
 from pliant.compiler.frontends.onnx.ops.registry import NEWEST_OPSETS, OPERATORS
 
-PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "operators.md"
+BINDINGS = "compiler/frontends/onnx/ops"
 INTRODUCTION = f"""# Operators
 
 Pliant reads the default ONNX domain up to opset {NEWEST_OPSETS[""]}. A later opset works if the
@@ -22,8 +24,10 @@ that are multiples of 1/256. ONNX Runtime works in float32, and sometimes takes 
 scales, such as 0.6, and `tf_crop_and_resize` go by float32, where 1e-6 from a tie counts as a tie.
 Only `half_pixel_symmetric` takes such a scale at its exact binary value.
 
-"Since" is the oldest opset that is covered. An op whose definition is "function" is expanded into
-the body that ONNX gives it. `python -m tests.conformance.operator_table` generates this page.
+"Since" is the oldest opset that is covered. "Binding" is the file that reads the op's attributes
+and inputs, and that calls the [library](../compiler/library) for any longer maths. An op marked
+"function" is expanded into the body that ONNX gives it.
+`python -m tests.conformance.operator_table` generates this page.
 """
 
 
@@ -37,7 +41,7 @@ def page():
         cells = {key[1]: _cells(key, first.get(key, 1)) for key in keys}
         lines.append(f"## {domain or 'ai.onnx'}\n")
         if rows := [f"| {name} | {row} |" for name, row in cells.items() if row]:
-            lines += ["| Op | Since | Definition |", "|---|---|---|", *rows, ""]
+            lines += ["| Op | Since | Binding |", "|---|---|---|", *rows, ""]
         if missing := [name for name, row in cells.items() if not row]:
             lines.append(f"Not supported: {', '.join(missing)}.\n")
     return "\n".join(lines)
@@ -46,12 +50,22 @@ def page():
 def _cells(key, introduced):
     if key in OPERATORS:
         oldest = min(OPERATORS[key], key=lambda version: version.since)
-        file = oldest.define.__module__.rpartition(".")[2] + ".py"
-        return f"{max(oldest.since, introduced)} | [{file}](../compiler/ops/{file})"
+        file = _file_of(key[1], oldest.define)
+        return f"{max(oldest.since, introduced)} | [{file}](../{BINDINGS}/{file})"
     for opset in range(introduced, NEWEST_OPSETS[""] + 1):
         if (schema := schemas.find(*key, opset)) and schema.has_function:
             return f"{opset} | function"
     return ""
+
+
+def _file_of(name, define):
+    module = getattr(define, "func", define).__module__.rpartition(".")[2]
+    if module != "pointwise":
+        return f"{module}.py"
+    # That helper makes the function, so look for the file that calls it.
+    files = (ROOT / BINDINGS).glob("*.py")
+    (file,) = (path.name for path in files if f'pointwise("{name}"' in path.read_text())
+    return file
 
 
 if __name__ == "__main__":

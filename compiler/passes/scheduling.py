@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pliant.compiler.ir.graph import Compute, Level, Module, Node, Value
+from pliant.compiler.ir.graph import Compute, Layout, Level, Module, Node, Value
 from pliant.compiler.ir.lowered import Launch, ScheduledKernel
 from pliant.compiler.options import Options
 from pliant.kernels.base.target import Target
@@ -37,7 +37,7 @@ def with_schedules(module: Module, chosen: Mapping[Kernel, ScheduledKernel]) -> 
             return [node]
         callee, given = chosen[node.kernel], dict(zip(node.kernel.inputs, node.arguments))
         packs = {
-            buffer: _packing(pack, buffer, given, f"{node.outputs[0].name}.{buffer.name}")
+            buffer: _packing(node, buffer, pack)
             for buffer, pack in callee.procedure.packs.items()
             if buffer in callee.inputs
         }
@@ -47,11 +47,14 @@ def with_schedules(module: Module, chosen: Mapping[Kernel, ScheduledKernel]) -> 
     return replace(module.rewritten(relaunched), level=Level.SCHEDULED)
 
 
-def _packing(pack: Pack, buffer: Buffer, given: Mapping[Buffer, Value], name: str) -> Compute:
+def _packing(launch: Launch, buffer: Buffer, pack: Pack) -> Compute:
+    given = dict(zip(launch.kernel.inputs, launch.arguments))
     body = replace_loads(pack.element, lambda element: load(given[element.tensor], element.indices))
     node = Compute(pack.axes, body)
     labels = node.inputs[0].labels[:1] if node.inputs else ()
-    return replace(node, outputs=(Value(name, buffer.dtype, buffer.shape, labels=labels),))
+    name, layout = f"{launch.outputs[0].name}.{buffer.name}", Layout(device=launch.device)
+    packed = Value(name, buffer.dtype, buffer.shape, layout=layout, labels=labels)
+    return replace(node, outputs=(packed,))
 
 
 def workloads_of(module: Module, options: Options) -> list[Workload]:

@@ -277,7 +277,7 @@ def _call(name: str, arguments: list[Any]) -> Size | Expr:
             return Sym.make(Op(name), *arguments)
         case Op.BROADCAST, [_, _, *_] if on_sizes:
             return Sym.make(Op.BROADCAST, *arguments)
-        case "opaque", [Sym() as size]:
+        case "opaque", [size] if on_sizes:
             return Sym.make(Op.MAX, size, size)
         case Op.DATA, [Expr() as element] if element.dtype == I64:
             return Sym.make(Op.DATA, element)

@@ -37,7 +37,7 @@ golden: $(VENV)/.has-test
 
 # Write what each pass now gives into its cases. Read the diff before you commit it.
 update-golden: $(VENV)/.has-test
-	$(BIN)/python -m pytest tests/compiler/passes/test_passes.py --update-golden $(ARGS)
+	$(BIN)/python -m pytest tests/compiler/passes/test_passes.py tests/test_docs.py --update-golden $(ARGS)
 
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff check

@@ -44,7 +44,7 @@ def build(nodes, inputs, outputs, constants=None, opset=OPSET):
 
 
 def machine(model, **options):
-    """A VM with guard bytes round every storage, which also reports leaks and writes after a kill."""
+    """A VM that guards the ends of every storage, and reports leaks and writes after a kill."""
     return pliant.VirtualMachine(pliant.compile(model, **options), _checked=True)
 
 

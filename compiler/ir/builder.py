@@ -81,7 +81,7 @@ class Graph:
         self._made: ChainMap[Any, Any] = ChainMap()
         self._numbers = itertools.count()
         self._constants = Constants()
-        self._has_twins = False
+        self._with_twins: list[Value] = []
         self._unwrapped: dict[Value, size_tensors.Unwrapped] = {}
 
     @contextmanager
@@ -243,7 +243,7 @@ class Graph:
         dims = tuple(dim if isinstance(dim, Sym) else int(dim) for dim in shape)
         axes = axes_of(dims)
         body = element(*axes)
-        if self._has_twins:
+        if self._with_twins:
             body = half_precision.reading_twins(body)
         if body.op is Op.LOAD and body.tensor.shape == dims and body.indices == axes:
             source: Value = body.tensor
@@ -268,8 +268,14 @@ class Graph:
             value = Value(
                 f"{self._prefix}{next(self._numbers)}", value.dtype, value.shape, value.data
             )
-        value.unrounded, self._has_twins = twin, True
+        value.unrounded = twin
+        self._with_twins.append(value)
         return value
+
+    def forget_twins(self) -> None:
+        """Call this when the graph is complete. Twins are no part of a module."""
+        for value in self._with_twins:
+            value.unrounded = None
 
     def cast(self, x: Value, dtype: DType) -> Value:
         return self.compute(x.shape, lambda *i: x[i].cast(dtype))

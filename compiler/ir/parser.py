@@ -27,7 +27,7 @@ from pliant.compiler.ir.graph import (
     Value,
 )
 from pliant.compiler.ir.lowered import CallInfo, Launch, ScheduledKernel
-from pliant.kernels.base.dtypes import F32, Array, bits_type, dtype_name
+from pliant.kernels.base.dtypes import Array, bits_type, dtype_name
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.kernel import Kernel
 from pliant.kernels.ir.loops import Buffer
@@ -156,8 +156,6 @@ class _Parser(LoopParser):
                     layout = replace(layout, device=DEVICE)
                 case "elements", [elements]:
                     value.elements = self.shape(elements)
-                case "rounded", _:  # Passes only ask whether there is a twin.
-                    value.unrounded = Value(f"{value.name}.unrounded", F32, value.shape)
                 case "labels", labels:
                     value.labels += tuple(map(string, labels))
         value.layout = layout

@@ -174,8 +174,6 @@ class _Printer(LoopPrinter):
             text += " on device"
         if tensor.elements is not None:
             text += f" elements[{self.terms(tensor.elements)}]"
-        if tensor.data is not None and tensor.unrounded is not None:
-            text += " rounded"  # Its loads are never replaced by its numbers.
         return text + " as" * bool(tensor.labels) + "".join(f" {s!r}" for s in tensor.labels)
 
     def declarations(self, values: Iterable[Value], symbols: Iterable[Sym]) -> list[str]:

@@ -39,6 +39,7 @@ def import_model(
     g.origin = Origin("outputs", "Output")
     block, outputs = ports.finish_main(g, inputs.params, list(zip(main.outputs, results)))
     _label(importer.names, keep, main.outputs)
+    g.forget_twins()
     return Module(
         {"main": block} | called,
         inputs.limited_ports(importer.lookups),

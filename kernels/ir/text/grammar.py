@@ -38,13 +38,12 @@ declarations: (_list{{_declaration}} ","?)?
 _declaration: tensor | variable
 variables: _list{{variable}}
 variable: [SIGNED] NAME [(LESS | AT_MOST) sum]
-tensor: NAME ":" NAME list (strides | inside | offset | device | elements | rounded | labels)*
+tensor: NAME ":" NAME list (strides | inside | offset | device | elements | labels)*
 strides: "strides" list
 inside: "in" NAME
 offset: "at" sum
 device: "on" "device"
 elements: "elements" list
-rounded: "rounded"
 labels: "as" STRING+
 
 !?formula: bitwise | bitwise (LESS | AT_MOST | ">" | ">=" | "==") bitwise -> chain

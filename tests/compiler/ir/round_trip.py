@@ -59,4 +59,4 @@ def _facts(value):
         return facts
     broadcast = tuple(n > 1 and not step for n, step in zip(data.shape, data.strides) if data.size)
     content = data.dtype, data.shape, np.ascontiguousarray(data).tobytes()
-    return *facts, *content, broadcast, value.unrounded is None
+    return *facts, *content, broadcast

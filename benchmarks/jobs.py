@@ -14,7 +14,7 @@ from benchmarks.engines import Array, Engine, Feed, Pliant
 from benchmarks.zoo.sweeps import Sweep
 
 if TYPE_CHECKING:
-    from pliant.vm.program.arguments import HookCall
+    from pliant.vm.io.arguments import HookCall
 
 
 def compile_model(
@@ -76,7 +76,7 @@ def outside_kernels(engine: Pliant, feed: Feed, runs: int) -> tuple[float, float
 
 def copies(engine: Pliant, feed: Feed) -> tuple[int, int]:
     """The bytes that a run only moves, and how many of them for a Concat."""
-    from pliant.vm.program.arguments import evaluate_polynomial
+    from pliant.vm.io.arguments import evaluate_polynomial
 
     by_concat = 0
 

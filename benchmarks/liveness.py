@@ -16,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from benchmarks.engines import Array, Feed, Pliant
 
 if TYPE_CHECKING:
-    from pliant.vm.program.arguments import HookCall
+    from pliant.vm.io.arguments import HookCall
 
 
 @dataclass(frozen=True)

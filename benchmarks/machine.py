@@ -16,8 +16,9 @@ import onnx
 
 from benchmarks.engines import Array
 from pliant.kernels.base import llvm_builder as ir
-from pliant.kernels.base.target import host_cpu
-from pliant.kernels.codegen.llvm.machine import Library, compile_object
+from pliant.kernels.codegen.llvm.machine import compile_object
+from pliant.vm.host import host_cpu
+from pliant.vm.library import Library
 
 CHAINS = 12  # Independent sums, enough to hide an FMA's latency on two ports.
 REPEATS = 7

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pliant.kernels.base.errors import TargetError
 from pliant.kernels.base.process import NO_FORK
-from pliant.kernels.base.target import CPU_LEVELS, Target, host_cpu
+from pliant.kernels.base.target import CPU_LEVELS, Target
+from pliant.vm.host import host_cpu
 
 
 def parse_target(text: str) -> Target:

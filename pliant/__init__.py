@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from pliant import _moved
 from pliant._executable import Executable, load
 from pliant._session import (
     ExecutionMode,
@@ -55,12 +56,28 @@ __all__ = [
     "set_default_logger_severity",
 ]
 
+_moved.install()
+
+# Tracebacks and pickles then name these as `pliant.InputError`, wherever they are defined.
+for _error in (
+    Error,
+    FileError,
+    InputError,
+    InternalError,
+    ModelError,
+    RunError,
+    ScheduleError,
+    TargetError,
+    UnsupportedError,
+):
+    _error.__module__ = __name__
+
 # Imported on first use, so that loading and running never wait for onnx or the compiler.
-_LAZY = {"compile": "_compile", "External": "_external"}
+_LAZY = {"compile": "_compile", "External": "compiler.external"}
 
 if TYPE_CHECKING:
     from pliant._compile import compile
-    from pliant._external import External
+    from pliant.compiler.external import External
 else:
 
     def __getattr__(name: str) -> object:

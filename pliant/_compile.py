@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pliant._executable import Executable
-from pliant._external import External
+from pliant.compiler.external import External
 from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.graph import Module
 from pliant.compiler.options import OPTIMISATIONS, RENAMED_OPTIMISATIONS, Options
@@ -80,9 +80,12 @@ def compile(
         options = replace(options, progress=progress)
     user_code = _listed("externals", externals, External)
 
+    def imported() -> Module:
+        return import_model(importable(model), shapes, user_code, options.keep)
+
     def build() -> Executable:
         # No name holds the module, so that the back end can let go of weights it has packed.
-        return Executable(compile_module(imported(model, shapes, user_code, options), options))
+        return Executable(compile_module(imported(), options))
 
     try:
         options.progress("reading the model", 0, 1)
@@ -107,11 +110,9 @@ def check_progress(given: object) -> None:
         raise Error(f"`progress` must be a function of (stage, done, total), not {given!r}")
 
 
-def imported(
-    model: object, shapes: Mapping[str, Any] | None, externals: list[External], options: Options
-) -> Module:
-    source = model._finish() if isinstance(model, Builder) else model
-    return import_model(source, shapes, externals, options.keep)
+def importable(model: object) -> object:
+    """`model` in a form that `import_model` takes."""
+    return model._finish() if isinstance(model, Builder) else model
 
 
 def _pins(pin: object, options: Options) -> dict[str, str]:

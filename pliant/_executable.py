@@ -9,17 +9,16 @@ from pliant.kernels.base.errors import Error, FileError
 from pliant.serialization import container
 from pliant.vm.debug.disassembler import disassemble
 from pliant.vm.program.program import PackedFunction, Port, Program
-from pliant.vm.program.verifier import InvalidProgram, verify
+from pliant.vm.program.verifier import InvalidProgram, VerifiedProgram
 
 
-class Executable:
+class Executable(VerifiedProgram):
     """Bytecode, machine code and weights. It comes from `compile` or `load`, and can be pickled."""
 
     def __init__(self, program: Program) -> None:
         if not isinstance(program, Program):
             raise Error("an Executable is not made directly", "use pliant.compile or pliant.load")
-        verify(program)
-        self._program = program
+        super().__init__(program)
 
     @property
     def inputs(self) -> tuple[Port, ...]:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import pliant
 from pliant._executable import Executable, from_bytes, load
 from pliant.kernels.base.errors import Error, InputError
+from pliant.kernels.base.process import NO_FORK
 from pliant.serialization.container import MAGIC
 from pliant.vm.machine import VirtualMachine
 from pliant.vm.program.dtypes import dtype_name
@@ -164,7 +164,10 @@ def _executable(model: object) -> Executable:
         return from_bytes(bytes(model))
     if isinstance(model, str | os.PathLike) and _is_compiled(model):
         return load(model)
-    return pliant.compile(model)
+    with NO_FORK:  # Only now, so that a session on a .plx file never waits for the compiler.
+        from pliant._compile import compile
+
+    return compile(model)
 
 
 def _is_compiled(path: str | os.PathLike[str]) -> bool:

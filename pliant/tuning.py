@@ -1,7 +1,7 @@
 """Schedules written by hand, databases of tuned ones, and the tuner. See docs/tuning.md."""
 
+from pliant._tune import tune
 from pliant.compiler.tuning.report import KernelReport, Report
-from pliant.compiler.tuning.tune import tune
 from pliant.kernels.schedule.databases.database import (
     Database,
     MemoryDatabase,

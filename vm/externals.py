@@ -13,9 +13,9 @@ import numpy as np
 from pliant.kernels.base.errors import Error, FileError, InputError, RunError, TargetError
 from pliant.kernels.base.process import NO_FORK
 from pliant.vm.builtins import BUILTINS, PREFIX, Services
+from pliant.vm.io.arguments import tensor_view
 from pliant.vm.io.casting import to_array
 from pliant.vm.io.strings import StringTable
-from pliant.vm.program.arguments import tensor_view
 from pliant.vm.program.dtypes import STRING, Array
 from pliant.vm.program.program import PackedFunction
 

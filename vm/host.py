@@ -1,10 +1,28 @@
-"""How many cores and how much memory this process may use."""
+"""This machine: its instruction set, and how many cores and how much memory we may use."""
 
 import functools
 import math
 import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
+
+from pliant.kernels.base.errors import TargetError
+from pliant.kernels.base.process import NO_FORK
+from pliant.kernels.base.target import ARM_FEATURES, X86_FEATURES, Cpu
+
+
+@functools.cache
+def host_cpu() -> Cpu:
+    with NO_FORK:  # This imports LLVM, which loading and inspecting a file do without.
+        from pliant.kernels.codegen.llvm.machine import host_features
+
+    machine, present = platform.machine().lower(), host_features()
+    if machine in ("x86_64", "amd64"):
+        return Cpu("x86_64", tuple(name for name in X86_FEATURES if name in present))
+    if machine in ("aarch64", "arm64"):
+        return Cpu("aarch64", tuple(n for n in ARM_FEATURES if n == "neon" or n in present))
+    raise TargetError(f"Pliant has no code generator for {machine}", "use x86-64 or aarch64")
 
 
 def usable_cores() -> int:

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from pliant.kernels.base.errors import TargetError
-from pliant.kernels.base.target import host_cpu
-from pliant.kernels.codegen.llvm.machine import Library, triple
+from pliant.kernels.codegen.llvm.machine import triple
 from pliant.vm import externals
 from pliant.vm.builtins import Services
 from pliant.vm.encoder import EncodedProgram, Encoder, Mode
+from pliant.vm.host import host_cpu
 from pliant.vm.io.inputs import Inputs
 from pliant.vm.io.outputs import Outputs
+from pliant.vm.library import Library
 from pliant.vm.memory.raw import address_of, aligned
 from pliant.vm.opencl.drivers import installed
 from pliant.vm.program.bytecode import HOST
@@ -20,7 +21,7 @@ from pliant.vm.program.program import PackedFunction, Program
 from pliant.vm.runtime import runtime
 
 if TYPE_CHECKING:
-    from pliant.vm.opencl import DeviceProgram
+    from pliant.vm.opencl.program import DeviceProgram
 
 
 class LinkedProgram:
@@ -41,7 +42,7 @@ class LinkedProgram:
         self.device: DeviceProgram | None = None
         if program.opencl is not None:
             installed()  # Says what to do if pyopencl cannot be imported.
-            from pliant.vm import opencl
+            from pliant.vm.opencl import program as opencl
 
             self.device = opencl.DeviceProgram(program, program.opencl)
         uploaded = self.device.constant_addresses if self.device else {}

@@ -6,7 +6,7 @@ import functools
 import numbers
 from collections.abc import Callable, Mapping
 from random import Random, SystemRandom
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from pliant.kernels.base.errors import Error
 from pliant.kernels.base.process import NO_FORK
@@ -16,17 +16,14 @@ from pliant.vm.memory.output_pool import OutputPool
 from pliant.vm.native.layout import MAX_THREADS
 from pliant.vm.program.dtypes import Array
 from pliant.vm.program.program import Program
+from pliant.vm.program.verifier import VerifiedProgram
 
 if TYPE_CHECKING:
     from pliant.vm.debug.profile import Profile
-    from pliant.vm.program.arguments import HookCall
+    from pliant.vm.io.arguments import HookCall
     from pliant.vm.runner import Runner
 
 _FOREVER = 1e18  # Seconds. A larger int need not fit a float.
-
-
-class _Executable(Protocol):
-    _program: Program
 
 
 class VirtualMachine:
@@ -40,7 +37,7 @@ class VirtualMachine:
 
     def __init__(
         self,
-        exe: _Executable,
+        exe: VerifiedProgram,
         threads: int | None = None,
         *,
         externals: Mapping[str, Any] | None = None,

@@ -15,6 +15,7 @@ from pliant.kernels.base.errors import InputError, RunError, TargetError
 from pliant.vm.debug.profile import Profile, read_log
 from pliant.vm.encoder import EncodedProgram
 from pliant.vm.externals import call_python
+from pliant.vm.io.arguments import HookCall, shown_arguments
 from pliant.vm.io.strings import StringTable
 from pliant.vm.linker import LinkedProgram
 from pliant.vm.memory.allocator import Allocator
@@ -22,13 +23,12 @@ from pliant.vm.memory.arena import Arena
 from pliant.vm.memory.output_pool import OutputPool
 from pliant.vm.memory.raw import address_of, aligned_bytes
 from pliant.vm.native import layout as at
-from pliant.vm.program.arguments import HookCall, shown_arguments
 from pliant.vm.program.bytecode import HOST, Instruction, Opcode
 from pliant.vm.program.dtypes import I64, Array
 from pliant.vm.program.program import PackedFunction
 
 if TYPE_CHECKING:
-    from pliant.vm.opencl import DeviceQueue
+    from pliant.vm.opencl.queue import DeviceQueue
 
 Hook = Callable[[HookCall], object]
 
@@ -58,7 +58,7 @@ class Runner:
         self._memory = Allocator(state, arena, pool, memory_limit, linked.checked)
         self._device: DeviceQueue | None = None
         if linked.device:
-            from pliant.vm import opencl
+            from pliant.vm.opencl import queue as opencl
 
             self._device = opencl.DeviceQueue(
                 linked.device, self._rows, self._memory, linked.checked

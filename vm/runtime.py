@@ -11,9 +11,11 @@ from importlib import resources
 import llvmlite
 
 from pliant.kernels.base.process import NO_FORK
-from pliant.kernels.base.target import Cpu, host_cpu
-from pliant.kernels.codegen.llvm.machine import Library, compile_object, triple
+from pliant.kernels.base.target import Cpu
+from pliant.kernels.codegen.llvm.machine import compile_object, triple
 from pliant.vm.cache import cached
+from pliant.vm.host import host_cpu
+from pliant.vm.library import Library
 from pliant.vm.native import layout
 
 _EXPORTS = ("start", "resume", "donate", "parallel_for", "forget_workers")

@@ -13,11 +13,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from pliant._cli.values import relative_error
-from pliant._compile import imported
-from pliant._executable import Executable
 from pliant.compiler.backend.machine_code import ObjectFile, SymbolTable, compile_objects
 from pliant.compiler.backend.program import write_program
+from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.graph import Module
 from pliant.compiler.ir.lowered import ScheduledKernel
 from pliant.compiler.options import Options
@@ -29,7 +27,9 @@ from pliant.kernels.base.dtypes import Array
 from pliant.kernels.base.errors import ScheduleError
 from pliant.kernels.schedule.databases.database import Record
 from pliant.kernels.schedule.trace import TraceStep
+from pliant.vm.debug.comparison import relative_error
 from pliant.vm.machine import VirtualMachine
+from pliant.vm.program.verifier import VerifiedProgram
 
 Variant: TypeAlias = Mapping[str, list[TraceStep]]  # A trace for each workload.
 Timing: TypeAlias = dict[str, Array]  # For each workload and for WHOLE, seconds by set of inputs.
@@ -54,7 +54,7 @@ class Job:
         return Options(parse_target(self.target), self.max_function_args)
 
     def lower(self) -> Module:
-        module = imported(self.model, self.shapes, [], self.options)
+        module = import_model(self.model, self.shapes)
         return lower_and_schedule(module, self.options)[0]
 
 
@@ -110,7 +110,7 @@ class Bench:
         options = self.job.options
         packed = pack_weights(with_schedules(self.module, kernels), options, self.packed)
         program = write_program(run_passes(packed, MEMORY_PASSES, options), options, self._objects)
-        return VirtualMachine(Executable(program), self.job.threads, seed=0)
+        return VirtualMachine(VerifiedProgram(program), self.job.threads, seed=0)
 
     def _scheduled(self, key: str, trace: str) -> ScheduledKernel:
         return scheduled(self.workloads[key], Record(key, "", json.loads(trace)))

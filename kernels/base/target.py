@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import platform
 from dataclasses import dataclass
-
-from pliant.kernels.base.errors import TargetError
-from pliant.kernels.base.process import NO_FORK
 
 _V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
-# The host's code uses these alone, so that a file runs on every CPU that has what it lists.
-_X86_FEATURES = (*_V4, "avx512vnni", "avxvnni")
-_ARM_FEATURES = ("neon", "dotprod")
+# Code for the host uses only these features, so a file runs on any CPU that has those it lists.
+X86_FEATURES = (*_V4, "avx512vnni", "avxvnni")
+ARM_FEATURES = ("neon", "dotprod")
 
 
 @dataclass(frozen=True)
@@ -96,16 +91,3 @@ class Target:
         if self.device is not None:
             return f"opencl:{self.device.choice}".removesuffix(":")
         return f"cpu:{self.cpu.level}"
-
-
-@functools.cache
-def host_cpu() -> Cpu:
-    with NO_FORK:
-        from pliant.kernels.codegen.llvm.machine import host_features
-
-    machine, present = platform.machine().lower(), host_features()
-    if machine in ("x86_64", "amd64"):
-        return Cpu("x86_64", tuple(name for name in _X86_FEATURES if name in present))
-    if machine in ("aarch64", "arm64"):
-        return Cpu("aarch64", tuple(n for n in _ARM_FEATURES if n == "neon" or n in present))
-    raise TargetError(f"Pliant has no code generator for {machine}", "use x86-64 or aarch64")

@@ -11,12 +11,19 @@ import math
 
 from pliant.kernels.base.dtypes import FLOATS, DType
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, select
+from pliant.kernels.ir.expr import Expr, fma, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
 # A carry takes 9 operations. In float32, this many equal terms drift by at most 4e-6 of their sum.
 TERMS_PER_CARRY = 128
+
+
+def accumulated(kind: Op, total: Expr, element: Expr) -> Expr:
+    """One step of a reduction. A sum of products takes a fused multiply-add."""
+    if kind is Op.ADD and element.op is Op.MUL and element.dtype in FLOATS:
+        return fma(element.left, element.right, total)
+    return total.apply(kind, element)
 
 
 def may_drift(kind: Op, dtype: DType, terms: Size, between_carries: int = TERMS_PER_CARRY) -> bool:

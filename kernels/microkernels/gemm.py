@@ -20,8 +20,8 @@ from pliant.kernels.base.llvm_builder import (
     Value,
     Variable,
 )
+from pliant.kernels.base.llvm_types import cast, memory_type
 from pliant.kernels.base.target import Cpu
-from pliant.kernels.codegen.llvm import scalars
 from pliant.kernels.ir.loops import MAX_TILE_DEPTH, PADDING, MicrokernelCall
 
 # A core reads memory 20 to 30% faster from several places at once than from one.
@@ -131,7 +131,7 @@ class _Body:
         """Where a row starts, and its step. Padding reads zeros."""
         start = self.f.load(I64, self.args["starts"], tap * self.args["starts_step"] + row)
         real, step = start.ne(PADDING), self.args["left_step"]
-        inside = self.args["left"].at(start, scalars.memory_type(self.tile.left_type))
+        inside = self.args["left"].at(start, memory_type(self.tile.left_type))
         pointer = real.select(inside, self.f.address_of(_ZEROS))
         return pointer, 1 if self.tile.dense_left else real.select(step, 0)
 
@@ -154,13 +154,13 @@ class _Body:
                     total.set(dot(total.get(), factor, column))
 
     def right_vector(self, offset: Value) -> Value:
-        stored, element = self.tile.right_type, scalars.memory_type(self.tile.right_type)
+        stored, element = self.tile.right_type, memory_type(self.tile.right_type)
         place = self.args["right"].at(offset, element)
         values = self.f.load(element.vector(self.cpu.lanes * self.group), place)
         if stored == BF16:
             values = values.convert("zext", I32.vector(self.cpu.lanes)) << 16
         elif stored == F16 or stored.itemsize < self.tile.left_type.itemsize:
-            values = scalars.cast(values, stored, self.tile.left_type)
+            values = cast(values, stored, self.tile.left_type)
         return values.convert("bitcast", self.vector)
 
     def dot_of_bytes(self, total: Value, left: Value, right: Value) -> Value:

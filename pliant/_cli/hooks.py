@@ -9,7 +9,7 @@ import numpy as np
 from pliant._cli.text import suggest
 from pliant.kernels.base.dtypes import FLOATS, Array
 from pliant.kernels.base.errors import Error, RunError
-from pliant.vm.program.arguments import HookCall
+from pliant.vm.io.arguments import HookCall
 from pliant.vm.program.program import PackedFunction, Program
 
 _READ, _WRITTEN = ("input", "inout"), ("output", "inout")

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant.kernels.base.target import CPU_LEVELS, host_cpu
+from pliant.kernels.base.target import CPU_LEVELS
+from pliant.vm.host import host_cpu
 from tests.golden.model import inputs, model
 from tests.golden.regenerate import HERE as GOLDEN
 from tests.oracle import assert_same, check, parse

@@ -1,1 +1,1 @@
-"""Profiles and disassembly."""
+"""Profiles, disassembly, and the comparison of results."""

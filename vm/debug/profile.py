@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pliant.vm.encoder import EncodedProgram
-from pliant.vm.program.arguments import bytes_touched, evaluate_polynomial
+from pliant.vm.io.arguments import bytes_touched, evaluate_polynomial
 from pliant.vm.program.bytecode import Opcode
 from pliant.vm.program.program import PackedFunction, Program
 

@@ -13,9 +13,9 @@ from typing import Any
 import pyopencl as cl
 
 from pliant.kernels.base.errors import RunError, TargetError
-from pliant.kernels.codegen.opencl.narrowing import narrowed
 from pliant.vm.memory.raw import as_bytes
 from pliant.vm.opencl import drivers
+from pliant.vm.opencl.coarsening import narrowed
 from pliant.vm.program.bytecode import DEVICE
 from pliant.vm.program.dtypes import Array
 from pliant.vm.program.program import DeviceCode, Program

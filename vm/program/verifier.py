@@ -32,6 +32,14 @@ class InvalidProgram(Error):
     """The program breaks a rule of the bytecode."""
 
 
+class VerifiedProgram:
+    """What a VM runs: a program that has passed `verify`. `pliant.Executable` is a subclass."""
+
+    def __init__(self, program: Program) -> None:
+        verify(program)
+        self._program = program
+
+
 def verify(program: Program) -> None:
     for port in (*program.inputs, *program.outputs):
         _verify_port(port)

@@ -27,6 +27,7 @@ from pliant.kernels.base.llvm_builder import (
     Value,
     Variable,
 )
+from pliant.kernels.base.llvm_types import cast, memory_type, register_type
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.codegen.llvm import scalars
 from pliant.kernels.ir import access, maths, sizes, summation
@@ -166,7 +167,7 @@ class ExpressionEmitter:
         return known
 
     def _value(self, expr: Expr) -> Value:
-        op, operands, kind = expr.op, expr.operands, scalars.register_type(expr.dtype)
+        op, operands, kind = expr.op, expr.operands, register_type(expr.dtype)
         if op is Op.CONST:
             bits = int.from_bytes(operands[0], "little")
             return self.f.constant(kind, float(expr.value) if kind.is_float else bits)
@@ -180,7 +181,7 @@ class ExpressionEmitter:
         if self._needs_expansion(expr) and (simpler := maths.expand(expr)) is not None:
             return self.value(simpler).splat(args[0].type.lanes)
         if op is Op.CAST:
-            return scalars.cast(args[0], source, expr.dtype)
+            return cast(args[0], source, expr.dtype)
         if op is Op.BITCAST:
             return args[0].convert("bitcast", kind.vector(args[0].type.lanes))
         if op is Op.SELECT:
@@ -196,7 +197,7 @@ class ExpressionEmitter:
         return bool(types & NARROW) and not (types == {F16, F32} and self.cpu.converts_float16)
 
     def _result(self, expr: Expr) -> Variable:
-        kind = scalars.register_type(expr.dtype).vector(self.width if self.varies(expr) else 1)
+        kind = register_type(expr.dtype).vector(self.width if self.varies(expr) else 1)
         return self.f.variable(self.f.constant(kind, 0))
 
     def _guard(self, expr: Expr) -> Value:
@@ -305,7 +306,7 @@ class ExpressionEmitter:
             yield
 
     def pointer(self, element: Expr, offset: Size | None = None) -> Value:
-        buffer, kind = element.tensor, scalars.memory_type(element.dtype)
+        buffer, kind = element.tensor, memory_type(element.dtype)
         if buffer.scope == "private" and buffer not in self.pointers:
             self.pointers[buffer] = self.f.stack(kind, max(buffer.size, 1))
         return self.pointers[buffer].at(
@@ -313,7 +314,7 @@ class ExpressionEmitter:
         )
 
     def _load(self, element: Expr) -> Value:
-        kind = scalars.memory_type(element.dtype)
+        kind = memory_type(element.dtype)
         if not self.varies(address(element)):
             value = self.f.load(kind, self.pointer(element))
         else:
@@ -374,7 +375,7 @@ class ExpressionEmitter:
         step, start = self._steps(element)
         if isinstance(step, int) and math.fabs(step * self.width) < 1 << 27:  # One gather, not two.
             offsets = self.f.lane_numbers(I32.vector(self.width)) * step
-            return self.pointer(element, start).at(offsets, scalars.memory_type(element.dtype))
+            return self.pointer(element, start).at(offsets, memory_type(element.dtype))
         return self.pointer(element)
 
     def _store_mask(self, value: Value) -> Value:

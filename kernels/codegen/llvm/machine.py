@@ -1,12 +1,10 @@
-"""From LLVM IR to an object file, and from an object file to callable addresses."""
+"""From LLVM IR to an object file, through llvmlite."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import sys
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
@@ -20,15 +18,10 @@ _T = TypeVar("_T")
 # llvmlite takes this around each call, whether ours or another library's.
 _LLVMLITE_LOCK = llvm.ffi.lib._lock._lock
 free_in_children(_LLVMLITE_LOCK)
-# What each Library has linked. It lies here so that a Library's death runs no finaliser, which
-# could swallow an interrupt or hold a lock across a fork.
-_LINKED: dict[weakref.ref[Library], list[Any]] = {}
-# Threads may still run the code while the interpreter shuts down.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_LINKED))
 
 
-def _exclusive(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """LLVM's global context is not safe to share between threads."""
+def exclusive(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Decorates a function that calls LLVM, whose global context is not safe under threads."""
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
@@ -47,51 +40,19 @@ def triple(cpu: Cpu) -> str:
     return f"{cpu.architecture}-{system}"
 
 
-@_exclusive
+@exclusive
 def compile_object(source: str, cpu: Cpu) -> bytes:
     return bytes(_machine(cpu).emit_object(_optimised(source, cpu)))
 
 
-@_exclusive
+@exclusive
 def compile_assembly(source: str, cpu: Cpu) -> str:
     return str(_machine(cpu).emit_assembly(_optimised(source, cpu)))
 
 
-@_exclusive
+@exclusive
 def host_features() -> set[str]:
     return {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
-
-
-class Library:
-    """Object code linked into this process. Once this object is dead, the next link unmaps it."""
-
-    @_exclusive
-    def __init__(self, objects: Iterable[bytes], symbols: Iterable[str]) -> None:
-        _unlink_dead_libraries()
-        builder, names = llvm.JITLibraryBuilder().add_current_process(), list(symbols)
-        for image in objects:
-            builder.add_object_img(image)
-        for name in names:
-            builder.export_symbol(name)
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        # A JIT never frees its record of a library, so each library has a JIT of its own. The
-        # older linker maps an object's sections one by one, and aborts if they land 2 GB apart.
-        jit = llvm.create_lljit_compiler(use_jit_link=True)
-        resources = _LINKED[weakref.ref(self)] = [jit]
-        resources.append(tracker := builder.link(jit, "pliant"))
-        self._addresses = {name: int(tracker[name]) for name in names}
-
-    def __getitem__(self, symbol: str) -> int:
-        return self._addresses[symbol]
-
-
-def _unlink_dead_libraries() -> None:
-    """By dropping the last reference: an interrupted `close` would free its object twice."""
-    for library in [library for library in _LINKED if library() is None]:
-        while _LINKED[library]:
-            _LINKED[library].pop()  # The tracker first, since it points into its JIT.
-        del _LINKED[library]
 
 
 @functools.cache

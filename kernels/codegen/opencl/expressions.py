@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pliant.kernels.base.dtypes import FLOATS, I64, NARROW, DType
+from pliant.kernels.base.dtypes import I64, NARROW, DType
 from pliant.kernels.codegen.opencl import scalars
 from pliant.kernels.ir import maths, sizes
-from pliant.kernels.ir.expr import Expr, fma, neutral
+from pliant.kernels.ir.expr import Expr, neutral
 from pliant.kernels.ir.kernel import extent_of
 from pliant.kernels.ir.loops import Buffer, address
 from pliant.kernels.ir.operators import TRANSCENDENTALS, Op
 from pliant.kernels.ir.sizes import Size, Sym
-from pliant.kernels.ir.summation import TERMS_PER_CARRY, carry, may_drift
+from pliant.kernels.ir.summation import TERMS_PER_CARRY, accumulated, carry, may_drift
 from pliant.kernels.ir.terms import walk
 
 # The host reduces their angles in float64, which is optional. OpenCL's own are within 4 ulp.
@@ -38,13 +38,6 @@ def element_types(root: Any) -> set[DType]:
         seen.update(new)
         root = tuple(expansion(term) for term in new if isinstance(term, Expr))
     return {term.dtype for term in seen if isinstance(term, Expr)}
-
-
-def accumulated(kind: Op, total: Expr, element: Expr) -> Expr:
-    """One step of a reduction. A sum of products fuses each of them."""
-    if kind == Op.ADD and element.op is Op.MUL and element.dtype in FLOATS:
-        return fma(element.operands[0], element.operands[1], total)
-    return total.apply(kind, element)
 
 
 class ExpressionWriter:

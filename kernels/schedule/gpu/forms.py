@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pliant.kernels.base.target import Device
-from pliant.kernels.codegen.opencl.expressions import accumulated
 from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.expr import Expr, loads, neutral, replace_loads
 from pliant.kernels.ir.grid import bytes_of
@@ -14,7 +13,7 @@ from pliant.kernels.ir.kernel import Kernel, Stage, extent_of, unravel_axes
 from pliant.kernels.ir.loops import Barrier, BodyBuilder, Buffer, For, Store, map_terms
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
-from pliant.kernels.ir.summation import TERMS_PER_CARRY, carry, may_drift
+from pliant.kernels.ir.summation import TERMS_PER_CARRY, accumulated, carry, may_drift
 from pliant.kernels.ir.terms import rewrite, substitute, walk
 from pliant.kernels.schedule.cpu.forms import Form
 from pliant.kernels.schedule.cpu.operands import Index

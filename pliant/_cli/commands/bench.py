@@ -16,8 +16,9 @@ import pliant
 from pliant._cli import baselines, cases, files, models, options
 from pliant._cli.text import complain, counted, duration, figure, print_json, say, size, table
 from pliant._cli.timing import Measurement, plot, time_in_turns
-from pliant._cli.values import Feed, relative_error
+from pliant._cli.values import Feed
 from pliant.kernels.base.errors import Error
+from pliant.vm.debug.comparison import relative_error
 
 BASELINES = {"onnxruntime": baselines.onnxruntime, "openvino": baselines.openvino}
 

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from pliant._cli.text import print_json, say, size, table
-from pliant.kernels.base.target import host_cpu
+from pliant.vm.host import host_cpu
 from pliant.vm.opencl import drivers
 
 

@@ -12,7 +12,7 @@ from pliant._cli import cases, files, hooks, models, options
 from pliant._cli.text import duration, say, table
 from pliant._cli.values import Feed, summary, value_type
 from pliant.kernels.base.errors import Error
-from pliant.vm.program.arguments import HookCall
+from pliant.vm.io.arguments import HookCall
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

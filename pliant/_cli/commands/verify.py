@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 import pliant
 from pliant._cli import baselines, cases, hooks, models, options
 from pliant._cli.text import counted, fields, say
-from pliant._cli.values import Feed, relative_error, summary, value_type
+from pliant._cli.values import Feed, summary, value_type
+from pliant.vm.debug.comparison import relative_error
 from pliant.vm.program.program import PackedFunction
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant.kernels.base.target import CPU_LEVELS, host_cpu
+from pliant.kernels.base.target import CPU_LEVELS
+from pliant.vm.host import host_cpu
 from tests import oracle
 from tests.compiler.helpers import constant_bytes, ints, kernels, names, normal
 

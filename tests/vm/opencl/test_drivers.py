@@ -8,9 +8,9 @@ import pytest
 
 import pliant
 from pliant._cli import main
-from pliant.kernels.codegen.opencl.narrowing import narrowed
 from pliant.tuning import ScheduleFnDatabase
 from pliant.vm.opencl import drivers
+from pliant.vm.opencl.coarsening import narrowed
 from tests.kernels.codegen.opencl.families import FAMILIES, floats, run_jobs
 from tests.kernels.codegen.opencl.test_kernels import job, needs_oclgrind, under_oclgrind
 from tests.oracle import check, parse

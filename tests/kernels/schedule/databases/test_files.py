@@ -95,7 +95,7 @@ def test_half_a_line_from_a_killed_writer_spoils_no_other(path):
 def test_two_writers_lose_nothing(path):
     script = """if True:
         import sys
-        from pliant.kernels.tuning.json_database import JSONDatabase, Record
+        from pliant.kernels.schedule.databases.json_database import JSONDatabase, Record
         database = JSONDatabase(sys.argv[1])
         print(flush=True), sys.stdin.read()
         for n in range(int(sys.argv[2]), 60, 2):

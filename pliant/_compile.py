@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.graph import Module
 from pliant.compiler.options import OPTIMISATIONS, RENAMED_OPTIMISATIONS, Options
 from pliant.compiler.pipeline import compile_module
+from pliant.compiler.recursion import deep_recursion
 from pliant.compiler.targets import parse_target
 from pliant.ir import Builder
 from pliant.kernels.base.errors import Error, UnsupportedError
@@ -23,17 +23,6 @@ from pliant.kernels.base.process import keeping_interrupts
 from pliant.kernels.schedule.databases.database import Database, chosen_database
 
 T = TypeVar("T")
-
-# The compiler's table of terms and Python's recursion limit are shared by the whole process.
-_one_at_a_time = threading.RLock()
-
-
-def _forget_other_threads() -> None:
-    global _one_at_a_time
-    _one_at_a_time = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def compile(
@@ -57,7 +46,7 @@ def compile(
     `pin` maps a node's name or an op type to "cpu" or "opencl".
     `keep` names tensors that must not be fused away, and `disable` optimisations to leave out.
     `dump_ir` is a folder for the module after each pass. `progress(stage, done, total)` is told of
-    each step.
+    each step. Several threads may compile at once.
     """
     if not isinstance(dump_ir, str | os.PathLike | None):
         raise Error(f"`dump_ir` must be the path of a folder, not {dump_ir!r}")
@@ -89,7 +78,8 @@ def compile(
 
     try:
         options.progress("reading the model", 0, 1)
-        with _one_at_a_time:
+        # Around the import too, so that another thread's end cannot lower the limit under it.
+        with deep_recursion():
             return keeping_interrupts(build)
     except RecursionError:
         raise UnsupportedError("the model is nested too deeply to compile") from None

@@ -48,5 +48,5 @@ class _MovedModules:
 
 
 def install() -> None:
-    """As the last finder, so that it is only asked for modules that do not exist."""
-    sys.meta_path.append(_MovedModules())
+    """As the first finder, so that it wins over any file that an older installation has left."""
+    sys.meta_path.insert(0, _MovedModules())

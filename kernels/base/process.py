@@ -1,14 +1,13 @@
-"""Keeps work that touches the whole process's state safe from forks and from Ctrl-C."""
+"""Keeps work that touches the whole process's state safe from threads, forks and Ctrl-C."""
 
 from __future__ import annotations
 
-import functools
 import logging  # noqa: F401  Imports take its lock, so a fork must take ours before that one.
 import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, Self, TypeVar, overload
 
 _T = TypeVar("_T")
 
@@ -21,17 +20,28 @@ os.register_at_fork(
 
 
 def free_in_children(lock: Any) -> None:
-    """For a lock that a fork does not wait for. A child finds it free, whoever held it."""
+    """Make `lock` start out free in a forked child, even if another thread held it at the fork."""
     os.register_at_fork(after_in_child=lock._at_fork_reinit)
 
 
-class cached_property(functools.cached_property[_T]):
-    """In Python 3.11 each one has a lock, which is held while it computes for any instance."""
+class cached_property(Generic[_T]):
+    """As `functools.cached_property`, but without the lock that it has in Python 3.11.
+
+    That lock is shared by all instances, so threads deadlock on properties that use each other.
+    Here two threads may both compute a value, and then both get the one that was stored first.
+    """
 
     def __init__(self, function: Callable[[Any], _T]) -> None:
-        super().__init__(function)
-        if lock := getattr(self, "lock", None):
-            free_in_children(lock)
+        self._function, self.__doc__ = function, function.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: object = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: object = None) -> _T: ...
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self._function.__name__, self._function(instance))
 
 
 def keeping_interrupts(work: Callable[[], _T]) -> _T:

@@ -1,10 +1,12 @@
 """The immutable, interned trees that sizes and scalar expressions are made of.
 
-Equal terms are one object, so `==` is identity, and common subexpressions share themselves.
+Equal terms are one object, so `==` is identity, and common subexpressions are shared. The
+table of terms is only a cache: an entry lasts as long as its term, and any thread may make terms.
 """
 
 from __future__ import annotations
 
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
@@ -12,10 +14,13 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from pliant.kernels.base.process import free_in_children
 from pliant.kernels.ir.operators import Op
 
 T = TypeVar("T")
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_INSERTING = threading.RLock()  # Held for one insertion. Looking a term up takes no lock.
+free_in_children(_INSERTING)
 _NO_VARIABLES: frozenset[Any] = frozenset()
 
 
@@ -45,7 +50,10 @@ class Term:
             term.depth = 1 + max((child.depth for child in children), default=0)
             term.key = _stable_hash((op, args))
             term.finish()
-            _INTERNED[cls, op, args] = term  # Last, so that Ctrl-C leaves no half-made term.
+            # It is published last, so that neither Ctrl-C nor a fork leaves a half-made term. If
+            # another thread has made the same one meanwhile, both go on with that one.
+            with _INSERTING:
+                term = _INTERNED.setdefault((cls, op, args), term)
         return term
 
     def finish(self) -> None:

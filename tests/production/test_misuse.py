@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tomllib
+import traceback
 import warnings
 from pathlib import Path
 
@@ -100,3 +101,9 @@ def test_the_public_modules_need_no_import_of_their_own():
 def test_the_version_is_the_packages():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert pliant.__version__ == project["version"]
+
+
+def test_a_traceback_shows_an_error_by_its_public_name():
+    errors = [name for name in pliant.__all__ if name.endswith("Error")]
+    shown = [traceback.format_exception_only(getattr(pliant, name)("why"))[0] for name in errors]
+    assert shown == [f"pliant.{name}: why\n" for name in errors] and "InputError" in errors

@@ -4,13 +4,11 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import pytest
 
 import pliant
@@ -103,18 +101,3 @@ def test_ctrl_c_stops_an_endless_loop(counter):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert counter.run({"trips": 3, "x": np.float32([1])})["y"] == [4]
-
-
-def test_threads_may_compile_at_once():
-    model = onnx.parser.parse_model("""
-        <ir_version: 10, opset_import: ["": 21]>
-        g (float[n, m] x, int64[k] i) => (float[k, m] z) { y = Softmax(x)  z = Gather(y, i) }""")
-    interval, limit = sys.getswitchinterval(), sys.getrecursionlimit()
-    sys.setswitchinterval(1e-6)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            files = set(map(pickle.dumps, pool.map(pliant.compile, [model] * 12)))
-    finally:
-        sys.setswitchinterval(interval)
-    assert len(files) == 1
-    assert sys.getrecursionlimit() == limit

@@ -13,6 +13,7 @@ from typing import Any
 import pyopencl as cl
 
 from pliant.kernels.base.errors import RunError, TargetError
+from pliant.kernels.base.process import cached_property
 from pliant.vm.memory.raw import as_bytes
 from pliant.vm.opencl import drivers
 from pliant.vm.opencl.coarsening import narrowed
@@ -65,7 +66,7 @@ class DeviceProgram:
                 hint,
             )
 
-    @functools.cached_property
+    @cached_property
     def largest_buffer(self) -> int:
         return int(min(self.device.max_mem_alloc_size, (1 << OFFSET_BITS) - 1))
 

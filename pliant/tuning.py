@@ -12,7 +12,8 @@ from pliant.kernels.schedule.databases.database import (
 )
 from pliant.kernels.schedule.databases.functions import ScheduleFnDatabase
 from pliant.kernels.schedule.databases.json_database import JSONDatabase
-from pliant.kernels.schedule.schedule import Loop, Schedule
+from pliant.kernels.schedule.nest import Loop
+from pliant.kernels.schedule.schedule import Schedule
 
 __all__ = [
     "Database",

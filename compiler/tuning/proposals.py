@@ -9,7 +9,7 @@ from random import Random
 from pliant.kernels.base.errors import ScheduleError
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.schedule.databases.workload import Workload
-from pliant.kernels.schedule.schedule import Loop, Schedule
+from pliant.kernels.schedule.nest import Loop, LoopNest
 from pliant.kernels.schedule.trace import FORM_STEPS, TraceStep
 
 DEFAULT: list[TraceStep] = [["default"]]
@@ -27,10 +27,10 @@ def propose(
     """A trace that may be `parent` again, or illegal. Only a brief kernel tries plain loops."""
     tiled = [step for step in parent if step[0] == "tile"]
     arranged = [step for step in parent if step[0] not in FORM_STEPS]
-    schedule = workload.schedule(tiled)
-    tiles, draw = schedule.tiles, random.random()
+    nest = workload.schedule(tiled)
+    tiles, draw = nest.tiles, random.random()
     if workload.target.device is not None:
-        return _for_device(schedule, random)
+        return _for_device(nest, random)
     if tiles and is_brief and draw < 0.05:
         return [["algorithm", "loops"], *DEFAULT]
     if tiles and draw < 0.8:
@@ -39,21 +39,21 @@ def propose(
     elif random.random() < 0.25:
         arranged = DEFAULT
     else:
-        _arrange(schedule, workload.target.cpu, random)
-        arranged = schedule._loop_steps
+        _arrange(nest, workload.target.cpu, random)
+        arranged = nest.loop_steps
     # Every size is spelled out, so that a record does not change when a default does.
     return [*(["tile", number, sizes] for number, sizes in enumerate(tiles)), *arranged]
 
 
-def _for_device(schedule: Schedule, random: Random) -> list[TraceStep]:
-    if schedule.tiles:
-        (tile,) = schedule.tiles
+def _for_device(nest: LoopNest, random: Random) -> list[TraceStep]:
+    if nest.tiles:
+        (tile,) = nest.tiles
         for name in random.sample(list(tile), 2):
             tile[name] = max(1, int(tile[name] * random.choice((0.5, 1, 2))))
         return [["tile", 0, tile], *DEFAULT]
-    loops = [loop for loop in schedule.loops() if loop.kind == "serial"]
-    groups, items = schedule.split(schedule.fuse(*loops), random.choice((16, 32, 64, 128, 256)))
-    return [*schedule.trace, ["bind", groups.name, "group"], ["bind", items.name, "item"]]
+    loops = [loop for loop in nest.loops() if loop.kind == "serial"]
+    groups, items = nest.split(nest.fuse(*loops), random.choice((16, 32, 64, 128, 256)))
+    return [*nest.trace, ["bind", groups.name, "group"], ["bind", items.name, "item"]]
 
 
 def _change_tile(tile: dict[str, int], cpu: Cpu, random: Random) -> None:
@@ -68,9 +68,9 @@ def _change_tile(tile: dict[str, int], cpu: Cpu, random: Random) -> None:
         tile[name] = random.choice(nearest[:3] if random.random() < 0.4 else nearest)
 
 
-def _arrange(schedule: Schedule, cpu: Cpu, random: Random) -> None:
+def _arrange(nest: LoopNest, cpu: Cpu, random: Random) -> None:
     def serial() -> list[Loop]:
-        return [loop for loop in schedule.loops() if loop.kind == "serial"]
+        return [loop for loop in nest.loops() if loop.kind == "serial"]
 
     def maybe(probability: float, step: Callable[[list[Loop]], object]) -> None:
         if serial() and random.random() < probability:
@@ -78,19 +78,19 @@ def _arrange(schedule: Schedule, cpu: Cpu, random: Random) -> None:
                 step(serial())
 
     def vectorize(loops: list[Loop]) -> None:
-        schedule.vectorize(loops[-1], min(64, cpu.lanes * random.choice((1, 2, 4))))
+        nest.vectorize(loops[-1], min(64, cpu.lanes * random.choice((1, 2, 4))))
         if random.random() < 0.4:
-            schedule.split(loops[-1], random.choice(_CHUNKS[3:]))
+            nest.split(loops[-1], random.choice(_CHUNKS[3:]))
 
     def interleave(loops: list[Loop]) -> None:
         """Blocks of the outer loop then share what the inner one reads."""
         if len(loops) > 1:
-            _, block = schedule.split(loops[-2], random.choice(_CHUNKS[:3]))
-            schedule.reorder(loops[-1], block)
+            _, block = nest.split(loops[-2], random.choice(_CHUNKS[:3]))
+            nest.reorder(loops[-1], block)
 
-    maybe(0.4, lambda loops: schedule.reorder(*random.sample(loops, len(loops))))
-    maybe(0.2, lambda loops: schedule.fuse(*loops[-2:]))
+    maybe(0.4, lambda loops: nest.reorder(*random.sample(loops, len(loops))))
+    maybe(0.2, lambda loops: nest.fuse(*loops[-2:]))
     maybe(0.9, vectorize)
     maybe(0.2, interleave)
-    maybe(0.1, lambda loops: schedule.unroll(loops[-1]))
-    maybe(0.9, lambda loops: schedule.parallel(schedule.fuse(*loops[: random.choice((-1, 9, 9))])))
+    maybe(0.1, lambda loops: nest.unroll(loops[-1]))
+    maybe(0.9, lambda loops: nest.parallel(nest.fuse(*loops[: random.choice((-1, 9, 9))])))

@@ -55,8 +55,8 @@ class Task:
     def is_new(self, trace: list[TraceStep]) -> bool:
         """Whether `trace` is legal, and unlike any that was asked about before."""
         with contextlib.suppress(ScheduleError):
-            schedule = self.workload.schedule(trace)
-            identity = json.dumps([schedule.tiles, schedule._loop_steps])
+            nest = self.workload.schedule(trace)
+            identity = json.dumps([nest.tiles, nest.loop_steps])
             if identity not in self.seen:
                 self.seen.add(identity)
                 return True

@@ -62,6 +62,9 @@ class Store:
     targets: tuple[Expr, ...]
     values: tuple[Expr, ...]
 
+    def terms(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+        return self.targets, self.values
+
 
 @dataclass(frozen=True)
 class For:

@@ -1,49 +1,45 @@
-"""The schedule that a kernel gets unless someone knows better."""
+"""The default schedule on a CPU: vectorise the innermost loops, and run the rest in parallel."""
 
 from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.kernel import Stage
 from pliant.kernels.schedule.cpu.forms import Elements
 from pliant.kernels.schedule.cpu.stages import vector_width
+from pliant.kernels.schedule.nest import Loop, LoopNest, axis_of
 
-if TYPE_CHECKING:
-    from pliant.kernels.schedule.schedule import Loop, Schedule
-
-_CHUNK = 4096
-_SHORT_ROW = 256  # Under this, the divisions that find a row would show in the time.
+_CHUNK = 4096  # Elements. A longer inner loop is split, so that threads can share it.
+_SHORT_ROW = 256  # For shorter rows, unravelling a fused loop's index once a row costs too much.
 
 
-def apply_default(schedule: Schedule) -> None:
-    loops = [loop for loop in schedule.loops() if loop.kind != "reduction"]
-    if loops and isinstance(schedule._form, Elements):
-        loops = _vectorize(schedule, schedule._form.stage, loops)
+def apply_default(nest: LoopNest) -> None:
+    loops = [loop for loop in nest.loops() if loop.kind != "reduction"]
+    if loops and isinstance(nest.form, Elements):
+        loops = _vectorize(nest, nest.form.stage, loops)
     if loops:
-        schedule.parallel(schedule.fuse(*loops))
+        nest.parallel(nest.fuse(*loops))
 
 
-def _vectorize(schedule: Schedule, stage: Stage, loops: list[Loop]) -> list[Loop]:
-    """Gives the loops that are left for the threads."""
-    width = vector_width(stage, schedule._target.cpu)
+def _vectorize(nest: LoopNest, stage: Stage, loops: list[Loop]) -> list[Loop]:
+    """Vectorises the innermost loops, and gives the outer ones, which are to run in parallel."""
+    width = vector_width(stage, nest.target.cpu)
     if width == 1:
         return loops
     run = contiguous_run(stage)
-    outer, inner = loops[:-run], schedule.fuse(*loops[-run:])
+    outer, inner = loops[:-run], nest.fuse(*loops[-run:])
     if run > 1:
-        width = access.vector_width(inner._var, stage.terms()[1:], schedule._target.cpu)
+        width = access.vector_width(axis_of(inner), stage.store.terms(), nest.target.cpu)
     if sizes.bounds(inner.extent)[1] > _CHUNK and (not outer or run > 1):
-        chunks, inner = schedule.split(inner, _CHUNK)
+        chunks, inner = nest.split(inner, _CHUNK)
         outer.append(chunks)
-    schedule.vectorize(inner, width)
+    nest.vectorize(inner, width)
     short = len(outer) > 2 and sizes.bounds(inner.extent)[1] < _SHORT_ROW
     return outer[:-1] if short else outer
 
 
 def contiguous_run(stage: Stage) -> int:
-    """How many of the last axes everything steps through as if they were one."""
-    indices = access.index_terms((stage.store.targets, stage.store.values))
+    """How many of the innermost axes can be fused without putting a division into any address."""
+    indices = access.index_terms(stage.store.terms())
     run = 1
     for outer, inner in zip(stage.axes[-2::-1], stage.axes[::-1]):
         for index in indices:

@@ -1,11 +1,9 @@
-"""The shapes that a kernel takes on a CPU: independent outer axes, and a body for each index.
-
-A schedule rearranges the outer axes, and sets the tile sizes.
-"""
+"""The forms that a kernel can take on a CPU. `form_of` chooses one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
@@ -20,14 +18,15 @@ from pliant.kernels.ir.kernel import (
     reductions,
     unravel_axes,
 )
-from pliant.kernels.ir.loops import BodyBuilder, Buffer, map_terms
+from pliant.kernels.ir.loops import BodyBuilder, Buffer, Store, map_terms
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym, ceildiv, maximum, minimum
 from pliant.kernels.ir.terms import rewrite, substitute
 from pliant.kernels.microkernels.tile_sizes import MAX_BLOCK_PANELS, TileSizes
-from pliant.kernels.schedule.cpu.operands import Index, Rows
+from pliant.kernels.schedule.cpu.operands import Rows
 from pliant.kernels.schedule.cpu.stages import emit_stage, emit_store, stage_cost
 from pliant.kernels.schedule.cpu.tiling import GemmEmitter
+from pliant.kernels.schedule.form import Form, Index
 
 _ROUTINE_COST = 1024
 _FEW_ROWS = 2  # Up to here, packing an operand at run time costs more than tiles save.
@@ -36,27 +35,13 @@ _FEWEST_ROWS_PER_TASK = 24
 _LONG_ROW = 512
 
 
-class Form:
-    """`cost` is about how many operations the body takes."""
-
-    axes: tuple[Sym, ...]
-    cost: Size
-    notes: tuple[str, ...] = ()
-
-    def emit(self, code: BodyBuilder, index: Index) -> None:
-        raise NotImplementedError
-
-    def packs(self) -> dict[Buffer, Pack]:
-        return {}
-
-
 class Elements(Form):
     """One stage: each index is one element of each result."""
 
     def __init__(self, stage: Stage) -> None:
         self.stage, self.axes, self.cost = stage, stage.axes, stage_cost(stage)
         if stage.axes and not reductions(stage.store.values):
-            if access.scattered_loads(stage.terms()[1:3], stage.axes[-1]):
+            if access.scattered_loads(stage.store.terms(), stage.axes[-1]):
                 self.notes = ("steps across an operand's rows, an element at a time",)
 
     def emit(self, code: BodyBuilder, index: Index) -> None:
@@ -138,8 +123,8 @@ class GemmForm(Form):
             column = sizes.axis("column", minimum(span * m.width, m.column.extent - start))
             with code.loop(rows.count) as row:
                 at = {**batch, **rows.index(row), m.column: start + column}
-                _, *terms = substitute(self.stage.terms(), at)
-                emit_stage(code, Stage.of(((column,), *terms)), {}, self.cpu)
+                one_row = replace(Stage.of(substitute(self.stage.terms(), at)), axes=(column,))
+                emit_stage(code, one_row, {}, self.cpu)
         with code.otherwise():
             m.pack_right(code, batch, first_panel, panels)
             m.multiply(code, batch, rows, first_panel, panels)
@@ -277,7 +262,7 @@ def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
     sums = reduction(Op.ADD, summed, term * product.right)
     scale = select(extent_of(summed) > 0, scale, 0)  # The scale of an empty row is 1 / 0.
     values = rewrite(stage.store.values, replacements={stage.product: sums * scale})
-    return Stage.of((stage.axes, stage.store.targets, values, sums))
+    return Stage(stage.axes, Store(stage.store.targets, values), sums)
 
 
 def _row_cost(stages: Sequence[Stage]) -> Size:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from pliant.kernels.base.dtypes import DType
 from pliant.kernels.base.target import Cpu
@@ -14,11 +13,10 @@ from pliant.kernels.ir.expr import Expr, guard, loads, scalar, select
 from pliant.kernels.ir.kernel import Pack, Stage, extent_of, unravel_axes
 from pliant.kernels.ir.loops import PADDING, BodyBuilder, Buffer, address
 from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.sizes import Size, Sym, ceildiv
+from pliant.kernels.ir.sizes import Size, ceildiv
 from pliant.kernels.ir.terms import substitute
 from pliant.kernels.microkernels.tile_sizes import TileSizes
-
-Index: TypeAlias = Mapping[Sym, Size]
+from pliant.kernels.schedule.form import Index
 
 
 @dataclass(frozen=True)

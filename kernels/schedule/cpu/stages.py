@@ -25,7 +25,7 @@ def vector_width(stage: Stage, cpu: Cpu) -> int:
             own, outer = (access.scattered_loads(element, axis) for axis in (along, last))
             if own < outer or (own == outer and sizes.estimate(last.extent) < cpu.lanes // 2):
                 return 1
-    return access.vector_width(last, (stage.store.targets, stage.store.values), cpu)
+    return access.vector_width(last, stage.store.terms(), cpu)
 
 
 def stage_cost(stage: Stage) -> Size:
@@ -35,7 +35,7 @@ def stage_cost(stage: Stage) -> Size:
 
 
 def emit_store(code: BodyBuilder, store: Store, index: Mapping[Sym, Size]) -> None:
-    code.emit(Store(*substitute((store.targets, store.values), index)))
+    code.emit(Store(*substitute(store.terms(), index)))
 
 
 def emit_stage(code: BodyBuilder, stage: Stage, index: Mapping[Sym, Size], cpu: Cpu) -> None:

@@ -22,8 +22,9 @@ from pliant.kernels.ir.loops import (
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym, ceildiv, minimum
 from pliant.kernels.ir.terms import rewrite, substitute
-from pliant.kernels.schedule.cpu.operands import Index, Left, Operands, Rows
+from pliant.kernels.schedule.cpu.operands import Left, Operands, Rows
 from pliant.kernels.schedule.cpu.stages import emit_store
+from pliant.kernels.schedule.form import Index
 
 _MAX_TAPS_AT_ONCE = 64
 _CACHE_LINE = 64

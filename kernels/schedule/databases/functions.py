@@ -18,7 +18,7 @@ F = TypeVar("F", bound=ScheduleFn)
 
 
 class HandRecord(Record):
-    """What a schedule function did."""
+    """A record of the steps that a schedule function took, as opposed to one from the tuner."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +51,8 @@ class _Rule:
             raise ScheduleError(f"{where}: {error.message}", error.hint) from error
         except Exception as error:
             raise ScheduleError(f"{where}: {type(error).__name__}: {error}") from error
-        # Anything else is what a lambda's last step happened to give.
-        return verdict if isinstance(verdict, bool) else bool(schedule._trace)
+        # A lambda returns whatever its last step does, such as a loop. That counts as None.
+        return verdict if isinstance(verdict, bool) else bool(schedule.trace)
 
 
 class ScheduleFnDatabase(Database):
@@ -110,11 +110,12 @@ class ScheduleFnDatabase(Database):
         if not isinstance(workload, Workload):  # A key alone has no loops to show a function.
             return None
         for rule in self._rules:
-            schedule = workload.schedule()
+            nest = workload.schedule()
+            schedule = Schedule(nest, workload.task_name, workload.op_types)
             if rule.matches(schedule) and rule.claims(schedule):
                 workload.claims.append(rule)
-                if not schedule._loop_steps:  # To set a tile's size is not to give up the threads.
-                    schedule.default()
+                if not nest.loop_steps:  # A function that only sets tile sizes still gets threads.
+                    nest.default()
                 return HandRecord(workload, schedule.target, schedule.trace, None, task_name)
         return None
 

@@ -1,4 +1,4 @@
-"""What databases know a kernel by."""
+"""Workloads: the keys under which databases keep the records of kernels."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from pliant.kernels.ir.grid import DeviceKernel
 from pliant.kernels.ir.kernel import Kernel
 from pliant.kernels.ir.loops import Buffer
 from pliant.kernels.ir.terms import Term
-from pliant.kernels.schedule.gpu.schedule import GpuSchedule
-from pliant.kernels.schedule.schedule import Schedule
+from pliant.kernels.schedule.cpu.nest import CpuLoopNest
+from pliant.kernels.schedule.gpu.nest import GpuLoopNest
+from pliant.kernels.schedule.nest import LoopNest
 from pliant.kernels.schedule.trace import TraceStep
 
 # Users keep tuning records by these keys, so what is renamed here is still hashed as it was.
@@ -42,11 +43,12 @@ class Workload(str):
         self.task_name, self.op_types = task_name, tuple(op_types)
         return self
 
-    def schedule(self, trace: Sequence[TraceStep] = ()) -> Schedule:
-        kind = GpuSchedule if isinstance(self.kernel, DeviceKernel) else Schedule
-        schedule = kind(self.kernel, self.target, self.task_name, self.op_types)
-        schedule.replay(trace)
-        return schedule
+    def schedule(self, trace: Sequence[TraceStep] = ()) -> LoopNest:
+        """The kernel's loops after the steps of `trace`. A step that is refused raises an error."""
+        kind = GpuLoopNest if isinstance(self.kernel, DeviceKernel) else CpuLoopNest
+        nest = kind(self.kernel, self.target)
+        nest.replay(trace)
+        return nest
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
@@ -55,7 +57,8 @@ class Workload(str):
 def structural_key(kernel: Kernel) -> str:
     """A hash of what is computed, on which types, shapes and layouts.
 
-    A kernel's names go by position and its weights are arguments, so no model shows in it.
+    A kernel's buffers are named by position and its weights are arguments, so the same kernel has
+    the same key in every model. The names of IR classes, fields and operators are hashed too.
     """
     digests: dict[Term, str] = {}
 

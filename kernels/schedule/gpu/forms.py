@@ -15,9 +15,8 @@ from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.summation import TERMS_PER_CARRY, accumulated, carry, may_drift
 from pliant.kernels.ir.terms import rewrite, substitute, walk
-from pliant.kernels.schedule.cpu.forms import Form
-from pliant.kernels.schedule.cpu.operands import Index
 from pliant.kernels.schedule.cpu.stages import emit_store
+from pliant.kernels.schedule.form import Form, Index
 
 _LARGEST_TEAM = 128
 _ELEMENTS_PER_ITEM = 4

@@ -16,8 +16,8 @@ from pliant.kernels.ir.sizes import Size, Sym, ceildiv, minimum
 from pliant.kernels.ir.summation import carry, may_drift
 from pliant.kernels.ir.terms import rewrite, substitute
 from pliant.kernels.microkernels.tile_sizes import TileSizes
-from pliant.kernels.schedule.cpu.operands import Index
 from pliant.kernels.schedule.cpu.stages import emit_store
+from pliant.kernels.schedule.form import Index
 from pliant.kernels.schedule.gpu.forms import WorkGroupForm, power_of_two, strided
 
 _SHORT_DEPTH = 16  # Below this the taps join the depth, so that a block is worth its barriers.

@@ -9,7 +9,7 @@ import pytest
 
 import pliant
 from pliant import ScheduleError
-from pliant.tuning import ScheduleFnDatabase
+from pliant.tuning import ScheduleFnDatabase, TuningWarning
 from tests import oracle
 from tests.property.test_random_graphs import TARGETS, check_seed
 
@@ -20,10 +20,13 @@ SUM = oracle.parse("g (float[n] x) => (float y) { y = ReduceSum<keepdims = 0>(x)
 
 
 def schedule_of(model):
+    """The function passes on the kernel, so its schedule has taken no step."""
     found = []
-    pliant.compile(model, database=ScheduleFnDatabase(lambda sch: found.append(sch) or True))
+    database = ScheduleFnDatabase(lambda sch: found.append(sch) or False)
+    with pytest.warns(TuningWarning, match="matched no kernel"):
+        pliant.compile(model, database=database)
     (schedule,) = found
-    return type(schedule)(schedule._kernel, schedule._target)
+    return schedule
 
 
 def names(schedule):
@@ -152,7 +155,7 @@ def test_a_product_may_be_summed_by_plain_loops():
         (ADD, lambda s: s.reorder("i0", "i0"), "twice"),
         (ADD, lambda s: s.vectorize("i1", 3), "width"),
         (ADD, lambda s: s.replay([["parallel", "i0"], ["parallel", "i1"]]), "only one loop"),
-        (ADD, lambda s: s.replay([["split", "i0", 2], ["_lower"]]), "no step '_lower'"),
+        (ADD, lambda s: s.replay([["split", "i0", 2], ["lower"]]), "no step 'lower'"),
         (ADD, lambda s: s.replay([["split", "i0"]]), "factor"),
         (ADD, lambda s: s.replay("split i0 4"), "not JSON"),
     ],

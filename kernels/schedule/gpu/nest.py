@@ -1,4 +1,4 @@
-"""Schedules for an OpenCL device, where loops are bound to work-groups and work-items."""
+"""A kernel's loops on an OpenCL device, where they are bound to work-groups and work-items."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from pliant.kernels.ir import sizes
 from pliant.kernels.ir.grid import DeviceKernel, GridProcedure
 from pliant.kernels.microkernels.tile_sizes import TileSizes
 from pliant.kernels.schedule.cpu.defaults import contiguous_run
-from pliant.kernels.schedule.cpu.forms import Elements, Form
+from pliant.kernels.schedule.cpu.forms import Elements
+from pliant.kernels.schedule.form import Form
 from pliant.kernels.schedule.gpu.forms import (
     OwnLoops,
     SharedRows,
@@ -19,30 +20,30 @@ from pliant.kernels.schedule.gpu.forms import (
     power_of_two,
 )
 from pliant.kernels.schedule.gpu.gemm import BlockGemm, default_tile_sizes, fits
-from pliant.kernels.schedule.schedule import Loop, Schedule
+from pliant.kernels.schedule.nest import Loop, LoopNest
 
 _USUAL_GROUP = 256
-_ROUTINE_GROUP = 16  # Each work-item has much to do, and they seldom keep step.
+_ROUTINE_GROUP = 16  # For an op written as loops, whose work-items run long and diverge.
 _SHORT_ROW = 32
 
 
-class GpuSchedule(Schedule):
-    """Adds `bind`. Whatever is left unbound runs in order within each work-item."""
+class GpuLoopNest(LoopNest):
+    """A loop that is not bound runs in order within each work-item."""
 
-    _kernel: DeviceKernel
+    kernel: DeviceKernel
 
     @property
     def _device(self) -> Device:
-        assert self._target.device is not None
-        return self._target.device
+        assert self.target.device is not None
+        return self.target.device
 
     def _default_tiles(self) -> list[TileSizes]:
-        stages = self._kernel.stages
+        stages = self.kernel.stages
         is_product = len(stages) == 1 and stages[0].product is not None
-        return [default_tile_sizes(self._kernel, self._device)] if is_product else []
+        return [default_tile_sizes(self.kernel, self._device)] if is_product else []
 
     def _form_for(self, tiles: list[TileSizes]) -> Form:
-        kernel, device = self._kernel, self._device
+        kernel, device = self.kernel, self._device
         if tiles and not fits(tiles[0], device):
             raise ScheduleError(
                 f"tile: the device has {device.group_size} work-items to a group and"
@@ -68,7 +69,7 @@ class GpuSchedule(Schedule):
             raise ScheduleError(f'bind: the level must be "group" or "item", not {level!r}')
         if any(other.kind == level for other in self._loops):
             raise ScheduleError(f"bind: only one loop can be bound to {level}", "fuse them first")
-        if level == "item" and isinstance(self._form, WorkGroupForm):
+        if level == "item" and isinstance(self.form, WorkGroupForm):
             raise ScheduleError("bind: this kernel's inner loops already use the work-items")
         limit = self._device.group_size
         if level == "item" and not (isinstance(extent, int) and 1 <= extent <= limit):
@@ -78,7 +79,7 @@ class GpuSchedule(Schedule):
         old = self._loops.pop(self._position("bind", loop))
         width = extent if level == "item" and isinstance(extent, int) else 1
         outside = level == "item" and any(other.kind == "group" for other in self._loops)
-        self._loops.insert(int(outside), Loop(old._var, level, width))
+        self._loops.insert(int(outside), replace(old, kind=level, width=width))
         self._trace.append(["bind", old.name, level])
 
     def parallel(self, loop: Loop | str) -> None:
@@ -87,22 +88,22 @@ class GpuSchedule(Schedule):
     def vectorize(self, loop: Loop | str, width: int | None = None) -> None:
         raise ScheduleError("vectorize: this kernel runs on a device", "use bind")
 
-    def _lower(self) -> GridProcedure:
-        if isinstance(self._form, WorkGroupForm):
-            self._form.repeats = any(x.kind != "group" and x.extent != 1 for x in self._loops)
-        plain = super()._lower()
+    def lower(self) -> GridProcedure:
+        if isinstance(self.form, WorkGroupForm):
+            self.form.repeats = any(x.kind != "group" and x.extent != 1 for x in self._loops)
+        plain = super().lower()
         return GridProcedure(
             plain.buffers,
             plain.sizes,
             plain.body,
             plain.packs,
-            constants=self._kernel.constants,
-            shares_scratch=isinstance(self._form, WorkGroupForm),
+            constants=self.kernel.constants,
+            shares_scratch=isinstance(self.form, WorkGroupForm),
         )
 
     def _apply_default(self) -> None:
         """Neighbouring work-items take neighbouring elements, so that their accesses coalesce."""
-        loops, form = list(self._loops), self._form
+        loops, form = list(self._loops), self.form
         if isinstance(form, WorkGroupForm):
             self.bind(self.fuse(*loops), "group")
             return

@@ -1,0 +1,47 @@
+"""A kernel's loops on a CPU, where they go to threads and to the lanes of vectors."""
+
+from __future__ import annotations
+
+from pliant.kernels.base.errors import ScheduleError
+from pliant.kernels.microkernels.tile_sizes import (
+    TileSizes,
+    default_chain_sizes,
+    default_tile_sizes,
+)
+from pliant.kernels.schedule.cpu.defaults import apply_default
+from pliant.kernels.schedule.cpu.forms import Elements, form_of
+from pliant.kernels.schedule.form import Form
+from pliant.kernels.schedule.nest import Loop, LoopNest, is_within
+
+_WIDTHS = (2, 4, 8, 16, 32, 64)
+
+
+class CpuLoopNest(LoopNest):
+    def _default_tiles(self) -> list[TileSizes]:
+        products = [stage for stage in self.kernel.stages if stage.product is not None]
+        default = default_tile_sizes if len(self.kernel.stages) == 1 else default_chain_sizes
+        return [default(stage.axes[-1].extent, self.target.cpu) for stage in products]
+
+    def _form_for(self, tiles: list[TileSizes]) -> Form:
+        return form_of(self.kernel, tiles, self.target.cpu)
+
+    def _apply_default(self) -> None:
+        apply_default(self)
+
+    def parallel(self, loop: Loop | str) -> None:
+        position = self._mark("parallel", loop)
+        self._loops.insert(0, self._loops.pop(position))
+
+    def vectorize(self, loop: Loop | str, width: int | None = None) -> None:
+        self._position("vectorize", loop, may_be=("vectorize",))
+        if not isinstance(self.form, Elements):
+            raise ScheduleError("vectorize: this kernel's inner loops are already vectorised")
+        if not self.form.axes:
+            raise ScheduleError("vectorize: this kernel has only one result")
+        if width is not None and not (is_within(width, 2, 64) and width in _WIDTHS):
+            raise ScheduleError(f"vectorize: the width must be one of {_WIDTHS}, not {width!r}")
+        position = self._mark("vectorize", loop, int(width or self.target.cpu.lanes))
+        self._loops.append(self._loops.pop(position))
+
+    def bind(self, loop: Loop | str, level: str) -> None:
+        raise ScheduleError("bind: this kernel runs on the host", "use parallel")

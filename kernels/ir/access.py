@@ -23,9 +23,9 @@ def index_terms(root: Any) -> list[Size]:
         if term.op is Op.LOAD:
             found.append(address(term))
         elif term.op in (Op.INDEX, Op.TEST):
-            found.append(term.operands[0])
+            found.append(term.size)
         elif term.op is Op.FAIL:
-            found += term.operands[1]
+            found += term.details
     return found
 
 
@@ -43,7 +43,7 @@ def scattered_loads(root: Any, axis: Sym) -> int:
 
 def contiguous_reduction_axis(reduction: Expr) -> Sym | None:
     """The axis along which a reduction is best vectorised on its own."""
-    _, axes, element = reduction.operands
+    axes, element = reduction.axes, reduction.element
     long = [a for a in reversed(axes) if sizes.bounds(a.extent)[1] >= _SHORTEST_VECTOR_REDUCTION]
     return min(long, key=lambda axis: scattered_loads(element, axis), default=None)
 

@@ -25,17 +25,16 @@ class Contraction:
     def of(term: Expr | None) -> Contraction | None:
         if term is None or term.op is not Op.REDUCE:
             return None
-        kind, axes, element = term.operands
-        if kind != Op.ADD or element.op is not Op.MUL:
+        if term.kind is not Op.ADD or term.element.op is not Op.MUL:
             return None
-        factors = element.operands
-        if term.dtype == I32 and all(factor.op is Op.CAST for factor in factors):
-            factors = tuple(factor.operands[0] for factor in factors)
-            if any(factor.dtype not in (I8, U8) for factor in factors):
+        left, right = term.element.left, term.element.right
+        if term.dtype == I32 and left.op is Op.CAST and right.op is Op.CAST:
+            left, right = left.source, right.source
+            if left.dtype not in (I8, U8) or right.dtype not in (I8, U8):
                 return None
         elif term.dtype != F32:
             return None
-        return Contraction(factors[0], factors[1], axes[:-1], axes[-1])
+        return Contraction(left, right, term.axes[:-1], term.axes[-1])
 
     @property
     def group(self) -> int:
@@ -62,11 +61,11 @@ class Contraction:
         left = self.left
         if left.op is Op.GUARD and len(loads(left)) > 1:  # An index is looked up under the guard.
             return None
-        while left.op is Op.GUARD and left.operands[0].op is Op.TEST:
-            test, left, otherwise = left.operands
+        while left.op is Op.GUARD and left.condition.op is Op.TEST:
+            test, left, otherwise = left.condition, left.then, left.otherwise
             if otherwise.op is not Op.CONST or otherwise.value != 0 or self.depth in test.variables:
                 return None
-            condition = condition * test.operands[0]
+            condition = condition * test.size
         return (condition, left) if left.op is Op.LOAD else None
 
     def window(self) -> Expr | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,11 +29,11 @@ from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import walk
 
 _PRODUCTS_PER_WRITE = 256  # Roughly what a BLAS does while numpy writes one element.
-_DEEPEST_FLOAT32_PRODUCT = 1024  # As deep as a register tile sums at a stretch.
+_DEEPEST_FLOAT32_PRODUCT = 1024  # The most terms that a microkernel sums in one call by default.
 
 
 class NotConstantError(Exception):
-    """The expression fails, or is beyond numpy. It is left for the run."""
+    """The expression would make the run fail, so it is left for the run."""
 
 
 def evaluate(expr: Expr, axes: Sequence[Size], data_of: Callable[[Any], Array]) -> Array:
@@ -71,36 +72,30 @@ class _Evaluator:
         return np.asarray(_ON_SIZES[size.op](*map(self.value, size.args)), I64)
 
     def element(self, expr: Expr) -> Any:
-        op, operands = expr.op, expr.operands
+        op = expr.op
         if op is Op.CONST:
             return expr.value
         if op is Op.LOAD:
             return self.load(self.data_of(expr.tensor), expr.indices)
         if op is Op.REDUCE:
-            return self.reduce(*operands)
-        if op is Op.GUARD and (taken := self.value(operands[0])).all() == taken.any():
-            return self.value(operands[1 if taken.all() else 2])
+            return self.reduce(expr.kind, expr.axes, expr.element)
+        if op is Op.GUARD and (taken := self.value(expr.condition)).all() == taken.any():
+            return self.value(expr.then if taken.all() else expr.otherwise)
         if op is Op.FAIL:
             raise NotConstantError
-        args = [np.asarray(self.value(operand)) for operand in operands]
         stored = I64 if expr.dtype == STRING else expr.dtype
-        if op is Op.CAST:
-            return _cast(args[0], stored)
-        if op is Op.BITCAST:
-            return args[0].view(stored)
-        if op in (Op.DIV, Op.REM) and stored in INTEGERS:
-            remainder = np.fmod(*args)
-            return remainder if op is Op.REM else (args[0] - remainder) // args[1]
-        function = _ON_ELEMENTS.get(op) or getattr(np, op, None)
-        if function is None:
-            raise NotConstantError
+        if op in (Op.CAST, Op.BITCAST):
+            source = np.asarray(self.value(expr.source))
+            return _cast(source, stored) if op is Op.CAST else source.view(stored)
+        args = [np.asarray(self.value(operand)) for operand in expr.operands]
+        function = _truncated_division if op is Op.DIV and stored in INTEGERS else _ON_ELEMENTS[op]
         return np.asarray(function(*args)).astype(stored, copy=False)
 
     def load(self, data: Array, indices: Sequence[Size]) -> Any:
-        if data.size == 0:  # Only a guard's untaken side gets here.
+        if data.size == 0:  # Only the side of a guard that is not taken reads an empty tensor.
             return np.zeros((), data.dtype)
         if all(sizes.in_range(index, n) == 1 for index, n in zip(indices, data.shape)):
-            steps = sizes.terms_of(sizes.dot(indices, data.strides))
+            steps = sizes.monomials_of(sizes.dot(indices, data.strides))
             start = steps.pop((), 0)
             if all(len(monomial) == 1 and monomial[0].is_axis for monomial in steps):
                 strides = [steps.get((a,), 0) if isinstance(a, Sym) else 0 for a in self.axes]
@@ -134,8 +129,8 @@ class _Evaluator:
 
 
 def _factors(kind: Op, element: Expr) -> tuple[Expr, ...]:
-    is_contraction = kind == Op.ADD and element.op is Op.MUL and element.dtype == F32
-    return element.operands if is_contraction else ()
+    is_contraction = kind is Op.ADD and element.op is Op.MUL and element.dtype == F32
+    return (element.left, element.right) if is_contraction else ()
 
 
 def effort(expr: Expr, axes: Sequence[Size]) -> Size:
@@ -143,9 +138,9 @@ def effort(expr: Expr, axes: Sequence[Size]) -> Size:
     count = sizes.product(axis.extent for axis in axes if isinstance(axis, Sym))
     summed = {term for term in walk(expr) if term.op is Op.VAR}.difference(axes)
     every = count * sizes.product(axis.extent for axis in summed)
-    if expr.op is not Op.REDUCE or not (factors := _factors(expr.operands[0], expr.operands[2])):
+    if expr.op is not Op.REDUCE or not (factors := _factors(expr.kind, expr.element)):
         return every
-    operands = (effort(f, tuple(f.variables | set(expr.operands[1]))) for f in factors)
+    operands = (effort(f, tuple(f.variables | set(expr.axes))) for f in factors)
     return count + sizes.total(operands) + every // _PRODUCTS_PER_WRITE
 
 
@@ -157,6 +152,15 @@ def _strided(data: Array, start: int, shape: list[int], strides: list[int]) -> A
     return as_strided(first, shape, strides, writeable=False).view(data.dtype)
 
 
+def _fma(a: Array, b: Array, c: Array) -> Any:
+    """A product of float32 values is exact in float64. Integers wrap in their own type."""
+    return (a.astype(F64) if a.dtype in FLOATS else a) * b + c
+
+
+def _truncated_division(dividend: Array, divisor: Array) -> Any:
+    return (dividend - np.fmod(dividend, divisor)) // divisor
+
+
 def _cast(array: Array, dtype: DType) -> Array:
     wide = array.astype(widened(array.dtype), copy=False)
     if wide.dtype in FLOATS and dtype in INTEGERS and dtype.itemsize < 4:
@@ -164,18 +168,17 @@ def _cast(array: Array, dtype: DType) -> Array:
     return wide.astype(dtype, copy=False)
 
 
-_ON_SIZES: dict[str, Callable[..., Any]] = {
+_ON_SIZES: dict[Op, Callable[..., Any]] = {
     Op.FLOORDIV: lambda a, b: a // np.maximum(b, 1),
     Op.MIN: np.minimum,
     Op.MAX: np.maximum,
     Op.GE: lambda a: a >= 0,
     Op.EQ: lambda a: a == 0,
     Op.SELECT: np.where,
+    Op.BROADCAST: lambda *dims: functools.reduce(lambda a, b: np.where(a == 1, b, a), dims),
     Op.DATA: lambda a: a,
 }
-# Operators that are not here go by their numpy name.
-_ON_ELEMENTS: dict[str, Any] = {
-    Op.EXP_FLUSH: np.exp,
+_ON_ELEMENTS: dict[Op, Any] = {
     Op.INDEX: lambda a: a,
     Op.TEST: lambda a: a.astype(BOOL),
     Op.ADD: np.add,
@@ -184,6 +187,7 @@ _ON_ELEMENTS: dict[str, Any] = {
     Op.DIV: np.divide,
     Op.REM: np.fmod,
     Op.NEG: np.negative,
+    Op.ABS: np.abs,
     Op.MIN: np.minimum,
     Op.MAX: np.maximum,
     Op.AND: np.bitwise_and,
@@ -197,6 +201,29 @@ _ON_ELEMENTS: dict[str, Any] = {
     Op.EQ: np.equal,
     Op.SELECT: np.where,
     Op.GUARD: np.where,
-    Op.FMA: lambda a, b, c: a.astype(np.float64) * b + c,
+    Op.FMA: _fma,
+    Op.SQRT: np.sqrt,
+    Op.FLOOR: np.floor,
+    Op.CEIL: np.ceil,
+    Op.TRUNC: np.trunc,
+    Op.RINT: np.rint,
+    Op.POW: np.pow,
+    Op.EXP: np.exp,
+    Op.EXP_FLUSH: np.exp,
+    Op.EXPM1: np.expm1,
+    Op.LOG: np.log,
+    Op.LOG1P: np.log1p,
+    Op.SIN: np.sin,
+    Op.COS: np.cos,
+    Op.TAN: np.tan,
+    Op.ASIN: np.asin,
+    Op.ACOS: np.acos,
+    Op.ATAN: np.atan,
+    Op.SINH: np.sinh,
+    Op.COSH: np.cosh,
+    Op.TANH: np.tanh,
+    Op.ASINH: np.asinh,
+    Op.ACOSH: np.acosh,
+    Op.ATANH: np.atanh,
     Op.ERF: np.vectorize(math.erf, otypes=[np.float64]),
 }

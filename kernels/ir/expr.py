@@ -6,19 +6,18 @@ import math
 import operator
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pliant.kernels.base.dtypes import BOOL, FLOATS, I32, I64, INTEGERS, STRING, DType, dtype_name
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.operators import SIGNATURES, Op, result_type
+from pliant.kernels.ir.operators import REDUCTIONS, SIGNATURES, Op, result_type
 from pliant.kernels.ir.sizes import Shape, Size, Sym
-from pliant.kernels.ir.terms import Term, rewrite, substitute, walk
+from pliant.kernels.ir.terms import Part, Term, rewrite, substitute, walk
 
 Operand: TypeAlias = "Expr | int | float"
 Condition: TypeAlias = "Expr | Size"
-_T = TypeVar("_T")
 _BINARY = [op for op, signature in SIGNATURES.items() if signature.arity == 2]
 
 _SYMBOLS = {
@@ -31,7 +30,9 @@ _SYMBOLS = {
     Op.EQ: "==",
 }
 _MAY_WRAP = frozenset([Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.ABS, Op.CAST])
-_HEADROOM = 16  # Hashes fail this at typical sizes, and a count of an image's elements passes.
+# Arithmetic is assumed not to wrap if, at typical sizes, it stays this many times under its type's
+# limit. That holds for the count of an image's elements, but not for a hash.
+_HEADROOM = 16
 
 
 class Tensor:
@@ -63,18 +64,6 @@ class Tensor:
         return self.name
 
 
-class _Part(Generic[_T]):
-    """An accessor for one operand, of the operators that have it."""
-
-    def __init__(self, position: int, *ops: Op) -> None:
-        self.position, self.ops = position, frozenset(ops)
-
-    def __get__(self, expr: Expr, owner: object = None) -> _T:
-        assert expr.op in self.ops, f"{expr.op} has no such part"
-        part: _T = expr.operands[self.position]
-        return part
-
-
 class Expr(Term):
     """Both operands of an operator have one type, and a Python number takes the other's.
 
@@ -86,38 +75,51 @@ class Expr(Term):
     dtype: DType
     operands: tuple[Any, ...]
 
+    # Each operator's parts, by their positions in `args`, which starts with the type.
+    bits = Part[bytes](1, Op.CONST)
+    tensor = Part[Any](1, Op.LOAD)
+    indices = Part[Shape](2, Op.LOAD)
+    size = Part[Size](1, Op.INDEX, Op.TEST)
+    source = Part["Expr"](1, Op.CAST, Op.BITCAST)
+    condition = Part["Expr"](1, Op.SELECT, Op.GUARD)
+    then = Part["Expr"](2, Op.SELECT, Op.GUARD)
+    otherwise = Part["Expr"](3, Op.SELECT, Op.GUARD)
+    kind = Part[Op](1, Op.REDUCE)
+    axes = Part[tuple[Sym, ...]](2, Op.REDUCE)
+    element = Part["Expr"](3, Op.REDUCE)
+    message = Part[str | int](1, Op.FAIL)
+    details = Part[Shape](2, Op.FAIL)
+    left = Part["Expr"](1, *_BINARY)
+    right = Part["Expr"](2, *_BINARY)
+
     def finish(self) -> None:
         self.dtype, self.operands = self.args[0], self.args[1:]
         if self.op is Op.REDUCE:
-            self.variables -= set(self.operands[1])
+            self.variables -= set(self.axes)
 
     def rebuilt(self, args: tuple[Any, ...]) -> Expr:
-        if self.op in _SIMPLIFIERS and args[-1] != "flat":
-            return _SIMPLIFIERS[self.op](*args[1:])
-        return args[1].cast(args[0]) if self.op is Op.CAST else Expr.make(self.op, *args)
+        if self.op in _SIMPLIFIERS and not self.is_flat:
+            return _SIMPLIFIERS[self.op](*args)
+        return Expr.make(self.op, *args)
 
     @property
     def value(self) -> Any:
-        """Of a constant, as a numpy scalar."""
-        return np.frombuffer(self.operands[0], I64 if self.dtype == STRING else self.dtype)[0]
+        """A constant's value, as a numpy scalar."""
+        return np.frombuffer(self.bits, I64 if self.dtype == STRING else self.dtype)[0]
 
     @property
-    def tensor(self) -> Any:
-        """Of a load."""
-        return self.operands[0]
+    def is_flat(self) -> bool:
+        """Whether it is a load whose one index is an address. `loops.element_at` makes those."""
+        return self.op is Op.LOAD and len(self.operands) > 2
 
-    indices = _Part[Shape](1, Op.LOAD)
-    size = _Part[Size](0, Op.INDEX, Op.TEST)
-    source = _Part["Expr"](0, Op.CAST, Op.BITCAST)
-    condition, then, otherwise = (_Part["Expr"](at, Op.SELECT, Op.GUARD) for at in range(3))
-    kind = _Part[Op](0, Op.REDUCE)
-    axes = _Part[tuple[Sym, ...]](1, Op.REDUCE)
-    element = _Part["Expr"](2, Op.REDUCE)
-    message = _Part[str | int](0, Op.FAIL)
-    details = _Part[Shape](1, Op.FAIL)
-    left, right = (_Part["Expr"](at, *_BINARY) for at in range(2))
+    @property
+    def operand_type(self) -> DType:
+        """The type of an operation's operands, or of what a cast converts."""
+        first: Expr = self.operands[0]
+        return first.dtype
 
     def like(self, other: Operand) -> Expr:
+        """`other` as an expression of this one's type."""
         if not isinstance(other, Expr):
             return const(other, self.dtype)
         if other.dtype != self.dtype:
@@ -125,7 +127,7 @@ class Expr(Term):
         return other
 
     def apply(self, op: Op, *others: Operand) -> Expr:
-        """Any operation in `operators.SIGNATURES`."""
+        """Any operation in `operators.SIGNATURES`. A wrong arity or type is a TypeError."""
         dtype = result_type(op, self.dtype, 1 + len(others))
         return Expr.make(op, dtype, self, *map(self.like, others))
 
@@ -229,7 +231,7 @@ def scalar(size: Size, dtype: DType = I64) -> Expr:
     """A size or an index, as a number to compute with."""
     if not isinstance(size, Sym):
         return const(size, dtype)
-    wide: Expr = size.args[0] if size.op is Op.DATA else Expr.make(Op.INDEX, I64, size)
+    wide: Expr = size.source if size.op is Op.DATA else Expr.make(Op.INDEX, I64, size)
     return wide.cast(dtype)
 
 
@@ -253,12 +255,12 @@ def guard(condition: Condition, then: Operand, otherwise: Operand) -> Expr:
 
 
 def fail(dtype: DType, message: str | int, *details: Size) -> Expr:
-    """Makes the run end in an error, with `details` in place of `{0}`... Until then it is 0."""
+    """Makes the run end in an error, with `details` in place of `{0}`... Its value is 0."""
     return Expr.make(Op.FAIL, dtype, message, details)
 
 
 def maximum(a: Expr, b: Operand) -> Expr:
-    """NaN if either is."""
+    """The larger of the two, or NaN if either is NaN."""
     return a.apply(Op.MAX, b)
 
 
@@ -272,7 +274,7 @@ def fma(a: Expr, b: Operand, c: Operand) -> Expr:
 
 
 def reduce(kind: Op, extents: Sequence[Size], body: Callable[..., Expr]) -> Expr:
-    """Combine `body(*indices)` over all indices, in any order, by "add", "mul", "max" or "min"."""
+    """Combine `body(*indices)` over all indices, in any order, by one of `REDUCTIONS`."""
     # Axes are named by how many reductions lie inside, so that nested ones never share one.
     temporary = [0 if n == 1 else sizes.axis(f"%{id(body)}.{i}", n) for i, n in enumerate(extents)]
     element = body(*temporary)
@@ -286,6 +288,8 @@ def reduce(kind: Op, extents: Sequence[Size], body: Callable[..., Expr]) -> Expr
 
 
 def reduction(kind: Op, axes: tuple[Sym, ...], element: Expr) -> Expr:
+    if not isinstance(kind, Op) or kind not in REDUCTIONS:
+        raise TypeError(f"there is no reduction by {kind!r}")
     if any(axis.extent == 0 for axis in axes):
         return neutral(kind, element.dtype)
     return Expr.make(Op.REDUCE, element.dtype, kind, axes, element) if axes else element
@@ -294,12 +298,12 @@ def reduction(kind: Op, axes: tuple[Sym, ...], element: Expr) -> Expr:
 def neutral(kind: Op, dtype: DType) -> Expr:
     """What a reduction over nothing gives."""
     if kind in (Op.ADD, Op.MUL):
-        return const(kind == Op.MUL, dtype)
+        return const(kind is Op.MUL, dtype)
     if dtype in INTEGERS:
-        return const(np.iinfo(dtype).min if kind == Op.MAX else np.iinfo(dtype).max, dtype)
+        return const(np.iinfo(dtype).min if kind is Op.MAX else np.iinfo(dtype).max, dtype)
     if dtype in FLOATS:
-        return const(-math.inf if kind == Op.MAX else math.inf, dtype)
-    return const(kind == Op.MIN, dtype)
+        return const(-math.inf if kind is Op.MAX else math.inf, dtype)
+    return const(kind is Op.MIN, dtype)
 
 
 def loads(root: Any) -> list[Expr]:
@@ -323,19 +327,18 @@ def to_size(expr: Expr, assumed: list[Size] | None = None) -> Size | None:
     if expr.dtype not in (I64, I32, BOOL):
         return None
     if expr.op in (Op.INDEX, Op.TEST):
-        size: Size = expr.operands[0]
-        return size
+        return expr.size
     if expr.op not in _ON_SIZES or (expr.op in (Op.AND, Op.OR, Op.NOT) and expr.dtype != BOOL):
         return None
-    condition = to_size(expr.operands[0], assumed) if expr.op is Op.GUARD else None
+    condition = to_size(expr.condition, assumed) if expr.op is Op.GUARD else None
     if isinstance(condition, int):
-        return to_size(expr.operands[1 if condition else 2], assumed)
+        return to_size(expr.then if condition else expr.otherwise, assumed)
     args: list[Any] = [to_size(operand, assumed) for operand in expr.operands]
     if any(arg is None for arg in args):
         return None
-    if expr.op is Op.CAST and expr.dtype == BOOL:
-        return sizes.is_zero(sizes.is_zero(args[0]))
     result: Size | None = _ON_SIZES[expr.op](*args)
+    if expr.op is Op.CAST and expr.dtype == BOOL and result is not None:
+        return sizes.is_zero(sizes.is_zero(result))
     if result is None or expr.dtype == BOOL:
         return result
     low, high = np.iinfo(expr.dtype).min, np.iinfo(expr.dtype).max
@@ -376,28 +379,34 @@ def _format(arg: Any, depth: int) -> str:
         return str(arg.value)
     if depth == 0:
         return "..."
-    parts = [_format(operand, depth - 1) for operand in arg.operands]
+
+    def text(part: Any) -> str:
+        return _format(part, depth - 1)
+
     if arg.op is Op.LOAD:
-        return f"{parts[0]}[{parts[1]}]"
+        return f"{arg.tensor}[{text(arg.indices)}]"
     if arg.op in (Op.INDEX, Op.TEST):
-        return f"({parts[0]})"
+        return f"({arg.size})"
     if arg.op in _SYMBOLS:
-        return f"({parts[0]} {_SYMBOLS[arg.op]} {parts[1]})"
+        return f"({text(arg.left)} {_SYMBOLS[arg.op]} {text(arg.right)})"
     if arg.op is Op.REDUCE:
-        ranges = ", ".join(f"{axis} < {axis.extent}" for axis in arg.operands[1])
-        return f"reduce_{parts[0]}({parts[2]} for {ranges})"
-    return f"{dtype_name(arg.dtype) if arg.op is Op.CAST else arg.op}({', '.join(parts)})"
+        ranges = ", ".join(f"{axis} < {axis.extent}" for axis in arg.axes)
+        return f"reduce_{arg.kind}({text(arg.element)} for {ranges})"
+    name = dtype_name(arg.dtype) if arg.op is Op.CAST else arg.op
+    return f"{name}({', '.join(map(text, arg.operands))})"
 
 
-_SIMPLIFIERS: dict[str, Callable[..., Expr]] = {
-    Op.LOAD: lambda tensor, indices: tensor[indices],
-    Op.INDEX: scalar,
-    Op.TEST: holds,
-    Op.SELECT: select,
-    Op.GUARD: guard,
-    Op.REDUCE: reduction,
+# Each takes an expression's `args`: its type, and then its operands.
+_SIMPLIFIERS: dict[Op, Callable[..., Expr]] = {
+    Op.LOAD: lambda _, tensor, indices: tensor[indices],
+    Op.INDEX: lambda _, size: scalar(size),
+    Op.TEST: lambda _, size: holds(size),
+    Op.CAST: lambda dtype, source: source.cast(dtype),
+    Op.SELECT: lambda _, *operands: select(*operands),
+    Op.GUARD: lambda _, *operands: guard(*operands),
+    Op.REDUCE: lambda _, *operands: reduction(*operands),
 }
-_ON_SIZES: dict[str, Callable[..., Size | None]] = {
+_ON_SIZES: dict[Op, Callable[..., Size | None]] = {
     Op.ADD: operator.add,
     Op.SUB: operator.sub,
     Op.MUL: operator.mul,

@@ -231,7 +231,7 @@ def reductions(root: Any) -> list[Expr]:
 
 
 def reduction_length(stage: Stage) -> Size:
-    return sizes.total(extent_of(term.operands[1]) for term in reductions(stage.store.values))
+    return sizes.total(extent_of(term.axes) for term in reductions(stage.store.values))
 
 
 def buffers_in(body: Body, scope: str) -> list[Buffer]:

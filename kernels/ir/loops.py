@@ -45,8 +45,9 @@ class Buffer(Tensor):
 
 def address(element: Expr) -> Size:
     """Where a load from a buffer reads, in elements from the buffer's start."""
-    if len(element.operands) > 2:
-        return element.indices[0]
+    if element.is_flat:
+        (offset,) = element.indices
+        return offset
     return sizes.dot(element.indices, element.tensor.strides)
 
 

@@ -17,7 +17,7 @@ from pliant.kernels.ir.operators import Op
 
 _LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with any exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_PI_HIGH = math.floor(math.pi * 2**31) / 2**31  # Likewise, for any count of half turns under 2**19.
+_PI_HIGH = math.floor(math.pi * 2**31) / 2**31  # Likewise, for any multiple of pi under 2**19.
 _PI_LOW = math.sin(_PI_HIGH)  # The rest of pi, to more places than math.pi has.
 _ROUNDER = 1.5 * 2**23  # Adding this rounds to an integer, which lands in the lowest bits.
 
@@ -46,11 +46,11 @@ _TANH = (
 def expand(expr: Expr) -> Expr | None:
     """`expr` in simpler operators on the same operands, or None to leave it to the back end.
 
-    Code generators ask this of every operator in FUNCTIONS, and of every cast to or from a narrow
+    Code generators ask this of all TRANSCENDENTALS, and of every cast to or from a narrow
     type, other than between float16 and float32 on machines that have an instruction for that.
     """
     if expr.op is Op.CAST:
-        return convert(expr.operands[0], expr.dtype)
+        return convert(expr.source, expr.dtype)
     if expr.dtype == F32 and expr.op in _EXPANSIONS:
         return _EXPANSIONS[expr.op](*expr.operands)
     return None
@@ -141,25 +141,25 @@ def _tanh(x: Expr) -> Expr:
     return _clamp(x * numerator / denominator, -1, 1)
 
 
-def _wave(name: Op, x: Expr) -> Expr:
-    """sin(x + phase * pi), from the nearest zero. The rare huge angle goes to the C library."""
-    wide, phase, rounder = x.cast(F64), 0.5 if name == Op.COS else 0, 1.5 * 2**52
+def _sine(op: Op, x: Expr) -> Expr:
+    """SIN or COS, by reducing x to within pi / 2 of a zero. Huge angles go to the C library."""
+    wide, phase, rounder = x.cast(F64), 0.5 if op is Op.COS else 0, 1.5 * 2**52
     shifted = fma(wide, 1 / math.pi, phase) + rounder
-    turns = shifted - rounder - phase
-    r = (wide - turns * _PI_HIGH - turns * _PI_LOW).cast(F32)
+    half_periods = shifted - rounder - phase
+    r = (wide - half_periods * _PI_HIGH - half_periods * _PI_LOW).cast(F32)
     sign = shifted.bitcast(I64).cast(U32) << 31
     near = (_clamp(r * _polynomial(r * r, _SIN), -1, 1).bitcast(U32) ^ sign).bitcast(F32)
-    return guard(abs(x) < 1e6, near, wide.apply(name).cast(F32))
+    return guard(abs(x) < 1e6, near, wide.apply(op).cast(F32))
 
 
-_EXPANSIONS: dict[str, Callable[[Expr], Expr]] = {
+_EXPANSIONS: dict[Op, Callable[[Expr], Expr]] = {
     Op.EXP: _exp,
     Op.EXP_FLUSH: _exp_flush,
     Op.EXPM1: _expm1,
     Op.LOG: _log,
     Op.LOG1P: _log1p,
-    Op.SIN: lambda x: _wave(Op.SIN, x),
-    Op.COS: lambda x: _wave(Op.COS, x),
+    Op.SIN: lambda x: _sine(Op.SIN, x),
+    Op.COS: lambda x: _sine(Op.COS, x),
     Op.ERF: _erf,
     Op.TANH: _tanh,
 }

@@ -1,5 +1,7 @@
-"""Every operator of the expression IR. To add one, give it a name and a row here, and a case in
-`evaluate` and in each code generator, or an expansion in `maths`.
+"""Every operator of the expression IR, with its arity and types.
+
+To add one, give it a name and a row here, and an entry in the tables of `evaluate.py` and of each
+code generator's `scalars.py`. tests/kernels/ir/test_operators.py fails until it has them all.
 """
 
 from __future__ import annotations
@@ -88,7 +90,7 @@ _REALS = frozenset([F32, F64])
 _WHOLE = INTEGERS - NARROW
 _NUMBERS = _REALS | _WHOLE
 ROUNDINGS = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT)
-# No instruction computes these. Whichever `maths.expand` leaves alone is a call of the C library.
+# No instruction computes these. `maths.expand` rewrites some, and the rest are library calls.
 TRANSCENDENTALS = frozenset(
     {Op.POW, Op.EXP, Op.EXP_FLUSH, Op.EXPM1, Op.LOG, Op.LOG1P, Op.ERF}
     | {Op.SIN, Op.COS, Op.TAN, Op.ASIN, Op.ACOS, Op.ATAN}
@@ -107,12 +109,13 @@ SIGNATURES: dict[Op, Signature] = {
     **dict.fromkeys([Op.SHL, Op.SHR], Signature(2, _WHOLE)),
     **dict.fromkeys([Op.SQRT, *ROUNDINGS, *sorted(TRANSCENDENTALS)], Signature(1, _REALS)),
     Op.POW: Signature(2, _REALS),
+    Op.EXP_FLUSH: Signature(1, {F32}),
 }
 
 
 def result_type(op: Op, dtype: DType, count: int) -> DType:
-    """Of `op` on `count` operands of `dtype`. A TypeError is a fault in whatever built them."""
-    if op not in SIGNATURES:
+    """The type of `op` on `count` operands of `dtype`. A TypeError is a fault in the compiler."""
+    if not isinstance(op, Op) or op not in SIGNATURES:  # An `Op` equals its name as a string.
         raise TypeError(f"there is no operation {op!r}")
     arity, types, result = SIGNATURES[op]
     if count != arity:

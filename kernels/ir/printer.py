@@ -42,7 +42,7 @@ def readable(body: Body) -> str:
                 continue
             head = (_without_bodies(statement),)
             terms = list(walk(terms_of(head), lambda t: _is_compound(t) and t not in names))
-            summed = {axis for t in terms if t.op is Op.REDUCE for axis in t.operands[1]}
+            summed = {axis for t in terms if t.op is Op.REDUCE for axis in t.axes}
             for term in terms:
                 is_atom = isinstance(term, Sym) and term.op is not Op.SUM and not term.reads_memory
                 text = str(short(term)) if is_atom and term.variables.isdisjoint(summed) else ""

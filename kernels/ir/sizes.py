@@ -12,15 +12,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.terms import Term, rewrite, walk
+from pliant.kernels.ir.terms import Part, Term, rewrite, walk
 
 Size: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Sym, ...]"
-Terms: TypeAlias = "dict[Monomial, int]"
+Monomials: TypeAlias = "dict[Monomial, int]"  # Each with its coefficient. The constant's is ().
 
 _PROOF_DEPTH = 5
-_TYPICAL_SIZE = 64
+_TYPICAL_SIZE = 64  # What heuristics take every symbol to be.
 _MOST_ELEMENTS = 1 << 40
 
 
@@ -32,6 +32,22 @@ class Sym(Term):
     proofs: dict[int, bool]
     guess: int | None = None
 
+    # Each operator's parts, by their positions in `args`. The arguments of a SUM are pairs of a
+    # monomial and its coefficient, and those of a BROADCAST are any number of sizes.
+    name = Part[str](0, Op.VAR)
+    extent = Part[Size](1, Op.VAR)  # Of an axis. Any other variable has None.
+    is_signed = Part[bool](2, Op.VAR)
+    limit = Part[int | None](3, Op.VAR)
+    dividend = Part[Size](0, Op.FLOORDIV)
+    divisor = Part[Size](1, Op.FLOORDIV)
+    left = Part[Size](0, Op.MIN, Op.MAX)
+    right = Part[Size](1, Op.MIN, Op.MAX)
+    tested = Part["Sym"](0, Op.GE, Op.EQ)  # What is compared with 0.
+    condition = Part[Size](0, Op.SELECT)
+    then = Part[Size](1, Op.SELECT)
+    otherwise = Part[Size](2, Op.SELECT)
+    source = Part[Any](0, Op.DATA)  # An `Expr`.
+
     def finish(self) -> None:
         if self.op is Op.VAR:
             self.variables |= {self}
@@ -41,25 +57,18 @@ class Sym(Term):
     def rebuilt(self, args: tuple[Any, ...]) -> Size:
         if self.op is Op.SUM:
             return total(product(monomial) * factor for monomial, factor in args)
-        return opaque(args[0]) if self.is_opaque else CONSTRUCTORS[self.op](*args)
-
-    @property
-    def name(self) -> str:
-        return str(self.args[0])
-
-    @property
-    def extent(self) -> Size:
-        """Of an axis."""
-        extent: Size = self.args[1]
-        return extent
+        if self.is_opaque:
+            size, _ = args
+            return opaque(size)
+        return CONSTRUCTORS[self.op](*args)
 
     @property
     def is_axis(self) -> bool:
-        return self.op is Op.VAR and self.args[1] is not None
+        return self.op is Op.VAR and self.extent is not None
 
     @property
     def is_opaque(self) -> bool:
-        return self.op is Op.MAX and self.args[0] is self.args[1]
+        return self.op is Op.MAX and self.left is self.right
 
     def __add__(self, other: Size) -> Size:
         return total((self, other)) if _is_size(other) else NotImplemented
@@ -67,12 +76,12 @@ class Sym(Term):
     def __mul__(self, other: Size) -> Size:
         if not _is_size(other):
             return NotImplemented
-        terms: Terms = {}
-        for left, a in terms_of(self).items():
-            for right, b in terms_of(other).items():
+        terms: Monomials = {}
+        for left, a in monomials_of(self).items():
+            for right, b in monomials_of(other).items():
                 monomial = _monomial(left + right) if left and right else left or right
                 terms[monomial] = terms.get(monomial, 0) + a * b
-        return from_terms(terms)
+        return from_monomials(terms)
 
     __radd__ = __add__
     __rmul__ = __and__ = __rand__ = __mul__
@@ -134,13 +143,14 @@ def opaque(size: Size) -> Size:
     return Sym.make(Op.MAX, size, size) if isinstance(size, Sym) and size.op is Op.SUM else size
 
 
-def terms_of(size: Size) -> Terms:
+def monomials_of(size: Size) -> Monomials:
+    """`size` as a polynomial: a new dict from each monomial to its coefficient."""
     if isinstance(size, Sym):
         return dict(size.args) if size.op is Op.SUM else {(size,): 1}
     return {(): int(size)} if size else {}
 
 
-def from_terms(terms: Terms) -> Size:
+def from_monomials(terms: Monomials) -> Size:
     items = [item for item in terms.items() if item[1]]
     if len(items) > 1:
         items.sort(key=lambda item: [atom.key for atom in item[0]])
@@ -152,15 +162,15 @@ def from_terms(terms: Terms) -> Size:
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    terms: Terms = {}
+    terms: Monomials = {}
     for size in sizes:
-        for monomial, factor in terms_of(size).items():
+        for monomial, factor in monomials_of(size).items():
             terms[monomial] = terms.get(monomial, 0) + factor
-    return from_terms(terms)
+    return from_monomials(terms)
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    """Also the conjunction of conditions."""
+    """The product of sizes. Of conditions, that is their conjunction."""
     result: Size = 1
     for size in sizes:
         result = size if result == 1 else result * size
@@ -169,14 +179,14 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def split_linear(size: Size, atom: Sym) -> tuple[Size, Size] | None:
     """(a, b) such that size is a * atom + b, or None if the atom is also inside another."""
-    slope: Terms = {}
-    rest: Terms = {}
-    for monomial, factor in terms_of(size).items():
+    slope: Monomials = {}
+    rest: Monomials = {}
+    for monomial, factor in monomials_of(size).items():
         others = tuple(other for other in monomial if other is not atom)
         if len(others) < len(monomial) - 1 or any(atom in other.variables for other in others):
             return None
         (slope if len(others) < len(monomial) else rest)[others] = factor
-    return from_terms(slope), from_terms(rest)
+    return from_monomials(slope), from_monomials(rest)
 
 
 def bounds(size: Size) -> tuple[float, float]:
@@ -184,7 +194,7 @@ def bounds(size: Size) -> tuple[float, float]:
 
 
 def proves_non_negative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
-    """False means only that no proof was found."""
+    """Whether `size` is certainly 0 or more. False means only that no proof was found."""
     if not isinstance(size, Sym):
         return size >= 0
     if size.low >= 0 or size.high < 0 or depth == 0:
@@ -198,7 +208,7 @@ def _proves_by_elimination(size: Sym, depth: int) -> bool:
     """Replace the most deeply nested atom by its worst case, and go on from there."""
     atoms = {
         atom
-        for monomial in terms_of(size)
+        for monomial in monomials_of(size)
         for atom in monomial
         if atom.is_axis or (atom.op in (Op.FLOORDIV, Op.MIN, Op.MAX) and not atom.is_opaque)
     }
@@ -214,7 +224,7 @@ def _proves_by_elimination(size: Sym, depth: int) -> bool:
     if atom.is_axis:
         return proves_non_negative(rest if rising else rest + slope * (atom.extent - 1), depth + 1)
     if atom.op is Op.FLOORDIV:
-        dividend, divisor = atom.args
+        dividend, divisor = atom.dividend, atom.divisor
         worst = dividend - divisor + 1 if rising else dividend
         if isinstance(divisor, int):
             return proves_non_negative(slope * worst + divisor * rest + divisor - 1, depth)
@@ -228,8 +238,8 @@ def _proves_by_elimination(size: Sym, depth: int) -> bool:
 
 
 def _proves_by_cases(size: Sym, atom: Sym, depth: int) -> bool:
-    """Which argument of `atom` serves may depend on a like atom, as in min(2, n) - min(1, n)."""
-    terms = terms_of(size)
+    """Splits on a second min or max that shares an argument, as in min(2, n) - min(1, n)."""
+    terms = monomials_of(size)
     for monomial, factor in terms.items():
         other = monomial[0] if len(monomial) == 1 else atom
         if other is not atom and other.op == atom.op and factor == -terms.get((atom,), 0):
@@ -246,14 +256,14 @@ def non_negative(size: Size) -> Size:
 
 
 def is_zero(size: Size) -> Size:
-    """Also the negation of a condition."""
+    """The condition that `size` is 0. Of a condition, that is its negation."""
     if not isinstance(size, Sym):
         return int(size == 0)
     if size.op is Op.GE:
-        return non_negative(-1 - size.args[0])
+        return non_negative(-1 - size.tested)
     if proves_non_negative(size - 1) or proves_non_negative(-1 - size):
         return 0
-    return Sym.make(Op.EQ, size if list(terms_of(size).values())[-1] > 0 else -size)
+    return Sym.make(Op.EQ, size if list(monomials_of(size).values())[-1] > 0 else -size)
 
 
 def equal(a: Size, b: Size) -> Size:
@@ -267,9 +277,9 @@ def in_range(index: Size, extent: Size) -> Size:
 def choose(condition: Size, then: Size, otherwise: Size) -> Size:
     if not isinstance(condition, Sym):
         return then if condition else otherwise
-    if condition.op is Op.EQ and (subject := condition.args[0]).op is not Op.SUM:
+    if condition.op is Op.EQ and (subject := condition.tested).op is not Op.SUM:
         at_zero = rewrite((then, otherwise), replacements={subject: 0})
-        if at_zero[0] == at_zero[1]:  # Where Reshape copies a dim for a 0, it is often 0 too.
+        if at_zero[0] == at_zero[1]:  # As when Reshape replaces a 0 by a dim that is then 0 too.
             return otherwise
     return then if then == otherwise else Sym.make(Op.SELECT, condition, then, otherwise)
 
@@ -297,8 +307,8 @@ def broadcast(*sizes: Size) -> Size:
     parts -= {
         part
         for part in parts
-        if isinstance(part, Sym) and part.op is Op.MIN and part.args[1] in parts
-        if bounds(part.args[0])[0] > 1
+        if isinstance(part, Sym) and part.op is Op.MIN and part.right in parts
+        if bounds(part.left)[0] > 1
     }
     ordered = _ordered(parts) or [1]
     if len(ordered) == 1 or not isinstance(ordered[0], Sym):
@@ -308,8 +318,8 @@ def broadcast(*sizes: Size) -> Size:
 
 def divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     """(q, r) with dividend = q * divisor + r, taking out only whole terms."""
-    rest, by = terms_of(dividend), terms_of(divisor)
-    quotient: Terms = {}
+    rest, by = monomials_of(dividend), monomials_of(divisor)
+    quotient: Monomials = {}
     lead, lead_factor = max(by.items(), key=lambda item: len(item[0]))
     for monomial in sorted(rest, key=len, reverse=True):
         factor, others = rest.get(monomial, 0), list(monomial)
@@ -322,7 +332,7 @@ def divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
         if all(m in rest for m in multiple):
             quotient[tuple(others)] = times
             rest.update({m: rest[m] - f for m, f in multiple.items()})
-    return from_terms(quotient), from_terms(rest)
+    return from_monomials(quotient), from_monomials(rest)
 
 
 def floordiv(dividend: Size, divisor: Size) -> Size:
@@ -334,21 +344,21 @@ def floordiv(dividend: Size, divisor: Size) -> Size:
             return dividend // divisor
     quotient, rest = divide(dividend, divisor)
     if not isinstance(divisor, Sym):
-        carried = terms_of(rest).get((), 0) // divisor
+        carried = monomials_of(rest).get((), 0) // divisor
         quotient, rest = quotient + carried, rest - carried * divisor
     if rest == 0 or (proves_non_negative(rest) and proves_non_negative(divisor - 1 - rest)):
         return quotient
     if not isinstance(divisor, Sym):
-        terms = terms_of(rest)
+        terms = monomials_of(rest)
         for common in sorted({math.gcd(f, divisor) for f in terms.values()} - {1}, reverse=True):
             coarse, fine = divide(rest, common)
             if in_range(fine, common) == 1:
                 return quotient + floordiv(coarse, divisor // common)
         constant = terms.get((), 0)
         inner = rest - constant
-        if isinstance(inner, Sym) and inner.op is Op.FLOORDIV and isinstance(inner.args[1], int):
-            nested, by = inner.args
-            return quotient + floordiv(nested + constant * by, by * divisor)
+        if isinstance(inner, Sym) and inner.op is Op.FLOORDIV and isinstance(inner.divisor, int):
+            by = inner.divisor
+            return quotient + floordiv(inner.dividend + constant * by, by * divisor)
     return quotient + Sym.make(Op.FLOORDIV, rest, divisor)
 
 
@@ -392,8 +402,10 @@ def estimate(size: Size) -> int:
 
 
 def magnitude(size: Size) -> float:
-    """A bound on its absolute value, given that a dim, and a product of different dims, counts the
-    elements of something that exists. A signed symbol holds any int64, unless it is made a dim.
+    """A bound on the absolute value of `size`.
+
+    It assumes that a dim, or a product of different dims, is at most `_MOST_ELEMENTS`, since it
+    counts the elements of a real tensor. A signed symbol may be any int64 unless used as a dim.
     """
 
     def bound(term: Size, is_dim: bool) -> float:
@@ -410,7 +422,7 @@ def magnitude(size: Size) -> float:
 
     def of_parts(term: Sym, is_dim: bool) -> float:
         if term.op is not Op.SUM:
-            is_dim |= term.op is Op.MAX and term.args[0] == 0
+            is_dim |= term.op is Op.MAX and term.left == 0
             return max(bound(arg, is_dim) for arg in term.args)
         result = 0.0
         for monomial, factor in term.args:
@@ -440,10 +452,9 @@ def _monomial(atoms: Monomial) -> Monomial:
 
 def _interval(size: Sym) -> tuple[float, float]:
     if size.op is Op.VAR:
-        _, extent, signed, limit = size.args
-        if extent is not None:
-            return 0, max(bounds(extent)[1] - 1, 0)
-        return -math.inf if signed else 0, math.inf if limit is None else limit
+        if size.is_axis:
+            return 0, max(bounds(size.extent)[1] - 1, 0)
+        return -math.inf if size.is_signed else 0, math.inf if size.limit is None else size.limit
     if size.op is Op.SUM:
         low: float = 0
         high: float = 0
@@ -458,12 +469,14 @@ def _interval(size: Sym) -> tuple[float, float]:
         return 0, 1
     if size.op is Op.DATA:
         return -math.inf, math.inf
-    lows, highs = zip(*map(bounds, size.args[size.op is Op.SELECT :]))
     if size.op is Op.FLOORDIV:
-        if lows[1] != highs[1]:
-            return min(lows[0], 0), max(highs[0], 0)
-        low, high = (end if math.isinf(end) else end // lows[1] for end in (lows[0], highs[0]))
+        (low, high), (by, highest_by) = bounds(size.dividend), bounds(size.divisor)
+        if by != highest_by:
+            return min(low, 0), max(high, 0)
+        low, high = (end if math.isinf(end) else end // by for end in (low, high))
         return low, high
+    candidates = (size.then, size.otherwise) if size.op is Op.SELECT else size.args
+    lows, highs = zip(*map(bounds, candidates))
     return (max if size.op is Op.MAX else min)(lows), (min if size.op is Op.MIN else max)(highs)
 
 
@@ -476,7 +489,7 @@ def _format(size: Any, depth: int, inside: bool = False) -> str:
     if depth == 0:
         return "..."
     if size.is_opaque:
-        return _format(size.args[0], depth - 1, True)
+        return _format(size.left, depth - 1, True)
     if size.op is Op.SUM:
         parts = [
             "*".join(
@@ -491,13 +504,13 @@ def _format(size: Any, depth: int, inside: bool = False) -> str:
     elif size.op is Op.FLOORDIV:
         text = " // ".join(_format(arg, depth - 1, True) for arg in size.args)
     elif size.op in (Op.GE, Op.EQ):
-        text = f"{_format(size.args[0], depth - 1)} {'>=' if size.op is Op.GE else '=='} 0"
+        text = f"{_format(size.tested, depth - 1)} {'>=' if size.op is Op.GE else '=='} 0"
     else:
         return f"{size.op}({', '.join(_format(arg, depth - 1) for arg in size.args)})"
     return f"({text})" if inside else text
 
 
-CONSTRUCTORS: dict[str, Callable[..., Size]] = {
+CONSTRUCTORS: dict[Op, Callable[..., Size]] = {
     Op.VAR: lambda name, extent, *_: axis(name, extent),
     Op.FLOORDIV: floordiv,
     Op.MIN: minimum,
@@ -509,3 +522,5 @@ CONSTRUCTORS: dict[str, Callable[..., Size]] = {
     Op.DATA: lambda expr: expr.as_index(),  # An integer that a kernel reads or computes.
 }
 THREADS = symbol("%threads")  # How many threads the run may use.
+Terms: TypeAlias = Monomials
+terms_of, from_terms = monomials_of, from_monomials

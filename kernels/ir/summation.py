@@ -28,7 +28,7 @@ def accumulated(kind: Op, total: Expr, element: Expr) -> Expr:
 
 def may_drift(kind: Op, dtype: DType, terms: Size, between_carries: int = TERMS_PER_CARRY) -> bool:
     """Whether a reduction over so many terms needs carries."""
-    return kind == Op.ADD and dtype in FLOATS and sizes.bounds(terms)[1] > between_carries
+    return kind is Op.ADD and dtype in FLOATS and sizes.bounds(terms)[1] > between_carries
 
 
 def carry(total: Expr, partial: Expr) -> tuple[Expr, Expr]:

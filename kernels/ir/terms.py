@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -25,7 +25,10 @@ _NO_VARIABLES: frozenset[Any] = frozenset()
 
 
 class Term:
-    """An operator and its arguments: terms, plain data, or tuples of those."""
+    """An operator and its arguments: terms, plain data, or tuples of those.
+
+    Read one argument through a subclass's `Part`. `args` is for code that treats them all alike.
+    """
 
     op: Op
     args: tuple[Any, ...]
@@ -35,26 +38,27 @@ class Term:
     depth: int
     key: int  # The same in every process, so that sorting by it keeps files reproducible.
 
-    __array_ufunc__ = None  # So that `numpy scalar + term` comes to us.
+    __array_ufunc__ = None  # So that numpy leaves `scalar + term` to the term.
 
     @classmethod
     def make(cls, op: Op, *args: Any) -> Self:
         """The term exactly as given. The functions named after the operators simplify."""
-        term: Self | None = _INTERNED.get((cls, op, args))
-        if term is None:
-            term = cls()
-            term.op, term.args = Op(op), args
-            term.children = children = tuple(_terms_in(args))
-            term.variables = _NO_VARIABLES.union(*(child.variables for child in children))
-            term.reads_memory = op is Op.LOAD or any(child.reads_memory for child in children)
-            term.depth = 1 + max((child.depth for child in children), default=0)
-            term.key = _stable_hash((op, args))
-            term.finish()
-            # It is published last, so that neither Ctrl-C nor a fork leaves a half-made term. If
-            # another thread has made the same one meanwhile, both go on with that one.
-            with _INSERTING:
-                term = _INTERNED.setdefault((cls, op, args), term)
-        return term
+        known: Self | None = _INTERNED.get((cls, op, args))
+        if known is not None:
+            return known
+        term = cls()
+        term.op, term.args = Op(op), args
+        term.children = children = tuple(_terms_in(args))
+        term.variables = _NO_VARIABLES.union(*(child.variables for child in children))
+        term.reads_memory = op is Op.LOAD or any(child.reads_memory for child in children)
+        term.depth = 1 + max((child.depth for child in children), default=0)
+        term.key = _stable_hash((op, args))
+        term.finish()
+        # It is published last, so that neither Ctrl-C nor a fork leaves a half-made term. If
+        # another thread has made the same one meanwhile, both go on with that one.
+        with _INSERTING:
+            published: Self = _INTERNED.setdefault((cls, op, args), term)
+        return published
 
     def finish(self) -> None:
         """Set what a subclass derives from the arguments."""
@@ -65,6 +69,18 @@ class Term:
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self} is only known when the model runs")
+
+
+class Part(Generic[T]):
+    """A named accessor for one of a term's arguments. Only the operators in `ops` have it."""
+
+    def __init__(self, position: int, *ops: Op) -> None:
+        self.position, self.ops = position, frozenset(ops)
+
+    def __get__(self, term: Term, owner: object = None) -> T:
+        assert term.op in self.ops, f"{term.op} has no such part"
+        part: T = term.args[self.position]
+        return part
 
 
 def walk(root: Any, enter: Callable[[Term], bool] = lambda _: True) -> Iterator[Any]:

@@ -127,7 +127,7 @@ class LoopNest(ABC):
 
     def loops(self) -> list[Loop]:
         found = reductions(tuple(stage.store.values for stage in self.kernel.stages))
-        summed = dict.fromkeys(axis for term in found for axis in term.operands[1])
+        summed = dict.fromkeys(axis for term in found for axis in term.axes)
         return [*self._loops, *(Loop(axis, "reduction") for axis in summed)]
 
     def replay(self, trace: str | Sequence[Sequence[Any]]) -> None:

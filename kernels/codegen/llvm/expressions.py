@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -110,26 +110,27 @@ class ExpressionEmitter:
             known = self.known[size] = self._size(size)
         return known
 
-    def arithmetic(self, op: str, a: Value, b: Value) -> Value:
+    def arithmetic(self, op: Op, a: Value, b: Value) -> Value:
         """Adds or multiplies sizes."""
         a, b = _matched(a, b)
-        return a.apply(op, b)
+        return a + b if op is Op.ADD else a * b
 
     def _size(self, size: Sym) -> Value:
         if size.op is Op.SUM:
             terms = []
             for monomial, factor in sorted(size.args, key=lambda t: any(map(self.varies, t[0]))):
                 factors = [*map(self.size, monomial), *[self.size(factor)] * (factor != 1)]
-                multiply = functools.partial(self.arithmetic, "mul")
+                multiply = functools.partial(self.arithmetic, Op.MUL)
                 terms.append(functools.reduce(multiply, factors or [self.size(1)]))
-            return functools.reduce(functools.partial(self.arithmetic, "add"), terms)
+            return functools.reduce(functools.partial(self.arithmetic, Op.ADD), terms)
         if size.op is Op.DATA:
-            return self.value(size.args[0])
+            return self.value(size.source)
         if size.op in (Op.GE, Op.EQ):
             test = self.test(size)
             return test.convert("zext", I64.vector(test.type.lanes))
         if size.op is Op.SELECT:
-            test, a, b = _matched(self.test(size.args[0]), *map(self.size, size.args[1:]))
+            test = self.test(size.condition)
+            test, a, b = _matched(test, self.size(size.then), self.size(size.otherwise))
             return test.select(a, b)
         assert size.op is not Op.VAR, f"{size} is not defined here"
         a, b, *more = _matched(*map(self.size, size.args))
@@ -140,7 +141,7 @@ class ExpressionEmitter:
         return a.min(b) if size.op is Op.MIN else a.max(b)
 
     def _floordiv(self, a: Value, b: Value, size: Sym) -> Value:
-        dividend, divisor = size.args
+        dividend, divisor = size.dividend, size.divisor
         if sizes.proves_non_negative(dividend):
             shifts = isinstance(divisor, int) and divisor & (divisor - 1) == 0
             # Vectors have no integer division. Doubles are exact for any index into a real tensor.
@@ -153,11 +154,11 @@ class ExpressionEmitter:
 
     def test(self, size: Size) -> Value:
         """Whether `size` is not 0."""
-        terms = sizes.terms_of(size)
+        terms = sizes.monomials_of(size)
         atoms = next(iter(terms)) if len(terms) == 1 else ()
         if not atoms or any(atom.op not in (Op.GE, Op.EQ) for atom in atoms):
             return self.size(size).ne(0)
-        tests = [self.size(a.args[0]).compare("sge" if a.op is Op.GE else "eq", 0) for a in atoms]
+        tests = [self.size(a.tested).compare("sge" if a.op is Op.GE else "eq", 0) for a in atoms]
         return functools.reduce(Value.__and__, _matched(*tests))
 
     def value(self, expr: Expr) -> Value:
@@ -167,33 +168,39 @@ class ExpressionEmitter:
         return known
 
     def _value(self, expr: Expr) -> Value:
-        op, operands, kind = expr.op, expr.operands, register_type(expr.dtype)
+        op, kind = expr.op, register_type(expr.dtype)
         if op is Op.CONST:
-            bits = int.from_bytes(operands[0], "little")
+            bits = int.from_bytes(expr.bits, "little")
             return self.f.constant(kind, float(expr.value) if kind.is_float else bits)
         if op in (Op.INDEX, Op.TEST):
-            return (self.size if op is Op.INDEX else self.test)(operands[0])
-        if op in (Op.LOAD, Op.GUARD, Op.REDUCE, Op.FAIL):
-            emit: Callable[[Expr], Value] = getattr(self, f"_{op}")
-            return emit(expr)
-        args = _matched(*map(self.value, operands))
-        source = operands[0].dtype
+            return (self.size if op is Op.INDEX else self.test)(expr.size)
+        if op is Op.LOAD:
+            return self._load(expr)
+        if op is Op.GUARD:
+            return self._guard(expr)
+        if op is Op.REDUCE:
+            return self._reduce(expr)
+        if op is Op.FAIL:
+            return self._fail(expr)
+        first, *rest = _matched(*map(self.value, expr.operands))
+        source = expr.operand_type
         if self._needs_expansion(expr) and (simpler := maths.expand(expr)) is not None:
-            return self.value(simpler).splat(args[0].type.lanes)
+            return self.value(simpler).splat(first.type.lanes)
         if op is Op.CAST:
-            return cast(args[0], source, expr.dtype)
+            return cast(first, source, expr.dtype)
         if op is Op.BITCAST:
-            return args[0].convert("bitcast", kind.vector(args[0].type.lanes))
+            return first.convert("bitcast", kind.vector(first.type.lanes))
         if op is Op.SELECT:
-            return args[0].select(args[1], args[2])
+            return first.select(*rest)
         if op in (Op.DIV, Op.REM) and source in INTEGERS and self.mask and self.varies(expr):
-            args[1] = self.mask.select(args[1], 1)  # A lane that is off must not trap.
-        return scalars.apply(op, source, *args)
+            (divisor,) = rest
+            rest = [self.mask.select(divisor, 1)]  # A lane that is off must not trap.
+        return scalars.apply(op, source, first, *rest)
 
     def _needs_expansion(self, expr: Expr) -> bool:
         if expr.op is not Op.CAST:
             return expr.op in TRANSCENDENTALS
-        types = {expr.dtype, expr.operands[0].dtype}
+        types = {expr.dtype, expr.source.dtype}
         return bool(types & NARROW) and not (types == {F16, F32} and self.cpu.converts_float16)
 
     def _result(self, expr: Expr) -> Variable:
@@ -201,11 +208,10 @@ class ExpressionEmitter:
         return self.f.variable(self.f.constant(kind, 0))
 
     def _guard(self, expr: Expr) -> Value:
-        condition, then, otherwise = expr.operands
-        result = self._result(expr)
+        condition, result = expr.condition, self._result(expr)
         self.value(condition)  # So that both sides can use its parts.
         for side in self.branch(condition):
-            value = self.value(then if side else otherwise).splat(result.type.lanes)
+            value = self.value(expr.then if side else expr.otherwise).splat(result.type.lanes)
             if self.varies(condition):
                 assert self.mask is not None
                 value = self.mask.select(value, result.get())
@@ -213,14 +219,12 @@ class ExpressionEmitter:
         return result.get()
 
     def _fail(self, expr: Expr) -> Value:
-        number, details = expr.operands
+        assert isinstance(expr.message, int), "lowering numbers the messages"
         lane: Value | int = 0
         if self.mask is not None:
             lane = self.f.intrinsic("cttz", self._lane_bits(), self.f.constant(I1, 0))
-        values = [
-            value.lane(lane) if value.type.lanes > 1 else value for value in map(self.size, details)
-        ]
-        self.report(number, values)
+        details = map(self.size, expr.details)
+        self.report(expr.message, [x.lane(lane) if x.type.lanes > 1 else x for x in details])
         return self._result(expr).get()
 
     def report(self, number: int, details: list[Value]) -> None:
@@ -232,7 +236,7 @@ class ExpressionEmitter:
                 self.f.store(detail, self.context, abi.DETAILS + position)
 
     def _reduce(self, expr: Expr) -> Value:
-        kind, axes, element = expr.operands
+        kind, axes, element = expr.kind, expr.axes, expr.element
         along = None if self.lane is not None else access.contiguous_reduction_axis(expr)
         width = self.width if self.varies(expr) else 1
         serial = [axis for axis in axes if axis is not along]
@@ -266,10 +270,9 @@ class ExpressionEmitter:
 
     def _combined(self, kind: Op, partial: Value, term: Expr) -> Value:
         """One step of a reduction. A sum of products takes a fused multiply-add."""
-        if kind == Op.ADD and term.op is Op.MUL:
-            return scalars.apply(
-                Op.FMA, term.dtype, *_matched(*map(self.value, term.operands), partial)
-            )
+        if kind is Op.ADD and term.op is Op.MUL:
+            operands = _matched(self.value(term.left), self.value(term.right), partial)
+            return scalars.apply(Op.FMA, term.dtype, *operands)
         return scalars.apply(kind, term.dtype, *_matched(partial, self.value(term)))
 
     def _carry(self, total: Variable, partial: Variable, dtype: DType) -> None:
@@ -396,7 +399,7 @@ class ExpressionEmitter:
 def _is_index(size: Size) -> bool:
     """Whether it counts elements, rather than holding data or some large factor."""
     reads = isinstance(size, Sym) and size.reads_memory
-    return not reads and all(abs(factor) <= 1024 for factor in sizes.terms_of(size).values())
+    return not reads and all(abs(factor) <= 1024 for factor in sizes.monomials_of(size).values())
 
 
 def _matched(*values: Value) -> list[Value]:

@@ -39,6 +39,8 @@ from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import substitute, walk
 from pliant.kernels.microkernels.gemm import Microkernel
 
+_CHECKED_INTRINSICS = {Op.ADD: "llvm.sadd.with.overflow.i64", Op.MUL: "llvm.smul.with.overflow.i64"}
+
 
 class CodeUnit:
     """An LLVM module of packed functions. `tiles` are those that they call and it lacks."""
@@ -114,8 +116,8 @@ class _CheckedEmitter(ExpressionEmitter):
         super().__init__(function, context, cpu)
         self.overflowed = function.constant(I1, 0)
 
-    def arithmetic(self, op: str, a: Value, b: Value) -> Value:
-        pair = self.f.call(Type("{i64, i1}"), f"llvm.s{op}.with.overflow.i64", a, b)
+    def arithmetic(self, op: Op, a: Value, b: Value) -> Value:
+        pair = self.f.call(Type("{i64, i1}"), _CHECKED_INTRINSICS[op], a, b)
         self.overflowed |= self.f.emit(I1, f"extractvalue {pair}, 1")
         return self.f.emit(I64, f"extractvalue {pair}, 0")
 

@@ -7,9 +7,54 @@ from pliant.kernels.base.dtypes import DType, is_signed
 from pliant.kernels.base.llvm_builder import Value
 from pliant.kernels.ir.operators import Op
 
-_FLOAT_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "rint": "rint"} | {
-    name: name for name in ("sqrt", "floor", "ceil", "trunc")
+# LLVM may not fuse a product into a sum, or a*a - b*b would not be 0 for equal operands.
+_FLOAT_INSTRUCTIONS = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
+_FLOAT_PREDICATES = {Op.LT: "olt", Op.LE: "ole", Op.EQ: "oeq"}
+_FLOAT_INTRINSICS = {
+    Op.ABS: "fabs",
+    Op.FMA: "fmuladd",
+    Op.SQRT: "sqrt",
+    Op.FLOOR: "floor",
+    Op.CEIL: "ceil",
+    Op.TRUNC: "trunc",
+    Op.RINT: "rint",
 }
+_LIBM_FUNCTIONS = {
+    Op.REM: "fmod",
+    Op.POW: "pow",
+    Op.EXP: "exp",
+    Op.EXPM1: "expm1",
+    Op.LOG: "log",
+    Op.LOG1P: "log1p",
+    Op.ERF: "erf",
+    Op.SIN: "sin",
+    Op.COS: "cos",
+    Op.TAN: "tan",
+    Op.ASIN: "asin",
+    Op.ACOS: "acos",
+    Op.ATAN: "atan",
+    Op.SINH: "sinh",
+    Op.COSH: "cosh",
+    Op.TANH: "tanh",
+    Op.ASINH: "asinh",
+    Op.ACOSH: "acosh",
+    Op.ATANH: "atanh",
+}
+# Each entry of these gives the name for unsigned operands, and then that for signed ones.
+_INTEGER_INSTRUCTIONS = {
+    Op.ADD: ("add", "add"),
+    Op.SUB: ("sub", "sub"),
+    Op.MUL: ("mul", "mul"),
+    Op.DIV: ("udiv", "sdiv"),
+    Op.REM: ("urem", "srem"),
+    Op.AND: ("and", "and"),
+    Op.OR: ("or", "or"),
+    Op.XOR: ("xor", "xor"),
+    Op.SHL: ("shl", "shl"),
+    Op.SHR: ("lshr", "ashr"),
+}
+_INTEGER_PREDICATES = {Op.LT: ("ult", "slt"), Op.LE: ("ule", "sle"), Op.EQ: ("eq", "eq")}
+_INTEGER_INTRINSICS = {Op.MIN: ("umin", "smin"), Op.MAX: ("umax", "smax")}
 
 
 def apply(op: Op, dtype: DType, a: Value, *rest: Value) -> Value:
@@ -19,11 +64,10 @@ def apply(op: Op, dtype: DType, a: Value, *rest: Value) -> Value:
 
 def _on_floats(op: Op, a: Value, *rest: Value) -> Value:
     f = a.function
-    if op in (Op.ADD, Op.SUB, Op.MUL, Op.DIV):
-        # LLVM may not fuse a product into a sum, or a*a - b*b would not be 0 for equal operands.
-        return a.apply(f"f{op}", *rest)
-    if op in (Op.LT, Op.LE, Op.EQ):
-        return a.compare(f"o{op}", *rest)
+    if op in _FLOAT_INSTRUCTIONS:
+        return a.apply(_FLOAT_INSTRUCTIONS[op], *rest)
+    if op in _FLOAT_PREDICATES:
+        return a.compare(_FLOAT_PREDICATES[op], *rest)
     if op is Op.NEG:
         return f.emit(a.type, f"fneg {a}")
     if op in (Op.MIN, Op.MAX):
@@ -33,10 +77,11 @@ def _on_floats(op: Op, a: Value, *rest: Value) -> Value:
         return b.compare("uno", b).select(b, kept)
     if op in _FLOAT_INTRINSICS:
         return f.intrinsic(_FLOAT_INTRINSICS[op], a, *rest)
-    return _library_call("fmod" if op is Op.REM else op, a, *rest)
+    return _library_call(_LIBM_FUNCTIONS[op], a, *rest)
 
 
 def _library_call(name: str, a: Value, *rest: Value) -> Value:
+    """A vector takes one call for each lane."""
     f, scalar = a.function, a.type.vector(1)
     symbol = name + "f" * (scalar == builder.F32)
     if a.type.lanes == 1:
@@ -49,29 +94,28 @@ def _library_call(name: str, a: Value, *rest: Value) -> Value:
 
 
 def _on_integers(op: Op, dtype: DType, a: Value, *rest: Value) -> Value:
-    sign = "s" if is_signed(dtype) else "u"
-    if op in (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL):
-        return a.apply(op, *rest)
-    if op in (Op.DIV, Op.REM):
-        return a.apply(sign + op, *rest)
-    if op is Op.SHR:
-        return a.apply("ashr" if sign == "s" else "lshr", *rest)
-    if op in (Op.LT, Op.LE, Op.EQ):
-        return a.compare(op if op is Op.EQ else sign + op, *rest)
-    if op in (Op.MIN, Op.MAX):
-        return a.function.intrinsic(sign + op, a, *rest)
+    signed = is_signed(dtype)
+    if op in _INTEGER_PREDICATES:
+        return a.compare(_INTEGER_PREDICATES[op][signed], *rest)
+    if op in _INTEGER_INTRINSICS:
+        return a.function.intrinsic(_INTEGER_INTRINSICS[op][signed], a, *rest)
+    if op is Op.NEG:
+        return a.like(0) - a
+    if op is Op.NOT:
+        return ~a
     if op is Op.ABS:
-        return a.max(a.like(0) - a) if sign == "s" else a
+        return a.max(a.like(0) - a) if signed else a
     if op is Op.FMA:
-        return a * rest[0] + rest[1]
-    return {"neg": lambda: a.like(0) - a, "not": lambda: ~a}[op]()
+        b, c = rest
+        return a * b + c
+    return a.apply(_INTEGER_INSTRUCTIONS[op][signed], *rest)
 
 
 def horizontal(kind: Op, dtype: DType, vector: Value) -> Value:
     """Combine a vector's lanes."""
     if not vector.type.is_float:
         # Given the shuffles below, LLVM 22 finds a byte instruction in them and drops lanes.
-        name = kind if kind in ("add", "mul") else ("s" if is_signed(dtype) else "u") + kind
+        name = (_INTEGER_INSTRUCTIONS | _INTEGER_INTRINSICS)[kind][is_signed(dtype)]
         intrinsic = f"llvm.vector.reduce.{name}.{vector.type.suffix}"
         return vector.function.call(vector.type.vector(1), intrinsic, vector)
     while (half := vector.type.lanes // 2) > 1:

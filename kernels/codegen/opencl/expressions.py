@@ -26,7 +26,7 @@ _BUILT_IN = frozenset({Op.SIN, Op.COS})
 
 def expansion(expr: Expr) -> Expr | None:
     """The same polynomials and bit tricks as on the host, so that both give the same answers."""
-    narrow = expr.op is Op.CAST and not NARROW.isdisjoint((expr.dtype, expr.operands[0].dtype))
+    narrow = expr.op is Op.CAST and not NARROW.isdisjoint((expr.dtype, expr.source.dtype))
     is_function = expr.op in TRANSCENDENTALS and expr.op not in _BUILT_IN
     return maths.expand(expr) if narrow or is_function else None
 
@@ -100,64 +100,75 @@ class ExpressionWriter:
                 for atoms, n in size.args
             )
         if size.op is Op.DATA:
-            return self.value(size.args[0])
+            return self.value(size.source)
         assert size.op is not Op.VAR, f"{size} is not defined here"
-        a, *rest = map(self.size, size.args)
         if size.op in (Op.GE, Op.EQ):
-            return f"{a} {'>=' if size.op is Op.GE else '=='} 0"
-        if size.op is Op.SELECT:
-            return f"{a} ? {rest[0]} : {rest[1]}"
-        if size.op is Op.BROADCAST:
-            return functools.reduce(lambda x, y: f"{y} != 1 ? {y} : {x}", rest, a)
+            return f"{self.size(size.tested)} {'>=' if size.op is Op.GE else '=='} 0"
         if size.op is Op.FLOORDIV:
-            b = rest[0] if sizes.bounds(size.args[1])[0] >= 1 else f"max({rest[0]}, 1L)"
-            if sizes.proves_non_negative(size.args[0]):
-                return f"(ulong){a} / (ulong){b}"
-            return f"(long)((ulong)({a} ^ ({a} >> 63)) / (ulong){b}) ^ ({a} >> 63)"
-        return scalars.apply(size.op, I64, a, *rest)
+            return self._floordiv(size.dividend, size.divisor)
+        operands = [self.size(operand) for operand in size.args]
+        if size.op is Op.SELECT:
+            return "{} ? {} : {}".format(*operands)
+        if size.op is Op.BROADCAST:
+            return functools.reduce(lambda x, y: f"{y} != 1 ? {y} : {x}", operands)
+        return scalars.apply(size.op, I64, *operands)
+
+    def _floordiv(self, dividend: Size, divisor: Size) -> str:
+        a, b = self.size(dividend), self.size(divisor)
+        if sizes.bounds(divisor)[0] < 1:
+            b = f"max({b}, 1L)"
+        if sizes.proves_non_negative(dividend):
+            return f"(ulong){a} / (ulong){b}"
+        return f"(long)((ulong)({a} ^ ({a} >> 63)) / (ulong){b}) ^ ({a} >> 63)"
 
     def value(self, expr: Expr) -> str:
         if expr.op is Op.CONST:
             return scalars.constant(expr)
         if expr not in self.known:
-            if (simpler := expansion(expr)) is not None:
-                self.known[expr] = self.value(simpler)
-            elif expr.op in (Op.GUARD, Op.REDUCE, Op.FAIL):
-                self.known[expr] = getattr(self, f"_{expr.op}")(expr)
-            else:
-                self.known[expr] = self.define(scalars.register_type(expr.dtype), self._text(expr))
+            self.known[expr] = self._value(expr)
         return self.known[expr]
 
+    def _value(self, expr: Expr) -> str:
+        if (simpler := expansion(expr)) is not None:
+            return self.value(simpler)
+        if expr.op is Op.GUARD:
+            return self._guard(expr)
+        if expr.op is Op.REDUCE:
+            return self._reduce(expr)
+        if expr.op is Op.FAIL:
+            return self._fail(expr)
+        return self.define(scalars.register_type(expr.dtype), self._text(expr))
+
     def _text(self, expr: Expr) -> str:
-        op, operands = expr.op, expr.operands
+        """For the operators that are one C expression."""
+        op = expr.op
         if op in (Op.INDEX, Op.TEST):
-            return self.size(operands[0])
+            return self.size(expr.size)
         if op is Op.LOAD:
             return self.element(expr)
-        args = [self.value(operand) for operand in operands]
         if op is Op.CAST:
-            return scalars.cast(args[0], operands[0].dtype, expr.dtype)
+            return scalars.cast(self.value(expr.source), expr.source.dtype, expr.dtype)
         if op is Op.BITCAST:
-            source = scalars.memory_type(operands[0].dtype)
-            return f"as_{scalars.memory_type(expr.dtype)}(({source}){args[0]})"
+            source = scalars.memory_type(expr.source.dtype)
+            return f"as_{scalars.memory_type(expr.dtype)}(({source}){self.value(expr.source)})"
+        operands = [self.value(operand) for operand in expr.operands]
         if op is Op.SELECT:
-            return "{} ? {} : {}".format(*args)
-        return scalars.apply(op, operands[0].dtype, *args)
+            return "{} ? {} : {}".format(*operands)
+        return scalars.apply(op, expr.operand_type, *operands)
 
     def element(self, element: Expr) -> str:
         return f"{self.arrays[element.tensor]}[{self.size(address(element))}]"
 
     def _guard(self, expr: Expr) -> str:
-        condition, *sides = expr.operands
-        test, result = self.value(condition), self.name("v")
+        test, result = self.value(expr.condition), self.name("v")
         self.line(f"{scalars.register_type(expr.dtype)} {result};")
-        for head, side in zip((f"if ({test})", "else"), sides):
+        for head, side in (f"if ({test})", expr.then), ("else", expr.otherwise):
             with self.block(head):
                 self.line(f"{result} = {self.value(side)};")
         return result
 
     def _reduce(self, expr: Expr) -> str:
-        kind, axes, element = expr.operands
+        kind, axes, element = expr.kind, expr.axes, expr.element
         start = neutral(kind, expr.dtype)
         partial = self._variable(start)
         carries = may_drift(kind, expr.dtype, extent_of(axes))
@@ -185,8 +196,7 @@ class ExpressionWriter:
 
     def _fail(self, expr: Expr) -> str:
         """The first failure wins, and stays until the host reads it."""
-        number, details = expr.operands
-        values = ["row", *map(self.size, details)]
+        number, values = expr.message, ["row", *map(self.size, expr.details)]
         with self.block(f"if (atomic_cmpxchg((volatile __global int *)status, 0, {number}) == 0)"):
             for position, value in enumerate(values, 1):
                 self.line(f"status[{position}] = {value};")

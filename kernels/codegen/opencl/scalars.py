@@ -9,16 +9,59 @@ from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.operators import Op
 
 _INTEGER_NAMES = {1: "char", 2: "short", 4: "int", 8: "long"}
-_WRAPPING = {Op.ADD: "{} + {}", Op.SUB: "{} - {}", Op.MUL: "{} * {}", Op.FMA: "{} * {} + {}"}
-_WRAPPING |= {Op.NEG: "-{}", Op.SHL: "{} << {}"}
+# On integers these wrap round, so their operands are made unsigned.
+_WRAPPING = {
+    Op.ADD: "{} + {}",
+    Op.SUB: "{} - {}",
+    Op.MUL: "{} * {}",
+    Op.FMA: "{} * {} + {}",
+    Op.NEG: "-{}",
+    Op.SHL: "{} << {}",
+}
 _COMMON = {Op.LT: "{} < {}", Op.LE: "{} <= {}", Op.EQ: "{} == {}", Op.DIV: "{} / {}"}
-_ON_INTEGERS = _COMMON | {"and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}", "not": "~{}"}
-_ON_INTEGERS |= {Op.REM: "{} % {}", Op.SHR: "{} >> {}", Op.ABS: "abs({})"}
-_ON_INTEGERS |= {Op.MIN: "{0} < {1} ? {0} : {1}", Op.MAX: "{0} > {1} ? {0} : {1}"}
-_ON_FLOATS = _COMMON | _WRAPPING | {"abs": "fabs({})", "rem": "fmod({}, {})"}
-# fmin and fmax would drop a NaN.
-_ON_FLOATS |= {Op.MIN: "({1} < {0}) | isnan({1}) ? {1} : {0}"}
-_ON_FLOATS |= {Op.MAX: "({1} > {0}) | isnan({1}) ? {1} : {0}"}
+_ON_INTEGERS = {
+    **_COMMON,
+    Op.AND: "{} & {}",
+    Op.OR: "{} | {}",
+    Op.XOR: "{} ^ {}",
+    Op.NOT: "~{}",
+    Op.REM: "{} % {}",
+    Op.SHR: "{} >> {}",
+    Op.ABS: "abs({})",
+    Op.MIN: "{0} < {1} ? {0} : {1}",
+    Op.MAX: "{0} > {1} ? {0} : {1}",
+}
+_ON_FLOATS = {
+    **_COMMON,
+    **{op: _WRAPPING[op] for op in (Op.ADD, Op.SUB, Op.MUL, Op.NEG)},
+    Op.MIN: "({1} < {0}) | isnan({1}) ? {1} : {0}",  # fmin and fmax would drop a NaN.
+    Op.MAX: "({1} > {0}) | isnan({1}) ? {1} : {0}",
+    Op.ABS: "fabs({})",
+    Op.REM: "fmod({}, {})",
+    Op.POW: "pow({}, {})",
+    Op.SQRT: "sqrt({})",
+    Op.FLOOR: "floor({})",
+    Op.CEIL: "ceil({})",
+    Op.TRUNC: "trunc({})",
+    Op.RINT: "rint({})",
+    Op.EXP: "exp({})",
+    Op.EXPM1: "expm1({})",
+    Op.LOG: "log({})",
+    Op.LOG1P: "log1p({})",
+    Op.ERF: "erf({})",
+    Op.SIN: "sin({})",
+    Op.COS: "cos({})",
+    Op.TAN: "tan({})",
+    Op.ASIN: "asin({})",
+    Op.ACOS: "acos({})",
+    Op.ATAN: "atan({})",
+    Op.SINH: "sinh({})",
+    Op.COSH: "cosh({})",
+    Op.TANH: "tanh({})",
+    Op.ASINH: "asinh({})",
+    Op.ACOSH: "acosh({})",
+    Op.ATANH: "atanh({})",
+}
 ALLOW_FUSING = "#pragma OPENCL FP_CONTRACT ON"
 
 
@@ -54,7 +97,7 @@ def integer(value: int) -> str:
 
 
 def constant(expr: Expr) -> str:
-    kind, bits = register_type(expr.dtype), int.from_bytes(expr.operands[0], "little")
+    kind, bits = register_type(expr.dtype), int.from_bytes(expr.bits, "little")
     if expr.dtype not in (F32, F64):
         return f"(({kind}){bits}UL)"
     if math.isfinite(expr.value):
@@ -67,13 +110,12 @@ def apply(op: Op, dtype: DType, *operands: str) -> str:
     if dtype in (F32, F64) and op is Op.FMA:
         return f"muladd_{memory_type(dtype)}({', '.join(operands)})"
     if dtype in (F32, F64):
-        call = f"{op}({', '.join(operands)})"
-        return _ON_FLOATS[op].format(*operands) if op in _ON_FLOATS else call
+        return _ON_FLOATS[op].format(*operands)
     if op in _WRAPPING:  # Signed overflow is undefined in C.
         unsigned = "ulong" if dtype.itemsize == 8 else "uint"
         return _WRAPPING[op].format(*(f"({unsigned}){operand}" for operand in operands))
     if op is Op.NOT and dtype == BOOL:
-        return f"!{operands[0]}"
+        return "!{}".format(*operands)
     return _ON_INTEGERS[op].format(*operands)
 
 

@@ -250,7 +250,7 @@ def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
     product = Contraction.of(stage.product)
     if stage.product is None or product is None or product.left.op is not Op.MUL:
         return stage
-    (term, scale), summed = product.left.operands, stage.product.operands[1]
+    term, scale, summed = product.left.left, product.left.right, stage.product.axes
     stored = (pair for other in chain for pair in zip(other.store.targets, other.store.values))
     powers = [target.tensor for target, value in stored if value.op is Op.EXP_FLUSH]
     if (

@@ -20,7 +20,7 @@ def vector_width(stage: Stage, cpu: Cpu) -> int:
         return 1
     last = stage.axes[-1]
     for reduction in reductions(stage.store.values):
-        along, element = access.contiguous_reduction_axis(reduction), reduction.operands[2]
+        along, element = access.contiguous_reduction_axis(reduction), reduction.element
         if along is not None:
             own, outer = (access.scattered_loads(element, axis) for axis in (along, last))
             if own < outer or (own == outer and sizes.estimate(last.extent) < cpu.lanes // 2):

@@ -60,7 +60,7 @@ class SharedRows(WorkGroupForm):
 
     def __init__(self, rows: tuple[Sym, ...], stages: Sequence[Stage], device: Device) -> None:
         self.axes = rows
-        summed = [term.operands[1] for stage in stages for term in _sure_reductions(stage)]
+        summed = [term.axes for stage in stages for term in _sure_reductions(stage)]
         loops = (*summed, *(stage.axes for stage in stages))
         wanted = max(sizes.estimate(extent_of(axes)) for axes in loops) // _ELEMENTS_PER_ITEM
         self._room = device.local_bytes // 2  # The other half is for partial results.
@@ -100,7 +100,7 @@ class SharedRows(WorkGroupForm):
 
     def _reduce(self, code: BodyBuilder, item: Sym, term: Expr, index: Index) -> Expr:
         """Gives what the first work-item must compute to finish it."""
-        kind, axes, element = term.operands
+        kind, axes, element = term.kind, term.axes, term.element
         own, count = code.variable(neutral(kind, term.dtype)), extent_of(axes)
         carries = may_drift(kind, term.dtype, sizes.ceildiv(count, self.items))
         carried = code.variable(neutral(kind, term.dtype)) if carries else None
@@ -128,7 +128,7 @@ class SharedRows(WorkGroupForm):
 def is_worth_sharing(stage: Stage) -> bool:
     """Whether a work-group should make each result: it reads neighbours, or results are few."""
     for term in _sure_reductions(stage):
-        _, axes, element = term.operands
+        axes, element = term.axes, term.element
         if sizes.estimate(extent_of(axes)) >= _SHORTEST_SHARED_REDUCTION:
             if sizes.bounds(extent_of(stage.axes))[1] <= _FEW_RESULTS:
                 return True
@@ -160,7 +160,7 @@ def _sure_reductions(stage: Stage) -> list[Expr]:
         if isinstance(term, Expr) and term.op is Op.REDUCE:
             found[term] = None
         elif isinstance(term, Expr) and term.op is Op.GUARD:
-            list(walk(term.operands[0], enter))
+            list(walk(term.condition, enter))
         return isinstance(term, Expr) and term.op not in (Op.REDUCE, Op.GUARD)
 
     list(walk(stage.store.values, enter))

@@ -33,9 +33,10 @@ EVERY_SCALE = np.arange(0, 1 << 32, 40009, dtype=np.uint64).astype(np.uint32).vi
 
 def expanded(function, data, fused=True):
     def rule(term):
-        if term.op == "fma" and not fused:
-            return term.operands[0] * term.operands[1] + term.operands[2]
-        if term.op != "cast" and term.op not in TRANSCENDENTALS:
+        if term.op is Op.FMA and not fused:
+            a, b, c = term.operands
+            return a * b + c
+        if term.op is not Op.CAST and term.op not in TRANSCENDENTALS:
             return term
         simpler = maths.expand(term)
         return term if simpler is None else rewrite(simpler, rule)
@@ -72,7 +73,7 @@ def assert_same_bits(actual, expected):
 def test_functions_stay_within_their_ulp_bounds(name, reach, bound, fused):
     x = np.concatenate([SPECIAL, EVERY_SCALE, np.linspace(-reach, reach, 200_001, dtype=F32)])
     exact = (np.vectorize(math.erf) if name == "erf" else getattr(np, name))(x.astype(F64))
-    actual, nearest = expanded(lambda a: a.apply(name), x, fused), exact.astype(F32)
+    actual, nearest = expanded(lambda a: a.apply(Op(name)), x, fused), exact.astype(F32)
     ordinary = np.isfinite(nearest) & np.isfinite(x) & (exact != 0)
     assert_same_bits(actual[~ordinary], nearest[~ordinary])
     errors = np.abs(actual - exact) / np.spacing(np.minimum(np.abs(nearest), F32.type(3e38)))
@@ -90,7 +91,7 @@ def test_decay_is_exp_without_the_denormals():
 @pytest.mark.parametrize("name", ["erf", "tanh"])
 def test_saturating_functions_reach_one_and_never_pass_it(name, fused):
     x = np.linspace(3, 12, 100_001, dtype=F32)
-    y = expanded(lambda a: a.apply(name), x, fused)
+    y = expanded(lambda a: a.apply(Op(name)), x, fused)
     assert y.max() == 1
     assert (y[x >= 10] == 1).all()
 

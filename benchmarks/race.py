@@ -73,10 +73,10 @@ class Race(ExitStack):
         counts, by its median."""
         feed = self.model.feed(case)
         result, _ = self._warm_up(case, feed)
-        turn = seconds / ROUNDS / max(len(self.workers), 1)
+        share = seconds / ROUNDS / max(len(self.workers), 1)
         for _ in range(ROUNDS):
-            turns = self._turns(result, lambda w: w.call(jobs.median_seconds, feed, turn))
-            for engine, median in turns:
+            medians = self._on_each(result, lambda w: w.call(jobs.median_seconds, feed, share))
+            for engine, median in medians:
                 result.seconds[engine] = min(median, result.seconds.get(engine, math.inf))
         return result
 
@@ -84,16 +84,16 @@ class Race(ExitStack):
         """A shape never seen before on every call, after one run at the largest: the mean time."""
         whole = self.model.feed(sweep.case)
         *sizes, largest = sweep.sizes
-        result, one_turn_each = self._warm_up("changing", sweep.feed(whole, largest))
+        result, seconds_for_all = self._warm_up("changing", sweep.feed(whole, largest))
         random.Random(0).shuffle(sizes)
-        count = max(2, min(len(sizes) // ROUNDS, int(seconds / (one_turn_each or 1) / ROUNDS)))
+        count = max(2, min(len(sizes) // ROUNDS, int(seconds / (seconds_for_all or 1) / ROUNDS)))
         fresh: dict[str, list[float]] = {engine: [] for engine in self.workers}
         ratios: dict[str, list[float]] = {engine: [] for engine in self.workers}
         for _ in range(ROUNDS):
             feeds = [sweep.feed(whole, sizes.pop()) for _ in range(count)]
             # The first call wakes the process. The last half shows what a known shape costs.
             calls = [sweep.feed(whole, largest), *feeds, *(f for f in feeds for _ in range(2))]
-            for engine, times in self._turns(result, lambda w: w.call(jobs.time_each, calls)):  # noqa: B023
+            for engine, times in self._on_each(result, lambda w: w.call(jobs.time_each, calls)):  # noqa: B023
                 first, again = times[1 : count + 1], times[count + 2 :: 2]
                 fresh[engine] += first
                 ratios[engine] += [new / known for new, known in zip(first, again)]
@@ -109,7 +109,7 @@ class Race(ExitStack):
 
     def _check(self, result: Result, feed: Feed) -> float:
         """Run every engine once and return the time. Pliant is not timed with a wrong answer."""
-        runs = dict(self._turns(result, lambda worker: worker.call(jobs.run_once, feed)))
+        runs = dict(self._on_each(result, lambda worker: worker.call(jobs.run_once, feed)))
         for engine, (_, outputs) in runs.items():
             if self.reference in runs:
                 error = relative_error(outputs, runs[self.reference][1])
@@ -120,7 +120,7 @@ class Race(ExitStack):
                 result.failures[engine] = f"cannot be checked without {self.reference}"
         return sum(seconds for seconds, _ in runs.values())
 
-    def _turns(self, result: Result, job: Callable[[Worker], T]) -> Iterator[tuple[str, T]]:
+    def _on_each(self, result: Result, job: Callable[[Worker], T]) -> Iterator[tuple[str, T]]:
         for engine, worker in self.workers.items():
             if engine not in result.failures:
                 try:

@@ -26,7 +26,7 @@ from benchmarks.zoo.sweeps import SWEEPS
 SHORT_NAMES = {"pliant": "Pliant", "onnxruntime": "ORT", "openvino": "OV", "fixed": "fixed"}
 
 
-def against_rivals(args: argparse.Namespace, model: zoo.Model, threads: int) -> Race:
+def against_baselines(args: argparse.Namespace, model: zoo.Model, threads: int) -> Race:
     race = Race(model, threads, reference="onnxruntime")
     for engine in ENGINES:
         race.add(engine, lambda: started(engine, file_for(args, engine, model), threads))  # noqa: B023
@@ -35,7 +35,7 @@ def against_rivals(args: argparse.Namespace, model: zoo.Model, threads: int) -> 
 
 def same(args: argparse.Namespace, model: zoo.Model, threads: int) -> Iterator[Result]:
     weights = machine.weight_bytes(model.path)
-    with against_rivals(args, model, threads) as race:
+    with against_baselines(args, model, threads) as race:
         for case in model.cases:
             result = race.repeat(case, args.seconds)
             if "pliant" in result.seconds:
@@ -47,7 +47,7 @@ def same(args: argparse.Namespace, model: zoo.Model, threads: int) -> Iterator[R
 
 def changing(args: argparse.Namespace, model: zoo.Model, threads: int) -> Iterator[Result]:
     if model.name in SWEEPS:
-        with against_rivals(args, model, threads) as race:
+        with against_baselines(args, model, threads) as race:
             yield race.vary(SWEEPS[model.name], args.seconds)
 
 
@@ -129,7 +129,7 @@ def main() -> int:
     name = f"speed-{args.mode}"
     cases = [{**asdict(result), "ratio": result.ratio, "share": result.share} for result in results]
     harness.save(args, name, {"summaries": summaries, "cases": cases})
-    baseline = "the fixed-shape executable" if args.mode == "fixed" else "the faster rival"
+    baseline = "the fixed-shape executable" if args.mode == "fixed" else "the faster other engine"
     plot(results, f"Pliant's speed over {baseline}\n{machine.describe()}", args.out / f"{name}.png")
     return any("pliant" in result.failures for result in results)
 

@@ -1,6 +1,6 @@
 """A child process that holds one engine, and that is frozen whenever it is not being measured.
 
-Idle thread pools spin, and a spinning rival would take a core from the engine under test.
+Idle thread pools spin, and a spinning baseline would take a core from the engine under test.
 """
 
 from __future__ import annotations

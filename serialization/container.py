@@ -75,7 +75,7 @@ def from_bytes(data: bytes) -> Program:
 
 
 def _is_table(array: Array) -> bool:
-    """Products' weights are packed into more dims, so of a large matrix a run picks a few rows."""
+    """Whether it looks like an embedding table. A GEMM's packed weights have more than 2 dims."""
     return array.ndim == 2 and array.nbytes >= _SMALLEST_TABLE
 
 
@@ -124,7 +124,7 @@ def _parse(name: str, data: Array, verify_weights: bool, pages: mmap.mmap | None
     header, header_sum = head[: _HEADER.size], head[_HEADER.size :]
     if not MAGIC.startswith(head[: len(MAGIC)]):
         if _checksum(MAGIC + header[len(MAGIC) :]) != header_sum:
-            raise _stranger(name, head)
+            raise _wrong_format(name, head)
     elif len(head) < _HEADER_BYTES:
         raise FileError(f"{name} is truncated: it has only {len(head)} bytes", _RECOPY)
     if _checksum(header) != header_sum:
@@ -166,7 +166,7 @@ def _checksum(header: bytes) -> bytes:
     return xxh3_64_intdigest(header).to_bytes(8, "little")
 
 
-def _stranger(name: str, head: bytes) -> FileError:
+def _wrong_format(name: str, head: bytes) -> FileError:
     if head.startswith(b"\x08"):  # Protobuf's tag for a model's first field, ir_version.
         return FileError(f"{name} looks like an ONNX model, not a .plx file", "compile it first")
     if head.startswith(b"version https://git-lfs"):

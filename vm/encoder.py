@@ -30,7 +30,7 @@ class EncodedProgram:
 
 @dataclass(frozen=True)
 class Encoder:
-    """An address of None, for a packed function or a constant, leaves it to Python."""
+    """If a packed function's or a constant's address is None, its instruction traps to Python."""
 
     program: Program
     function_addresses: Sequence[int | None]
@@ -47,7 +47,7 @@ class Encoder:
             starts = []
             for instruction in function.code:
                 starts.append(len(words))
-                for opcode, immediate, operands, results in self._steps(instruction, mode):
+                for opcode, immediate, operands, results in self._expanded(instruction, mode):
                     sources[len(words)] = instruction
                     words += opcode, immediate, len(operands), len(results), *operands, *results
             for start, instruction in zip(starts, function.code):
@@ -59,23 +59,23 @@ class Encoder:
         array = np.array(words, I64)
         return EncodedProgram(array, address_of(array), sources)
 
-    def _steps(self, instruction: Instruction, mode: Mode) -> Iterator[_Encoded]:
+    def _expanded(self, instruction: Instruction, mode: Mode) -> Iterator[_Encoded]:
         operands = instruction.operands
-        step = (*self._operation(instruction), operands, instruction.results)
+        encoded = (*self._operation(instruction), operands, instruction.results)
         if instruction.opcode == Opcode.ALLOC_OUTPUT:
             yield layout.TRAP, layout.OUTPUT, operands, ()
             yield layout.ADOPT, 0, (), instruction.results
         elif mode == "hooked" and instruction.opcode == Opcode.INVOKE_OP:
             yield layout.TRAP, layout.BEFORE, operands, ()
-            yield step
+            yield encoded
             yield layout.TRAP, layout.AFTER, instruction.results, ()
         elif mode == "profiled" and instruction.opcode in (Opcode.INVOKE_OP, Opcode.DEVICE_COPY):
             # The first stamp claims room for both, so that no trap comes between them.
             yield layout.STAMP, len(operands) + 4, operands, ()
-            yield step
+            yield encoded
             yield layout.STAMP, 0, (), ()
         else:
-            yield step
+            yield encoded
 
     def _operation(self, instruction: Instruction) -> tuple[int, int]:
         opcode, immediate = instruction.opcode, instruction.immediate

@@ -42,7 +42,7 @@ def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
 
 @functools.cache
 def usable_bytes(root: Path = Path("/")) -> int:
-    """Beyond this, an allocation might succeed and then get the process killed."""
+    """The memory limit. Beyond it, an allocation might succeed and then get the process killed."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _groups(root, "memory"):
         words = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")

@@ -57,15 +57,15 @@ class VirtualMachine:
             )
         if not isinstance(externals, Mapping | None):
             raise Error("`externals` must be a dict from names to functions")
-        team = _integer("threads", threads, 1, MAX_THREADS) or min(usable_cores(), MAX_THREADS)
+        count = _integer("threads", threads, 1, MAX_THREADS) or min(usable_cores(), MAX_THREADS)
         limit = _integer("memory_limit", memory_limit, 0, 2**63 - 1)
         seed = _integer("seed", seed, 0, 2**64 - 1)
         # Without a seed, forked children must not all draw the same numbers.
         services = Services(SystemRandom() if seed is None else Random(seed))
         linked = LinkedProgram(exe._program, externals or {}, services, _checked)
-        self._threads = team
+        self._threads = count
         self._outputs = pool = OutputPool()
-        self._new_runner: Callable[[], Runner] = lambda: Runner(linked, team, limit, pool)
+        self._new_runner: Callable[[], Runner] = lambda: Runner(linked, count, limit, pool)
         self._idle = [self._new_runner()]
         self._remake = functools.partial(
             VirtualMachine, exe, threads, externals=externals, memory_limit=limit, seed=seed

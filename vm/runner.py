@@ -76,7 +76,7 @@ class Runner:
         hook: Hook | None,
         code: EncodedProgram | None = None,
     ) -> dict[str, Any]:
-        """For a small model this function is most of a call's cost, so its usual path is flat."""
+        """For a small model this is most of a run's time, so its usual path makes few calls."""
         linked, state, pointer = self._linked, self._state, self._pointer
         code = code or (self._plain if hook is None else linked.code("hooked"))
         state[at.CODE] = code.address
@@ -119,7 +119,7 @@ class Runner:
                 outputs[index] = array
                 state[at.ARGS] = id(array)
             else:
-                self._handle(trap, instruction, hook, (inputs, outputs))
+                self._handle_trap(trap, instruction, hook, (inputs, outputs))
             if timeout is not None and not self._poll_within(deadline - time.monotonic()):
                 raise RunError(f"the run was stopped after its timeout of {timeout:g} s")
             trap = self._resume(pointer)
@@ -154,18 +154,20 @@ class Runner:
         self._device = None
         self._set_stack(np.empty(0, I64))
 
-    def _handle(self, trap: int, instruction: Instruction, hook: Hook | None, ends: object) -> None:
-        """`ends` holds the run's inputs and outputs."""
+    def _handle_trap(
+        self, trap: int, instruction: Instruction, hook: Hook | None, io_arrays: object
+    ) -> None:
+        """`io_arrays` holds the run's inputs and outputs, so that views of them keep them alive."""
         state = self._state
         count = len(instruction.results if trap == at.AFTER else instruction.operands)
         words = state[at.ARGS : at.ARGS + count].tolist()
         match trap:
             case at.DELEGATED:
-                results = self._execute(instruction, words, ends)
+                results = self._execute(instruction, words, io_arrays)
                 for register, value in zip(instruction.results, results):
                     self._stack[state[at.FRAME] + register] = value
             case at.BEFORE | at.AFTER if hook:
-                hook(self._hook_call(self._rows[instruction.immediate], trap, words, ends))
+                hook(self._hook_call(self._rows[instruction.immediate], trap, words, io_arrays))
             case at.NO_MEMORY:
                 self._memory.grow(words[0], instruction.note)
             case at.NO_STACK:
@@ -175,14 +177,16 @@ class Runner:
             case at.FAILED:
                 raise self._failure(self._rows[instruction.immediate])
 
-    def _execute(self, instruction: Instruction, words: list[int], ends: object) -> Sequence[int]:
+    def _execute(
+        self, instruction: Instruction, words: list[int], io_arrays: object
+    ) -> Sequence[int]:
         """Carry out an instruction that the loop does not, and give its results."""
         match instruction.opcode:
             case Opcode.INVOKE_OP if self._rows[instruction.immediate].kind == "external":
                 row = self._rows[instruction.immediate]
                 function = self._linked.externals[row.symbol]
                 assert callable(function)
-                call_python(row, function, words, self._string_table(), self._owner(ends))
+                call_python(row, function, words, self._string_table(), self._owner(io_arrays))
             case Opcode.ALLOC_STORAGE if instruction.immediate == HOST:
                 return [self._memory.guarded_storage(words[0], instruction.note)]
             case Opcode.KILL if instruction.immediate == HOST:
@@ -197,21 +201,21 @@ class Runner:
         return self._device
 
     def _hook_call(
-        self, row: PackedFunction, trap: int, words: list[int], ends: object
+        self, row: PackedFunction, trap: int, words: list[int], io_arrays: object
     ) -> HookCall:
         has_run = trap == at.AFTER
         if not has_run:
             self._hooked_words = words  # The second trap brings only the results.
-        strings, owner = self._string_table(), self._owner(ends)
+        strings, owner = self._string_table(), self._owner(io_arrays)
         fetch = None if row.device == "cpu" else self._queue().fetch
         arguments = shown_arguments(row, self._hooked_words, has_run, strings, owner, fetch)
         if has_run:
             return HookCall(row, "after", arguments, tuple(words))
         return HookCall(row, "before", arguments)
 
-    def _owner(self, ends: object) -> object:
-        """A view that the user keeps must keep all the memory that it might point into."""
-        return ends, self._linked, self._memory.holdings()
+    def _owner(self, io_arrays: object) -> object:
+        """What a view for the user must keep alive: all the memory that it might point into."""
+        return io_arrays, self._linked, self._memory.holdings()
 
     def _failure(self, row: PackedFunction) -> RunError:
         status = self._state[abi.STATUS]

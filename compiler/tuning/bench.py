@@ -35,7 +35,7 @@ Variant: TypeAlias = Mapping[str, list[TraceStep]]  # A trace for each workload.
 Timing: TypeAlias = dict[str, Array]  # For each workload and for WHOLE, seconds by set of inputs.
 WHOLE = "the whole model"
 _TOLERANCE = 1e-3  # Of an output's largest value.
-_RUNS_PER_TURN = 3
+_RUNS_PER_ROUND = 3
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Job:
 
 
 class Bench:
-    """From one variant to the next, only what differs is scheduled, packed and compiled again."""
+    """Builds and times variants of one model. Only the kernels that differ are compiled again."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -73,19 +73,19 @@ class Bench:
         self.expected = self._results(vm := self._build({}))
         self._default = vm  # It keeps the default's packed weights alive, for others to share.
 
-    def race(self, variants: Sequence[Variant], turns: int, seconds: float) -> list[Timing]:
-        """Time them in turns, so that a change in the machine's load hits them all."""
+    def measure(self, variants: Sequence[Variant], rounds: int, seconds: float) -> list[Timing]:
+        """Time them in alternation, so that a change in the machine's load hits them all."""
         machines = [self.machine(json.dumps(variant, sort_keys=True)) for variant in variants]
         samples = [[defaultdict[str, list[float]](list) for _ in self.job.feeds] for _ in variants]
         end = time.perf_counter() + seconds
-        while turns > 0 or time.perf_counter() < end:
+        while rounds > 0 or time.perf_counter() < end:
             for number, feed in enumerate(self.job.feeds):
                 for vm, own in zip(machines, samples):
-                    for key, value in _turn(vm, feed, seconds / 20).items():
+                    for key, value in _best_times(vm, feed, seconds / 20).items():
                         own[number][key].append(value)
-            turns -= 1
+            rounds -= 1
         keys = [*self.workloads, WHOLE]
-        # Noise only adds time, but the very best turn is luck.
+        # Noise only adds time, but the very best round is luck.
         return [
             {key: np.array([np.quantile(f.get(key, 0.0), 0.25) for f in own]) for key in keys}
             for own in samples
@@ -117,16 +117,16 @@ class Bench:
 
     def _objects(self, code: SymbolTable, options: Options) -> list[ObjectFile]:
         files = (file for entry in code.items() for file in self.compiled(*entry))
-        return list(dict.fromkeys(files))  # Kernels share tiles.
+        return list(dict.fromkeys(files))  # Kernels share microkernels.
 
     def _compiled(self, function: Any, symbol: str) -> list[ObjectFile]:
         return compile_objects({function: symbol}, self.job.options)
 
 
-def _turn(vm: VirtualMachine, feed: Mapping[str, Any], patience: float) -> dict[str, float]:
+def _best_times(vm: VirtualMachine, feed: Mapping[str, Any], patience: float) -> dict[str, float]:
     """The best of a few runs, since the first finds the caches as another variant left them."""
     best: dict[str, float] = {}
-    for _ in range(_RUNS_PER_TURN):
+    for _ in range(_RUNS_PER_ROUND):
         profile = vm.profile(feed)
         seconds = defaultdict(float, {WHOLE: profile.seconds})
         for calls in profile.calls:

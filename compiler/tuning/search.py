@@ -25,8 +25,8 @@ from pliant.kernels.schedule.trace import TraceStep, format_trace
 _MARGIN = 0.03  # Smaller differences between two builds of one kernel come and go.
 _NEGLIGIBLE = 0.002  # Of the model's time.
 _KERNELS_PER_TRIAL = 6
-_TRIAL = 2, 0.2  # The fewest turns, and the fewest seconds, of a race.
-_REMATCH = 6, 0.6
+_TRIAL = 2, 0.2  # The fewest rounds, and the fewest seconds, that are measured.
+_CONFIRMATION = 6, 0.6
 _BRIEF_SECONDS = 2e-4
 _PROPOSALS_BEFORE_GIVING_UP = 100
 _SHORTEST_LIMIT = 20.0
@@ -98,16 +98,16 @@ class Search:
 
     def run(self, deadline: float, progress: Callable[[str], None]) -> None:
         progress("timing the default schedules")
-        self.worker.race([], 0, 0, None)  # Its start is no guide to how long a race takes.
+        self.worker.measure([], 0, 0, None)  # Starts the worker, which must not be timed.
         began = time.monotonic()
         self._review()
-        race_seconds = time.monotonic() - began
-        self.limit = max(_SHORTEST_LIMIT, 10 * race_seconds)
+        review_seconds = time.monotonic() - began
+        self.limit = max(_SHORTEST_LIMIT, 10 * review_seconds)
         # However small the budget, there is one trial. Time is kept back for the last review.
         while candidates := self._draw():
             progress(self._summary())
             self._try(candidates)
-            if time.monotonic() + race_seconds > deadline:
+            if time.monotonic() + review_seconds > deadline:
                 break
         progress("timing the result")
         self._review()
@@ -117,9 +117,9 @@ class Search:
         return f"{sum(task.trials - 1 for task in self.tasks)} candidates, {speed:.2f}x"
 
     def _review(self) -> None:
-        self._take_stock(*self._race(_REMATCH, self._baselines, self._bests))
+        self._revert_losers(*self._measure(_CONFIRMATION, self._baselines, self._bests))
 
-    def _take_stock(self, before: Timing, after: Timing) -> None:
+    def _revert_losers(self, before: Timing, after: Timing) -> None:
         """Go back to the baseline wherever the best so far has turned out slower."""
         self.before, self.after = before, dict(after)
         for task in self.tasks:
@@ -139,7 +139,7 @@ class Search:
         self._record(task)
 
     def _draw(self) -> dict[Task, list[TraceStep]]:
-        """Trials go to kernels in proportion to their time. Slight ones wait their turn."""
+        """Trials go to kernels in proportion to their time. Slight ones get none for now."""
         need = {
             task: self._cost(task.key, self.after) / (task.trials + 3)
             for task in self.tasks
@@ -157,10 +157,10 @@ class Search:
 
     def _try(self, candidates: dict[Task, list[TraceStep]]) -> None:
         try:
-            best, new = self._race(_TRIAL, self._bests, self._with(candidates))
+            best, new = self._measure(_TRIAL, self._bests, self._with(candidates))
             leaders = {t: c for t, c in candidates.items() if self._beats(t.key, new, best)}
             if leaders:
-                self._rematch(leaders)
+                self._confirm(leaders)
         except TrialFailed as error:
             if len(candidates) == 1:
                 ((task, trace),) = candidates.items()
@@ -169,10 +169,12 @@ class Search:
                 for task, trace in candidates.items():
                     self._try({task: trace})
 
-    def _rematch(self, leaders: dict[Task, list[TraceStep]]) -> None:
+    def _confirm(self, leaders: dict[Task, list[TraceStep]]) -> None:
         """The best of many noisy timings is partly luck, so it has to win again, at more length."""
-        before, best, new = self._race(_REMATCH, self._baselines, self._bests, self._with(leaders))
-        self._take_stock(before, best)
+        before, best, new = self._measure(
+            _CONFIRMATION, self._baselines, self._bests, self._with(leaders)
+        )
+        self._revert_losers(before, best)
         # A kernel can gain by leaving its results where the next one finds them less easily.
         if self._cost(WHOLE, new) > self._cost(WHOLE, best) * (1 + _MARGIN / 3):
             return
@@ -190,8 +192,8 @@ class Search:
         """A share of the model's time, with every set of inputs counting alike."""
         return float((timing[key] / self.before[WHOLE]).mean())
 
-    def _race(self, length: tuple[int, float], *variants: Variant) -> list[Timing]:
-        return self.worker.race(variants, *length, self.limit)
+    def _measure(self, length: tuple[int, float], *variants: Variant) -> list[Timing]:
+        return self.worker.measure(variants, *length, self.limit)
 
     @property
     def _baselines(self) -> Variant:

@@ -29,8 +29,8 @@ class Worker:
         self._job = job
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def race(
-        self, variants: Sequence[Variant], turns: int, seconds: float, limit: float | None
+    def measure(
+        self, variants: Sequence[Variant], rounds: int, seconds: float, limit: float | None
     ) -> list[Timing]:
         if self._running is None:
             ours, theirs = socket.socketpair()
@@ -42,7 +42,7 @@ class Worker:
                 )
             self._running = process, Connection(ours.detach())
             self._ask(self._job, None)
-        timings: list[Timing] = self._ask((variants, turns, seconds), limit)
+        timings: list[Timing] = self._ask((variants, rounds, seconds), limit)
         return timings
 
     def _ask(self, request: object, limit: float | None) -> Any:
@@ -87,7 +87,7 @@ def serve() -> None:
                     if bench is None:
                         bench = Bench(request)
                     else:
-                        reply = bench.race(*request)
+                        reply = bench.measure(*request)
             except Exception as error:
                 if bench is None and isinstance(error, Error):  # The model's fault, or an input's.
                     connection.send(error)

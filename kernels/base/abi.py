@@ -21,6 +21,6 @@ PARALLEL_FOR, THREADS, STATUS, DETAILS = range(4)
 MAX_DETAILS = 4
 CONTEXT_WORDS = DETAILS + MAX_DETAILS
 
-# Of all storage that the runtime hands out, and of every constant. Inputs and outputs are only
-# aligned to their element size.
+# In bytes, for all storage that the runtime hands out and for every constant. Inputs and outputs
+# are only aligned to their element size.
 ALIGNMENT = 64

@@ -1,4 +1,4 @@
-"""The element types that need only numpy. `_dtypes` and `vm.dtypes` both build on them."""
+"""The element types that need only numpy. `dtypes` and `vm.program.dtypes` build on them."""
 
 import functools
 from typing import Any, TypeAlias

@@ -271,7 +271,7 @@ class FunctionBuilder:
         return self.call(first.type, f"llvm.{name}.{first.type.suffix}", first, *rest)
 
     def prefetch(self, address: Value, level: int) -> None:
-        """Into the first or the second level of cache."""
+        """Prefetch for reading, into cache `level` 1 or 2."""
         flags = (self.constant(I32, flag) for flag in (0, 4 - level, 1))
         self.call(VOID, "llvm.prefetch.p0", address, *flags)
 

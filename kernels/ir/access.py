@@ -49,7 +49,7 @@ def contiguous_reduction_axis(reduction: Expr) -> Sym | None:
 
 
 def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
-    """Several registers at once hide the latency of a reduction, and share out its tests."""
+    """How many lanes to give `axis`. Several registers at once hide the latency of a reduction."""
     terms = list(walk(root, lambda term: isinstance(term, Expr)))
     extent = axis.extent
     if isinstance(extent, int) and extent < cpu.lanes:
@@ -63,7 +63,7 @@ def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
 
 
 def reduction_width(axis: Sym, element: Expr, cpu: Cpu) -> int:
-    """A long reduction keeps several sums going even at the cost of a wider tail."""
+    """The same for a summed axis. A long one gets several accumulators, despite a wider tail."""
     width = vector_width(axis, element, cpu)
     if width != cpu.lanes or scattered_loads(element, axis) or cpu.lanes < 8:  # No cheap masks.
         return width

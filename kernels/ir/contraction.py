@@ -1,4 +1,4 @@
-"""A contraction, taken apart into what the register tile needs to know."""
+"""Finds a contraction, the sum of products in a matmul or convolution, and takes it apart."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ from pliant.kernels.ir.sizes import Size, Sym
 
 @dataclass(frozen=True)
 class Contraction:
-    """The sum of `left * right` over `taps` and `depth`. Bytes are summed as int32."""
+    """The sum of `left * right` over `taps` and `depth`. Bytes are summed as int32.
+
+    `depth` is the innermost summed axis, the K of a GEMM. `taps` are any others, such as the
+    positions in a convolution's window.
+    """
 
     left: Expr
     right: Expr
@@ -38,7 +42,7 @@ class Contraction:
 
     @property
     def group(self) -> int:
-        """How many steps of `depth` the tile takes at once: those that fill 32 bits."""
+        """How many steps of `depth` a microkernel takes at once: those that fill 32 bits."""
         return 4 // self.left.dtype.itemsize
 
     def as_multiplied(self, cpu: Cpu, seven_bit: bool) -> Contraction:

@@ -62,7 +62,7 @@ class GridProcedure(Procedure):
 
 
 def bytes_of(array: Buffer) -> int:
-    """Of an array of fixed size, with the padding that keeps the next one aligned."""
+    """The size of a fixed array, with the padding that keeps the next one aligned."""
     assert isinstance(array.size, int)
     return -(-max(array.size, 1) * array.dtype.itemsize // 64) * 64
 

@@ -22,10 +22,10 @@ from pliant.kernels.ir.terms import walk
 class Stage:
     """`store`, at every index of `axes`, which are listed outermost first.
 
-    `product` is a term of its values: a sum of left * right, where only `right` depends on the last
-    of the axes, the column. The rest of the values is that product's epilogue.
-    A stage with `when` is a rare repair of an earlier one. It runs only where that holds, and its
-    work is not counted.
+    `product` is a contraction within the stored values: a sum of left * right, where only `right`
+    depends on the last of the axes, the column. The rest of the values is its epilogue.
+    A stage with `when` is a fallback that recomputes an earlier stage's result. It runs only where
+    that condition holds, which is rare, so its work is not counted in `flops`.
     """
 
     axes: tuple[Sym, ...]
@@ -44,11 +44,11 @@ class Stage:
 
 @dataclass(frozen=True)
 class Kernel:
-    """For each index of `axes`, in any order: each of `stages` in turn, or else `body`.
+    """For each index of `axes`, in any order: each of `stages` in order, or else `body`.
 
     A kernel with one stage has all its axes there. Later stages read what earlier ones wrote at the
-    same index of `axes`. Names are by position, so that equal kernels compare equal. `weights` are
-    the inputs that are constants, each with the narrowest type that holds its values exactly.
+    same index of `axes`. Buffers are named by position, so that equal kernels compare equal.
+    `weights` are the inputs that are constants, each with the narrowest type that holds it exactly.
     """
 
     inputs: tuple[Buffer, ...]
@@ -59,9 +59,9 @@ class Kernel:
     body: Body = ()
     weights: tuple[tuple[Buffer, DType], ...] = ()
     seven_bit: tuple[Buffer, ...] = ()  # The int8 weights that lie within -64 to 64.
-    reverse_panel_order: Size = (
-        0  # In a loop's body, 0 and 1 by turns. It does not change the results.
-    )
+    # 1 on the odd trips of a model's loop, when a GEMM reads its weights backward so as to start
+    # with those that are still in the cache. It does not change the results.
+    reverse_panel_order: Size = 0
 
     def terms(self) -> tuple[Any, ...]:
         return (self.axes, tuple(stage.terms() for stage in self.stages), terms_of(self.body))
@@ -76,7 +76,7 @@ class Kernel:
 
     @cached_property
     def copied_bytes(self) -> Size | None:
-        """None unless all that it does is to move data."""
+        """How many bytes it copies, or None if it does anything but move data."""
         if len(self.stages) > 1:
             return None
         per_index = _bytes_moved(self._loops())
@@ -124,7 +124,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Pack:
-    """A constant that a schedule wants in its own layout: `element` of weights, over `axes`."""
+    """Weights in the layout that a schedule wants: at each index of `axes`, `element` of them."""
 
     axes: Shape
     element: Expr
@@ -132,7 +132,7 @@ class Pack:
 
 @dataclass(frozen=True, eq=False)
 class Procedure:
-    """Takes `buffers`, then one scratch argument if it needs any, then `sizes`."""
+    """A scheduled kernel. Its arguments are `buffers`, scratch if it needs any, then `sizes`."""
 
     buffers: tuple[Buffer, ...]
     sizes: tuple[Sym, ...]
@@ -165,7 +165,7 @@ class Procedure:
 
 @dataclass(frozen=True)
 class Check:
-    """With `is_limit`, it also fails if any arithmetic before it overflowed."""
+    """A condition on sizes. With `is_limit`, it also fails if earlier arithmetic overflowed."""
 
     condition: Size
     details: Shape = ()
@@ -197,7 +197,7 @@ def unravel_axes(flat: Size, axes: tuple[Sym, ...]) -> dict[Sym, Size]:
 
 
 def only_moves(element: Expr) -> bool:
-    """Whether it is a view, perhaps padded or pieced together. A lookup does more than move."""
+    """Whether `element` only copies, perhaps with padding or from pieces. A gather does not."""
     terms = list(walk(element))
     plain = all(
         t.op in (Op.LOAD, Op.GUARD, Op.TEST, Op.CONST) for t in terms if isinstance(t, Expr)
@@ -210,7 +210,7 @@ def _nest(axes: tuple[Sym, ...], body: Body) -> Body:
 
 
 def _bytes_moved(body: Body) -> Size | None:
-    """None unless it is loops of known length round stores that only move."""
+    """The bytes that `body` copies, or None unless it is only copies in loops of known length."""
     total: Size = 0
     for statement in body:
         if isinstance(statement, Store) and all(map(only_moves, statement.values)):

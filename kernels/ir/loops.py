@@ -99,7 +99,7 @@ class While:
 
 @dataclass(frozen=True)
 class MicrokernelCall:
-    """The register tile that every contraction stands on. For r < rows and c < columns:
+    """A call of the GEMM microkernel, for one register tile. For r < rows and c < columns:
 
         result[r, c] (+)= sum of left[starts[t, r] + k * left_step] * right[t * depth + k, c]
                           over t < taps and k < depth
@@ -109,12 +109,12 @@ class MicrokernelCall:
     `depth` at most MAX_TILE_DEPTH. Where the operands are integers, each k stands for as many as
     fill 32 bits.
 
-    `ahead` is memory that later tiles will read. For each k it is fetched at `ahead_streams` places
-    `ahead_gap` bytes apart, which move on by `ahead_step` bytes.
+    `ahead` is memory that later calls will read. For each k it is prefetched at `ahead_streams`
+    places that lie `ahead_gap` bytes apart, and each place then moves on by `ahead_step` bytes.
 
-    A tile with few rows waits for memory, so it can instead read `right` in several streams. Then
-    `panels` is not 0, and it takes that many at once: `panel_step` apart, with their results side
-    by side.
+    A tile with few rows is bound by memory, which is read faster in several streams. If `panels` is
+    not 0, the call takes that many panels of `right` at once. They lie `panel_step` apart, and
+    their results side by side.
     """
 
     result: Expr
@@ -148,7 +148,7 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class ItemMicrokernelCall:
-    """A work-item's register tile. For r < rows and c < vectors * lanes:
+    """The GEMM microkernel of an OpenCL work-item. For r < rows and c < vectors * lanes:
 
         sums[r, c] += sum of left[r * left_step + k] * right[k * right_step + c] over k < depth
 
@@ -201,7 +201,7 @@ def statements(body: Body) -> Iterator[Statement]:
 
 
 def terms_of(body: Body) -> tuple[Any, ...]:
-    """Everything that `map_terms` would change, in a form that `walk` takes."""
+    """The fields of every statement in `body`, nested ones too, in a form that `walk` takes."""
     return tuple(term for statement in statements(body) for term in own_terms(statement))
 
 
@@ -265,7 +265,7 @@ class BodyBuilder:
         return f"{self._prefix}{stem}{self._count}"
 
     def set(self, target: Expr, value: Operand | Sym) -> None:
-        """`code.set(out[i, j], x)`."""
+        """Store `value` in the element that `target` loads, as in `code.set(out[i, j], x)`."""
         assert target.op is Op.LOAD, f"cannot write to {target}"
         typed = scalar(value, target.dtype) if isinstance(value, Sym) else target.like(value)
         self.emit(Store((target,), (typed,)))
@@ -311,7 +311,7 @@ class BodyBuilder:
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
-        """Directly after a `when`."""
+        """The else branch of the `when` block that has just ended."""
         first = self._blocks[-1].pop()
         assert isinstance(first, If)
         with self.block(lambda body: replace(first, otherwise=body)):

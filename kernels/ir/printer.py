@@ -59,7 +59,7 @@ def readable(body: Body) -> str:
 
 
 def _without_unused_names(lines: list[str]) -> list[str]:
-    """A statement's text need not show all its fields."""
+    """Drops definitions that nothing uses, since a statement's text leaves some fields out."""
     kept, used = [], set()
     for line in reversed(lines):
         defined = re.match(r" *(n\d+) = ", line)

@@ -1,7 +1,7 @@
 """The GEMM microkernel: the register tile inside every matrix product and convolution.
 
 It is a function of its own that leaves its sums in memory, for an ordinary loop to finish. That
-costs under 2% from a depth of 128, and lets all the kernels of a model share a few tiles.
+costs under 2% from a depth of 128, and lets all the kernels of a model share a few of them.
 """
 
 from __future__ import annotations
@@ -53,6 +53,8 @@ _PARAMS = {
 
 @dataclass(frozen=True)
 class Microkernel:
+    """One variant. The fields are fixed in its code, and `params` are passed on each call."""
+
     max_rows: int
     columns: int
     panels: int
@@ -64,10 +66,10 @@ class Microkernel:
     params = tuple(_PARAMS)
 
     @staticmethod
-    def of(tile: MicrokernelCall) -> Microkernel:
-        shape = tile.max_rows, tile.columns, tile.panels
-        types = tile.left.dtype, tile.right.dtype
-        return Microkernel(*shape, *types, tile.ahead_streams, tile.left_step == 1)
+    def of(call: MicrokernelCall) -> Microkernel:
+        shape = call.max_rows, call.columns, call.panels
+        types = call.left.dtype, call.right.dtype
+        return Microkernel(*shape, *types, call.ahead_streams, call.left_step == 1)
 
     @property
     def name(self) -> str:
@@ -87,19 +89,24 @@ class Microkernel:
 
 
 class _Body:
-    """The tile for one count of rows."""
+    """Emits the case for one number of rows. Its accumulators stay in registers."""
 
     def __init__(
-        self, f: FunctionBuilder, tile: Microkernel, cpu: Cpu, args: dict[str, Value], rows: int
+        self,
+        f: FunctionBuilder,
+        microkernel: Microkernel,
+        cpu: Cpu,
+        args: dict[str, Value],
+        rows: int,
     ) -> None:
-        self.f, self.tile, self.cpu, self.args, self.rows = f, tile, cpu, args, rows
-        self.word = builder.F32 if tile.left_type == F32 else I32
+        self.f, self.microkernel, self.cpu, self.args, self.rows = f, microkernel, cpu, args, rows
+        self.word = builder.F32 if microkernel.left_type == F32 else I32
         self.vector = self.word.vector(cpu.lanes)
-        self.vectors = tile.columns // cpu.lanes * max(tile.panels, 1)
-        self.group = 4 // tile.left_type.itemsize
+        self.vectors = microkernel.columns // cpu.lanes * max(microkernel.panels, 1)
+        self.group = 4 // microkernel.left_type.itemsize
 
     def emit(self) -> None:
-        f, args, panels = self.f, self.args, self.tile.panels
+        f, args, panels = self.f, self.args, self.microkernel.panels
         places = [
             args["result"].at(args["result_step"] * row + v * self.cpu.lanes, self.word)
             for row in range(self.rows)
@@ -120,7 +127,7 @@ class _Body:
             with f.loop(done, depth) as k:
                 self.multiply_add(sums, lefts, tap, k)
                 self.prefetch(ahead)
-        # Earlier blocks are added last, so that their size does not round each term of this one.
+        # The sums of earlier blocks are added last, so that they do not round each term of this one.
         with f.when(args["accumulate"].ne(0)):
             for total, place in zip(sums, places):
                 total.set(total.get() + f.load(self.vector, place))
@@ -131,9 +138,9 @@ class _Body:
         """Where a row starts, and its step. Padding reads zeros."""
         start = self.f.load(I64, self.args["starts"], tap * self.args["starts_step"] + row)
         real, step = start.ne(PADDING), self.args["left_step"]
-        inside = self.args["left"].at(start, memory_type(self.tile.left_type))
+        inside = self.args["left"].at(start, memory_type(self.microkernel.left_type))
         pointer = real.select(inside, self.f.address_of(_ZEROS))
-        return pointer, 1 if self.tile.dense_left else real.select(step, 0)
+        return pointer, 1 if self.microkernel.dense_left else real.select(step, 0)
 
     def multiply_add(
         self, sums: list[Variable], lefts: list[tuple[Value, Value | int]], tap: Value, k: Value
@@ -141,8 +148,8 @@ class _Body:
         line = (tap * self.args["depth"] + k) * self.args["right_step"]
         columns = [
             self.right_vector(line + self.args["panel_step"] * panel + column * self.group)
-            for panel in range(max(self.tile.panels, 1))
-            for column in range(0, self.tile.columns, self.cpu.lanes)
+            for panel in range(max(self.microkernel.panels, 1))
+            for column in range(0, self.microkernel.columns, self.cpu.lanes)
         ]
         for row, (pointer, step) in enumerate(lefts):
             factor = self.f.load(self.word, pointer, k * step).splat(self.cpu.lanes)
@@ -154,19 +161,19 @@ class _Body:
                     total.set(dot(total.get(), factor, column))
 
     def right_vector(self, offset: Value) -> Value:
-        stored, element = self.tile.right_type, memory_type(self.tile.right_type)
+        stored, element = self.microkernel.right_type, memory_type(self.microkernel.right_type)
         place = self.args["right"].at(offset, element)
         values = self.f.load(element.vector(self.cpu.lanes * self.group), place)
         if stored == BF16:
             values = values.convert("zext", I32.vector(self.cpu.lanes)) << 16
-        elif stored == F16 or stored.itemsize < self.tile.left_type.itemsize:
-            values = cast(values, stored, self.tile.left_type)
+        elif stored == F16 or stored.itemsize < self.microkernel.left_type.itemsize:
+            values = cast(values, stored, self.microkernel.left_type)
         return values.convert("bitcast", self.vector)
 
     def dot_of_bytes(self, total: Value, left: Value, right: Value) -> Value:
         """Adds the products of the four bytes in each lane, unsigned by signed."""
         lanes = self.cpu.lanes
-        pair = (right, left) if self.tile.left_type.kind == "i" else (left, right)
+        pair = (right, left) if self.microkernel.left_type.kind == "i" else (left, right)
         as_bytes = [x.convert("bitcast", builder.I8.vector(4 * lanes)) for x in pair]
         if self.cpu.has_byte_dot:
             name = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
@@ -187,8 +194,8 @@ class _Body:
         return total + (even + odd)
 
     def prefetch(self, ahead: Variable) -> None:
-        """Into the second-level cache: weights arrive cold, and the first level is in use."""
+        """Prefetches later weights into the second-level cache, since the first is in use."""
         place = ahead.get()
-        for stream in range(self.tile.ahead_streams):
+        for stream in range(self.microkernel.ahead_streams):
             self.f.prefetch(place.at(self.args["ahead_gap"] * stream), level=2)
         ahead.set(place.at(self.args["ahead_step"]))

@@ -1,4 +1,4 @@
-"""How a product is cut into register tiles, and into blocks for the caches."""
+"""How a GEMM is cut into register tiles, and into blocks for the caches."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ MAX_TILE_ROWS = 8  # Each row needs a pointer in a register of its own.
 MAX_BLOCK_PANELS = 64  # In a chain of stages, this stands for all of them.
 _BLOCK_COLUMNS = 64
 _CHAIN_ROWS = 24  # A multiple of every usual tile height, whose scores still fit in the cache.
-# By a CPU's count of registers: the widths of tile in vectors, and what a column costs in each.
+# For CPUs with 32 and 16 registers: the relative cost of a column, by the tile's width in vectors.
 _COSTS = {32: {4: 1.0, 3: 1.02, 2: 1.05, 1: 1.15}, 16: {2: 1.0, 3: 1.05, 1: 1.3}}
 
 
@@ -20,7 +20,8 @@ _COSTS = {32: {4: 1.0, 3: 1.02, 2: 1.05, 1: 1.15}, 16: {2: 1.0, 3: 1.05, 1: 1.3}
 class TileSizes:
     """A tile of `rows` by `vectors` registers, which sums at most `depth` terms at a time.
 
-    A task covers at most `block_rows` rows and `block_panels` panels, each one tile wide.
+    A panel is a strip of the right operand, as wide as one tile. One task of a parallel loop covers
+    at most `block_rows` rows and `block_panels` panels.
     """
 
     rows: int
@@ -46,6 +47,6 @@ def default_tile_sizes(columns: Size, cpu: Cpu) -> TileSizes:
 
 
 def default_chain_sizes(columns: Size, cpu: Cpu) -> TileSizes:
-    """For a product in a chain of stages, such as attention, which takes whole rows."""
+    """For a contraction in a chain of stages, such as attention, which takes whole rows."""
     tile = default_tile_sizes(columns, cpu)
     return replace(tile, block_rows=_CHAIN_ROWS, block_panels=MAX_BLOCK_PANELS)

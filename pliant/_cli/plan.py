@@ -81,7 +81,7 @@ class _Walk:
             visit = self.visits[id(instruction)]
             match instruction.opcode:
                 case Opcode.JUMP_IF_ZERO if _number(values[0]) is None:
-                    # Each way in turn, which goes once round a loop.
+                    # The data decides. Taking the two ways alternately goes once round a loop.
                     self.plan.exact = False
                     position = position if visit % 2 else instruction.immediate
                 case Opcode.JUMP | Opcode.JUMP_IF_ZERO:
@@ -126,7 +126,7 @@ class _Walk:
             case Opcode.INVOKE_OP, _:
                 row = self.program.packed_functions[immediate]
                 if row.kind == "shape_func":
-                    return size_steps.evaluate(row, numbers, self.threads)
+                    return size_steps.run_shape_function(row, numbers, self.threads)
                 if is_first:
                     _note_tensors(row, values, numbers)
         return [None] * len(instruction.results)
@@ -138,7 +138,7 @@ class _Walk:
 
 
 def _note_tensors(row: PackedFunction, values: list[Any], numbers: list[int | None]) -> None:
-    def evaluate(polynomial: Polynomial) -> int | None:
+    def value_of(polynomial: Polynomial) -> int | None:
         return _sum([_product([by, *(numbers[at] for at in atoms)]) for by, *atoms in polynomial])
 
     for argument, address in zip(row.arguments, values):
@@ -146,7 +146,7 @@ def _note_tensors(row: PackedFunction, values: list[Any], numbers: list[int | No
             continue
         tensors, offset = address.storage.tensors, address.offset
         if argument.role == "output":
-            size = _product([*map(evaluate, argument.shape), argument.dtype.itemsize])
+            size = _product([*map(value_of, argument.shape), argument.dtype.itemsize])
             tensors.append(Tensor(argument.name or argument.text, offset, size, *[row.index] * 2))
         elif argument.role != "scratch" and offset is not None:
             for tensor in reversed(tensors):  # The latest to be written there.

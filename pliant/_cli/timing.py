@@ -40,7 +40,7 @@ class Measurement:
 
 
 def time_in_turns(engines: Mapping[str, Run], feed: Feed, seconds: float) -> dict[str, Timing]:
-    """Give each engine `seconds`, in turns, so that a change in the machine's load hits all."""
+    """Give each engine `seconds`, alternately, so that a change in the load hits them all."""
     samples: dict[str, list[float]] = {engine: [] for engine in engines}
     for _ in range(_ROUNDS):
         for engine, run in engines.items():

@@ -129,7 +129,7 @@ def kernels():
     return compile_object(str(module), host_cpu())
 
 
-class Code:
+class Assembler:
     """One function. `code.params` are registers, and each method gives its result's register."""
 
     def __init__(self, params, name="main", rows=ROWS):
@@ -210,7 +210,7 @@ def machine(inputs, outputs, *functions, **options):
 
 def tripler():
     """y = (x + x) + x, through one intermediate tensor."""
-    code = Code(2)
+    code = Assembler(2)
     x, n = code.params
     twice = code.storage(code.times(n, 4), note="'twice'")
     code.invoke("add", x, x, twice, n)
@@ -223,7 +223,7 @@ def tripler():
 def identity(*inputs, **fields):
     """Copies each input port to an output port of the same name."""
     tensors = [tensor for each in inputs for tensor in each.tensors]
-    code = Code(sum(1 + len(tensor.shape) for tensor in tensors))
+    code = Assembler(sum(1 + len(tensor.shape) for tensor in tensors))
     registers = iter(code.params)
     for index, tensor in enumerate(tensors):
         address, dims = next(registers), [next(registers) for _ in tensor.shape]

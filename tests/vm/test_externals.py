@@ -9,13 +9,13 @@ import pytest
 import pliant
 from pliant.kernels.base.dtypes import F32, I64, STRING
 from pliant.vm.builtins import BUILTINS
-from tests.vm.assembler import ROWS, SIZE, Code, machine, port, row, scalar, vector
+from tests.vm.assembler import ROWS, SIZE, Assembler, machine, port, row, scalar, vector
 
 
 def external(function, dtype=F32, symbol="mine", **options):
     """y = function(x), by way of a storage."""
     arguments = vector("input", 2, dtype), vector("output", 3, dtype), SIZE, SIZE
-    code = Code(2, rows=ROWS | {"f": row(symbol, *arguments, kind="external")})
+    code = Assembler(2, rows=ROWS | {"f": row(symbol, *arguments, kind="external")})
     x, n = code.params
     size = code.times(n, dtype.itemsize)
     storage = code.storage(size)
@@ -116,7 +116,7 @@ def test_a_builtin_gets_its_keywords(monkeypatch):
 
 def test_seeds_are_fresh_and_repeatable():
     def draws(seed):
-        code = Code(0, rows={"seed": row("pliant.seed", scalar("output"), kind="external")})
+        code = Assembler(0, rows={"seed": row("pliant.seed", scalar("output"), kind="external")})
         code.invoke("seed", code.output(0))
         code.ret()
         vm = machine([], [port("seed", dtype=I64)], code, seed=seed)

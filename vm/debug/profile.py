@@ -54,9 +54,11 @@ def read_log(
     peak_bytes: int,
     device_times: Sequence[tuple[int, int]] = (),
 ) -> Profile:
-    """Each timed step logs its offset, its operands and the time, then an offset and the time.
+    """Makes a profile from the native loop's log.
 
-    For a device's step that is when it was queued. `device_times` has its wait and its length.
+    A timed instruction logs its offset, its operands and the time before it runs, and an offset and
+    the time after. For work on a device those only say when it was queued, so `device_times` gives
+    how long each piece of it waited and ran.
     """
     on_device = iter(device_times)
     events: list[Event] = []

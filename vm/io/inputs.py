@@ -40,11 +40,11 @@ class Inputs:
         bound: dict[str, tuple[int, int, str]] = {}
         for port in self.ports:
             value = values.get(port.name)
-            carriers = _carriers(port, value, strings)
+            given = _tensors_of(port, value, strings)
             if value is not None:
-                for tensor, array in zip(port.tensors, carriers):
+                for tensor, array in zip(port.tensors, given):
                     _check_shape(f"input {port.name!r}", tensor, array, bound)
-            arrays += carriers
+            arrays += given
         return tuple(map(_as_native, arrays, self._dtypes))
 
     def _check_names(self, values: object) -> None:
@@ -69,7 +69,8 @@ class Inputs:
 def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType], tied: bool) -> list[int]:
     """The table that `native.interpreter` matches arrays against.
 
-    Dims of one name are `tied` unless `convert` sees to that, since an absent optional is exempt.
+    If `tied`, it also checks that dims of one name are equal. Otherwise `convert` has done that,
+    and has exempted the dims of optional inputs that are absent.
     """
     words = [id(np.ndarray), len(tensors)]
     first_register: dict[str, int] = {}
@@ -90,7 +91,7 @@ def _as_native(array: Array, dtype: DType) -> Array:
     return (array if is_usable else array.copy()).view(dtype)
 
 
-def _carriers(port: Port, value: Any, strings: StringTable) -> list[Array]:
+def _tensors_of(port: Port, value: Any, strings: StringTable) -> list[Array]:
     what = f"input {port.name!r}"
     if value is None:
         if not port.optional:

@@ -1,4 +1,4 @@
-"""All the memory of one run at a time, within its limit."""
+"""Allocates a run's storage and outputs, and keeps their total within the memory limit."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Allocator:
             raise RunError(f"{_output_name(name, note)} cannot have the shape {shape}") from None
 
     def grow(self, size: int, note: str) -> None:
-        """The native allocator could not serve this request."""
+        """Enlarge the arena, after the native allocator has found no room for `size` bytes."""
         self.reserve(size, _storage_name(note), lambda: self._arena.grow(size))
 
     def guarded_storage(self, size: int, note: str) -> int:
@@ -88,7 +88,7 @@ class Allocator:
         )
 
     def holdings(self) -> object:
-        """Whoever keeps this keeps the current storage mapped."""
+        """An object that keeps the current storage mapped for as long as it lives."""
         return [*self._heap.live.values()] if self._heap else [*self._arena.chunks]
 
     def end_run(self) -> None:

@@ -18,7 +18,7 @@ _SMALLEST_CHUNK = 256 << 10
 
 
 class Arena:
-    """First fit prefers low addresses, so a chunk's spare room is never touched and is free."""
+    """First fit prefers low addresses, so a chunk's spare pages are never touched or resident."""
 
     def __init__(self, state: memoryview, donate: Callable[[int, int], object]) -> None:
         self.chunks: list[mmap.mmap] = []

@@ -18,7 +18,7 @@ HUGE_PAGE = 2 << 20
 
 
 def address_of(array: Array) -> int:
-    """The same as `array.ctypes.data`, several times sooner."""
+    """The same as `array.ctypes.data`, but several times faster."""
     return c_int64.from_address(id(array) + ARRAY_DATA).value
 
 
@@ -41,7 +41,7 @@ def prefer_huge_pages(pages: mmap.mmap) -> None:
 
 
 def prefer_small_pages(pages: mmap.mmap, part: Array) -> None:
-    """For a part of `pages` of which little is read."""
+    """Turn huge pages off for a `part` of `pages` of which little will be read."""
     if hasattr(mmap, "MADV_NOHUGEPAGE"):
         start = address_of(part) - address_of(np.frombuffer(pages, U8))
         with contextlib.suppress(OSError):

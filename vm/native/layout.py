@@ -1,6 +1,7 @@
 """The numbers that Python and the native runtime agree on. None of them is stored in a file."""
 
 from pliant.kernels.base import abi
+from pliant.vm.program.bytecode import Opcode
 
 # The words of a run's state. It begins with the kernels' Context, on cache lines of its own.
 (
@@ -35,7 +36,7 @@ ARGS = 48  # The current instruction's operands, from here to the end.
     AFTER,
     POLL,
     FAILED,  # A packed function returned a status.
-    NO_MEMORY,  # These three try the instruction again when the loop resumes.
+    NO_MEMORY,  # After this and the next two, the loop retries the instruction when it resumes.
     NO_STACK,
     LOG_FULL,
 ) = range(11)
@@ -43,10 +44,10 @@ ARGS = 48  # The current instruction's operands, from here to the end.
 # An encoded instruction is these words, then its operands' registers, then its results'.
 # The word before a function's first instruction is its number of registers.
 OPCODE, IMMEDIATE, OPERAND_COUNT, RESULT_COUNT, HEADER_WORDS = range(5)
-# Three opcodes exist only in encoded form.
-ADOPT = 13  # result = the address of the data of the array that Python left in state[ARGS].
-TRAP = 14  # Return the immediate to Python.
-STAMP = 15  # Log this offset, the operands and the time, if `immediate` words are free.
+# Three opcodes exist only in encoded form. They follow those that files store.
+ADOPT = max(Opcode) + 1  # result = the data of the array that Python left in state[ARGS].
+TRAP = ADOPT + 1  # Return the immediate to Python.
+STAMP = ADOPT + 2  # Log this offset, the operands and the time, if `immediate` words are free.
 
 LINK_WORDS = 2  # Under each frame: the offset of the call, and the caller's frame.
 MAX_CALL_DEPTH = 100_000

@@ -20,7 +20,7 @@ from pliant.vm.native.layout import MAX_THREADS
 from pliant.vm.native.system import PRECISE, Words, keep_denormals, nanoseconds, pause, word
 
 # The job and the share lie 128 bytes apart, so that no cache line holds both.
-_STATE, _BODY, _ARGS, _CONTEXT, _GRAIN, _TEAM = range(6)
+_STATE, _BODY, _ARGS, _CONTEXT, _GRAIN, _THREAD_COUNT = range(6)
 _NEXT, _END = 16, 17
 _SEMAPHORE = 24
 _SLOT_WORDS = 32
@@ -66,20 +66,20 @@ def _parallel_for(f: FunctionBuilder) -> None:
     pool, zero, grain = _pool(f), word(f, 0), grain.max(1)
     threads = Words(context)[abi.THREADS]
     with f.when((threads > 1) & (tasks > grain)), f.when(pool.replace(_BUSY, 0, 1)):
-        team = f.call(I64, "spawn_workers", threads.min((tasks - 1) / grain + 1))
-        each, extra = tasks / team, tasks % team
-        with f.loop(0, team) as thread:
+        count = f.call(I64, "spawn_workers", threads.min((tasks - 1) / grain + 1))
+        each, extra = tasks / count, tasks % count
+        with f.loop(0, count) as thread:
             slot = _slot(thread)
             slot[_NEXT] = thread * each + thread.min(extra)
             slot[_END] = (thread + 1) * each + (thread + 1).min(extra)
-        with f.loop(0, team) as thread:
+        with f.loop(0, count) as thread:
             slot = _slot(thread)
             slot[_BODY], slot[_ARGS], slot[_CONTEXT] = body, args, context
-            slot[_GRAIN], slot[_TEAM] = grain, team
+            slot[_GRAIN], slot[_THREAD_COUNT] = grain, count
             with f.when(thread > 0), f.when(slot.update("xchg", _STATE, _POSTED).eq(_ASLEEP)):
                 f.call(I32, "sem_post", slot.after(_SEMAPHORE).pointer)
         f.call(VOID, "work", zero)
-        with f.loop(1, team) as thread:
+        with f.loop(1, count) as thread:
             slot = _slot(thread)
             with f.when(slot.acquire(_STATE).eq(_POSTED)):
                 slot.replace(_STATE, _POSTED, _IDLE)
@@ -95,9 +95,9 @@ def _work(f: FunctionBuilder) -> None:
     (thread,) = f.params
     job = _slot(thread)
     body, args, context = (Words(job[field]).pointer for field in (_BODY, _ARGS, _CONTEXT))
-    grain, team = job[_GRAIN], job[_TEAM]
-    with f.loop(thread, thread + team) as turn:
-        share = _slot((turn < team).select(turn, turn - team))
+    grain, count = job[_GRAIN], job[_THREAD_COUNT]
+    with f.loop(thread, thread + count) as victim:
+        share = _slot((victim < count).select(victim, victim - count))
         with f.forever() as taking:
             end = share[_END]
             taking.leave_if(share.acquire(_NEXT) >= end)
@@ -146,11 +146,11 @@ def _worker(f: FunctionBuilder, architecture: str) -> None:
 
 
 def _spawn_workers(f: FunctionBuilder) -> None:
-    """Starts the workers that a team lacks. Gives its size, less if the system refuses one."""
-    (team,) = f.params
+    """spawn_workers(count): start any that are missing. Gives how many threads there are to use."""
+    (count,) = f.params
     pool, zero = _pool(f), f.constant(I32, 0)
     handle, no_attributes = f.stack(I64, align=8), f.constant(PTR, 0)
-    with f.loop(pool[_WORKERS] + 1, team) as thread:
+    with f.loop(pool[_WORKERS] + 1, count) as thread:
         slot = _slot(thread)
         slot[_STATE] = _IDLE
         with f.when(f.call(I32, "sem_init", slot.after(_SEMAPHORE).pointer, zero, zero).ne(0)):
@@ -159,4 +159,4 @@ def _spawn_workers(f: FunctionBuilder) -> None:
         with f.when(f.call(I32, "pthread_create", handle, no_attributes, start, argument).ne(0)):
             f.ret(thread)
         pool[_WORKERS] = thread
-    f.ret(team)
+    f.ret(count)

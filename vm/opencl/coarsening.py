@@ -1,11 +1,13 @@
-"""Rewrites a kernel's source for a smaller work-group, whose items each take several turns.
+"""Thread coarsening: rewrites a kernel for a smaller work-group, whose items each do more.
 
 A driver may find that a kernel needs too many registers for its group, and only says so once it has
-built it. By then the source is all that there is, so this relies on how `functions` lays it out:
-a statement or a brace to a line, no name defined twice, and barriers only in uniform control flow.
+built it. By then the source is all that there is, so this relies on how `kernels.codegen.opencl`
+lays it out: a statement or a brace to a line, no name defined twice, and barriers only in uniform
+control flow.
 
-Each stretch between two barriers becomes a loop over the turns, and a variable that outlives its
-stretch becomes an array with an element for each turn.
+Each new work-item stands for `factor` of the old ones, which it holds in slots. Each stretch
+between two barriers becomes a loop over the slots, and a variable that outlives its stretch becomes
+an array with an element for each slot.
 """
 
 from __future__ import annotations
@@ -35,7 +37,7 @@ class _Stretch:
         return {n for lines in self.statements for line in lines for n in _NAME.findall(line)}
 
 
-def narrowed(source: str, widths: Mapping[str, int]) -> str:
+def coarsened(source: str, widths: Mapping[str, int]) -> str:
     """`widths` gives the new group size of some of the kernels. It must divide the old one."""
 
     def rewritten(kernel: re.Match[str]) -> str:
@@ -43,17 +45,17 @@ def narrowed(source: str, widths: Mapping[str, int]) -> str:
         if symbol not in widths:
             return kernel[0]
         width = widths[symbol]
-        item = f"(get_local_id(0) + turn * {width})"
+        item = f"(get_local_id(0) + slot * {width})"
         body = body.replace("get_local_id(0)", item)
         body = body.replace("get_global_id(0)", f"(get_group_id(0) * {size} + {item})")
-        lines = _in_turns([line.strip() for line in body.splitlines()], int(size) // width)
+        lines = _looped([line.strip() for line in body.splitlines()], int(size) // width)
         attribute = f"__attribute__((reqd_work_group_size({width}, 1, 1)))"
         return "\n".join([attribute, head, *lines, "}"])
 
     return _KERNEL.sub(rewritten, source)
 
 
-def _in_turns(body: list[str], turns: int) -> Iterator[str]:
+def _looped(body: list[str], factor: int) -> Iterator[str]:
     parts = list(_split(body))
     users = Counter(
         name
@@ -62,8 +64,8 @@ def _in_turns(body: list[str], turns: int) -> Iterator[str]:
     )
     arrays: set[str] = set()
 
-    def at(turn: str, line: str) -> str:
-        return _NAME.sub(lambda name: name[0] + f"[{turn}]" * (name[0] in arrays), line)
+    def at(slot: str, line: str) -> str:
+        return _NAME.sub(lambda name: name[0] + f"[{slot}]" * (name[0] in arrays), line)
 
     for part in parts:
         if isinstance(part, str):
@@ -75,12 +77,12 @@ def _in_turns(body: list[str], turns: int) -> Iterator[str]:
             if definition and users[definition[2]] > 1:
                 kind, name, length, value = definition.groups()
                 arrays.add(name)
-                yield f"{kind}{name}[{turns}]{length or ''};"
+                yield f"{kind}{name}[{factor}]{length or ''};"
                 lines += [f"{name} = {value};"] if value else []
             else:
                 lines += statement
-        yield f"for (int turn = 0; turn < {turns}; turn++) {{"
-        yield from (at("turn", line) for line in lines)
+        yield f"for (int slot = 0; slot < {factor}; slot++) {{"
+        yield from (at("slot", line) for line in lines)
         yield "}"
 
 

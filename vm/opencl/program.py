@@ -16,7 +16,7 @@ from pliant.kernels.base.errors import RunError, TargetError
 from pliant.kernels.base.process import cached_property
 from pliant.vm.memory.raw import as_bytes
 from pliant.vm.opencl import drivers
-from pliant.vm.opencl.coarsening import narrowed
+from pliant.vm.opencl.coarsening import coarsened
 from pliant.vm.program.bytecode import DEVICE
 from pliant.vm.program.dtypes import Array
 from pliant.vm.program.program import DeviceCode, Program
@@ -124,7 +124,7 @@ def _build_to_fit(device: Any, code: DeviceCode) -> tuple[Any, dict[str, int]]:
     widths = {symbol: kernel.group_size for symbol, kernel in code.kernels.items()}
     changed: dict[str, int] = {}
     while widths:
-        built = _build(device, narrowed(code.source, changed) if changed else code.source)
+        built = _build(device, coarsened(code.source, changed) if changed else code.source)
         limits = {symbol: _group_limit(built, symbol, device) for symbol in widths}
         too_wide = [symbol for symbol, width in widths.items() if width > limits[symbol]]
         if not too_wide:

@@ -87,7 +87,7 @@ class DeviceQueue:
             self._queue.flush()  # A driver need not start before this, while the host goes on.
 
     def _launch(self, row: PackedFunction, words: list[int]) -> Any:
-        """The last word is the number of work-groups."""
+        """Enqueues a kernel. The last of `words` is the number of work-groups."""
         *operands, groups = words
         if groups <= 0:
             return None
@@ -109,7 +109,7 @@ class DeviceQueue:
         return cl.enqueue_nd_range_kernel(self._queue, kernel, (groups * size,), (size,))
 
     def _upload(self, destination: int, source: int, size: int) -> Any:
-        """From a copy, since the host may reuse its storage before the device gets that far."""
+        """Uploads a copy, since the host may reuse its storage before the device reads it."""
         staged = view(source, U8, [size], None, writable=False, owner=None).copy()
         self._staged_bytes += size
         buffer, offset = self._memory.locate(destination)
@@ -123,7 +123,7 @@ class DeviceQueue:
         return event
 
     def _wait(self) -> None:
-        """No value reaches the host unchecked: a kernel that failed has gone on with zeros."""
+        """Waits for the device, and raises any kernel's failure before its results can be used."""
         if self._may_have_failed:
             cl.enqueue_copy(self._queue, self._report, self._status)
         self._queue.finish()

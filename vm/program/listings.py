@@ -37,7 +37,7 @@ class Listings:
             raise FileError("the file's listings are damaged", "compile it again") from None
 
     def llvm(self, symbol: str) -> str:
-        """Of the function, and of those that it calls or hands to the threads."""
+        """The IR of a function, and of those that it calls or hands to the threads."""
         return "\n\n".join(text for _, text, _ in self._reached(symbol))
 
     def assembly(self, symbol: str, cpu: Cpu) -> str:

@@ -48,19 +48,17 @@ _ARITHMETIC: dict[SizeOpcode, Callable[..., int]] = {
 _CEILING = 1 << 100  # Beyond every limit that a check sets. It keeps repeated squares small.
 
 
-def evaluate(
+def run_shape_function(
     row: PackedFunction, arguments: Sequence[int | None], threads: int
 ) -> list[int | None]:
     """The row's results, with None for those that depend on data. A failed check is a RunError."""
     try:
-        return _evaluate(row, arguments, threads)
+        return _run(row, arguments, threads)
     except (IndexError, StopIteration, TypeError, ValueError):
         raise FileError(f"the size steps of #{row.index} {row.name} make no sense") from None
 
 
-def _evaluate(
-    row: PackedFunction, arguments: Sequence[int | None], threads: int
-) -> list[int | None]:
+def _run(row: PackedFunction, arguments: Sequence[int | None], threads: int) -> list[int | None]:
     words, checks = iter(row.size_steps), iter(row.checks)
     values: list[int | None] = []
     results: list[int | None] = []

@@ -53,7 +53,7 @@ class ExpressionEmitter:
 
     @contextmanager
     def scope(self, mask: Value | None = None) -> Iterator[None]:
-        """What is computed inside is forgotten after. `mask` turns further lanes off."""
+        """Values that are emitted inside are not reused outside. `mask` turns further lanes off."""
         outer = self.known, self.mask
         self.known = self.known.new_child()
         if mask is not None:
@@ -84,7 +84,7 @@ class ExpressionEmitter:
         self.lane, self.width = None, 1
 
     def branch(self, condition: Expr) -> Iterator[bool]:
-        """Yield each side in turn, with only its own lanes on."""
+        """Yield True and then False, while each side is emitted with only its own lanes on."""
         with self.scope():
             test = self.value(condition)
         if test.type.lanes == 1:
@@ -326,7 +326,7 @@ class ExpressionEmitter:
         return value.ne(0) if element.dtype == BOOL else value
 
     def _load_vector(self, element: Expr, kind: Type) -> Value:
-        step, start = self._steps(element)
+        step, start = self._lane_stride(element)
         zero = self.f.constant(kind, 0)
         if step == 1:
             return self._contiguous(self.pointer(element, start), kind)
@@ -335,7 +335,7 @@ class ExpressionEmitter:
             low = self._contiguous(self.pointer(element, start), kind)
             high = self._contiguous(self.pointer(element, start + self.width - 1), kind)
             return low.shuffle(high, [2 * i + (2 * i >= self.width) for i in range(self.width)])
-        if step is not None and sizes.bounds(step) == (0, 1):  # A broadcast that is not yet known.
+        if step is not None and sizes.bounds(step) == (0, 1):  # It may or may not be a broadcast.
             result, first = self.f.variable(zero), self.pointer(element, start)
             for moves in self.f.branch(self.test(step)):
                 loaded = (
@@ -360,7 +360,7 @@ class ExpressionEmitter:
             self.f.store(value.lane(0) if value.type.lanes > 1 else value, self.pointer(target))
             return
         value = value.splat(self.width)
-        step, start = self._steps(target)
+        step, start = self._lane_stride(target)
         if step == 1 and self.mask is None:
             self.f.store(value, self.pointer(target, start))
             return
@@ -369,20 +369,20 @@ class ExpressionEmitter:
         name += f".{value.type.suffix}.{place.type.suffix}"
         self.f.call(VOID, name, value, place, self._alignment(value.type), self._store_mask(value))
 
-    def _steps(self, element: Expr) -> tuple[Size | None, Size]:
+    def _lane_stride(self, element: Expr) -> tuple[Size | None, Size]:
         """The distance between the lanes' elements if it is even, and the first lane's address."""
         assert self.lane is not None
         return sizes.split_linear(address(element), self.lane) or (None, 0)
 
     def _scattered(self, element: Expr) -> Value:
-        step, start = self._steps(element)
+        step, start = self._lane_stride(element)
         if isinstance(step, int) and math.fabs(step * self.width) < 1 << 27:  # One gather, not two.
             offsets = self.f.lane_numbers(I32.vector(self.width)) * step
             return self.pointer(element, start).at(offsets, memory_type(element.dtype))
         return self.pointer(element)
 
     def _store_mask(self, value: Value) -> Value:
-        """Hidden from LLVM 22, which widens a narrowing store if it sees just one lane on."""
+        """The mask, made opaque: LLVM 22 miscompiles a narrowing store with one lane plainly on."""
         if self.mask is None or value.type.is_float or self.cpu.lanes < 16:
             return self._lanes_on()
         bits = self._lane_bits()

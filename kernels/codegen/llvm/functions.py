@@ -43,7 +43,7 @@ _CHECKED_INTRINSICS = {Op.ADD: "llvm.sadd.with.overflow.i64", Op.MUL: "llvm.smul
 
 
 class CodeUnit:
-    """An LLVM module of packed functions. `tiles` are those that they call and it lacks."""
+    """An LLVM module of packed functions. `tiles` are the microkernels that they call."""
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
@@ -110,7 +110,7 @@ def _bind_arguments(
 
 
 class _CheckedEmitter(ExpressionEmitter):
-    """Sizes come from the user, so it notes whether any arithmetic overflows."""
+    """For shape functions. Sizes come from the user, so it tracks whether arithmetic overflows."""
 
     def __init__(self, function: FunctionBuilder, context: Value, cpu: Cpu) -> None:
         super().__init__(function, context, cpu)
@@ -122,7 +122,7 @@ class _CheckedEmitter(ExpressionEmitter):
         return self.f.emit(I64, f"extractvalue {pair}, 0")
 
     def in_order(self, size: Size) -> Value:
-        """Without recursion, since sizes nest as deeply as the graph does."""
+        """Emits `size` from its leaves up, since sizes can nest too deeply for recursion."""
         for term in walk(size, lambda term: term not in self.known):
             self.size(term)
         return self.size(size)
@@ -149,7 +149,7 @@ class _StatementEmitter(ExpressionEmitter):
             self.statement(statement)
 
     def statement(self, statement: Statement) -> None:
-        """A store may change what an expression reads, so none outlives its statement."""
+        """A store may change what an expression reads, so statements share no computed values."""
         match statement:
             case Store(targets, values):
                 with self.scope():
@@ -172,16 +172,16 @@ class _StatementEmitter(ExpressionEmitter):
                         loop.leave_if(~self.value(condition))
                     self.body(body)
             case MicrokernelCall():
-                self.tile(statement)
+                self.call_microkernel(statement)
             case Prefetch(elements):
                 with self.scope():
                     for element in elements:
                         self.f.prefetch(self.pointer(element), level=1)
 
-    def tile(self, tile: MicrokernelCall) -> None:
-        function = Microkernel.of(tile)
+    def call_microkernel(self, call: MicrokernelCall) -> None:
+        function = Microkernel.of(call)
         self.unit.tiles[function] = None
         with self.scope():
-            fields = (getattr(tile, name) for name in function.params)
+            fields = (getattr(call, name) for name in function.params)
             args = [self.pointer(x) if isinstance(x, Expr) else self.size(x) for x in fields]
             self.f.call(VOID, function.name, *args)

@@ -32,7 +32,7 @@ def expansion(expr: Expr) -> Expr | None:
 
 
 def element_types(root: Any) -> set[DType]:
-    """Those that the code for `root` uses, within its expansions too."""
+    """The types that the code for `root` uses, including those within its expansions."""
     seen: set[Any] = set()
     while new := list(walk(root, lambda term: term not in seen)):
         seen.update(new)
@@ -61,7 +61,7 @@ class ExpressionWriter:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """What is computed inside is forgotten after."""
+        """Values that are defined inside are not reused outside."""
         self.known = self.known.new_child()
         yield
         self.known = self.known.parents

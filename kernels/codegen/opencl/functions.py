@@ -1,6 +1,6 @@
 """OpenCL C for whole kernels, with the signature that `grid` lays down.
 
-`narrowing` reads this text back, also from the files of earlier releases.
+`vm.opencl.coarsening` reads this text back, also from the files of earlier releases.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ class _KernelWriter(ExpressionWriter):
                 self.line(f"{_SPACES[scope]} {declaration}{alignment};")
 
     def body(self, body: Body) -> None:
-        """A store may change what any expression reads, so none outlives its statement."""
+        """A store may change what an expression reads, so statements share no computed values."""
         for statement in body:
             with self.scope():
                 self.statement(statement)
@@ -118,33 +118,33 @@ class _KernelWriter(ExpressionWriter):
                 fences = "CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * covers_global
                 self.line(f"barrier({fences});")
             case ItemMicrokernelCall():
-                self.tile(statement)
+                self.microkernel(statement)
             case _:
                 raise AssertionError(f"{type(statement).__name__} is for the host")
 
-    def tile(self, tile: ItemMicrokernelCall) -> None:
-        """The sums are held in named vectors, which no compiler leaves in memory."""
-        lanes, scalar = tile.lanes, memory_type(tile.sums.dtype)
-        vector, stored = f"{scalar}{lanes}", f"{memory_type(tile.right.dtype)}{lanes}"
-        pointer = f"const {_SPACES[tile.right.tensor.scope]} {stored} *"
-        sums = self.define(f"{scalar} *", f"&{self.element(tile.sums)}")
-        left_kind = f"const __local {memory_type(tile.left.dtype)} *"
-        left = self.define(left_kind, f"&{self.element(tile.left)}")
-        right = self.define(pointer, f"({pointer})&{self.element(tile.right)}")
-        cells = [(r, v) for r in range(tile.rows) for v in range(tile.vectors)]
+    def microkernel(self, call: ItemMicrokernelCall) -> None:
+        """Written inline. The sums are vector variables, since an array might stay in memory."""
+        lanes, scalar = call.lanes, memory_type(call.sums.dtype)
+        vector, stored = f"{scalar}{lanes}", f"{memory_type(call.right.dtype)}{lanes}"
+        pointer = f"const {_SPACES[call.right.tensor.scope]} {stored} *"
+        sums = self.define(f"{scalar} *", f"&{self.element(call.sums)}")
+        left_kind = f"const __local {memory_type(call.left.dtype)} *"
+        left = self.define(left_kind, f"&{self.element(call.left)}")
+        right = self.define(pointer, f"({pointer})&{self.element(call.right)}")
+        cells = [(r, v) for r in range(call.rows) for v in range(call.vectors)]
         totals = {
             cell: self.define(vector, f"vload{lanes}({number}, {sums})")
             for number, cell in enumerate(cells)
         }
-        with self.block(f"for (long k = 0; k < {self.size(tile.depth)}; k++)"):
+        with self.block(f"for (long k = 0; k < {self.size(call.depth)}; k++)"):
             self.line(ALLOW_FUSING)
-            widen, step = f"convert_{vector}" * (stored != vector), tile.right_step // lanes
+            widen, step = f"convert_{vector}" * (stored != vector), call.right_step // lanes
             columns = [
                 self.define(vector, f"{widen}({right}[k * {step} + {v}])")
-                for v in range(tile.vectors)
+                for v in range(call.vectors)
             ]
-            for r in range(tile.rows):
-                factor = self.define(scalar, f"{left}[k + {r * tile.left_step}]")
+            for r in range(call.rows):
+                factor = self.define(scalar, f"{left}[k + {r * call.left_step}]")
                 for v, column in enumerate(columns):
                     self.line(f"{totals[r, v]} += {factor} * {column};")
         for number, cell in enumerate(cells):

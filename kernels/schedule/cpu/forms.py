@@ -49,7 +49,7 @@ class Elements(Form):
 
 
 class RowChain(Form):
-    """Stages that follow each other within a row, or an op's own loops."""
+    """Each index is a row, which goes through all the stages, or through an op's own loops."""
 
     def __init__(self, kernel: Kernel, cpu: Cpu) -> None:
         self.kernel, self.cpu, self.axes = kernel, cpu, kernel.axes
@@ -62,38 +62,38 @@ class RowChain(Form):
 
 
 class GemmForm(Form):
-    """One product with its epilogue: each index is a block of rows by a block of columns."""
+    """One contraction with its epilogue: each index is a block of rows by a block of columns."""
 
     def __init__(self, kernel: Kernel, tile: TileSizes, cpu: Cpu) -> None:
         (self.stage,) = kernel.stages
         self.tile, self.cpu, self.reverse_panel_order = tile, cpu, kernel.reverse_panel_order
         weights = dict(kernel.weights)
-        self.multiplier = m = GemmEmitter(
+        self.gemm = gemm = GemmEmitter(
             "t", self.stage, tile, cpu, weights, kernel.seven_bit, tile.block_panels
         )
-        right = m.product.right.variables
+        right = gemm.contraction.right.variables
         self.batch = tuple(axis for axis in self.stage.axes[:-1] if axis in right)
         self.row_axes = tuple(axis for axis in self.stage.axes[:-1] if axis not in right)
         self.rows = extent_of(self.row_axes)
-        self.column_block = sizes.axis("columns", ceildiv(m.panels, tile.block_panels))
+        self.column_block = sizes.axis("columns", ceildiv(gemm.panels, tile.block_panels))
         others = extent_of(self.batch) * self.column_block.extent
-        blocks = maximum(ceildiv(self.rows, tile.block_rows), _shares(self.rows, others))
+        blocks = maximum(ceildiv(self.rows, tile.block_rows), _row_tasks(self.rows, others))
         whole_tiles = ceildiv(self.rows, blocks * tile.rows) * tile.rows
         self.height = minimum(whole_tiles, tile.block_rows)
         self.row_block = sizes.axis("rows", ceildiv(self.rows, self.height))
         self.axes = (*self.batch, self.row_block, self.column_block)
         # A tile with few rows waits for its weights as long as a taller one computes.
-        area = maximum(self.height, tile.rows) * tile.block_panels * m.width
+        area = maximum(self.height, tile.rows) * tile.block_panels * gemm.width
         self.cost = area * reduction_length(self.stage)
-        if not m.reads_left_in_place():
+        if not gemm.reads_left_in_place():
             self.notes = ("its left operand is not evenly spaced in memory, so it is repacked",)
 
     def packs(self) -> dict[Buffer, Pack]:
-        return self.multiplier.packs()
+        return self.gemm.packs()
 
     def _in_panel_order(self, block: Size) -> Size:
-        """On odd turns a thread takes its share of the weights backward, and so starts on those
-        that are still in its cache.
+        """On the odd trips of a model's loop, each thread takes its share of the weights backward,
+        and so starts on those that are still in its cache.
         """
         blocks = self.column_block.extent
         share = ceildiv(blocks, sizes.THREADS)
@@ -103,7 +103,7 @@ class GemmForm(Form):
         )
 
     def emit(self, code: BodyBuilder, index: Index) -> None:
-        m, span = self.multiplier, self.tile.block_panels
+        gemm, span = self.gemm, self.tile.block_panels
         first_row, first_panel = (
             index[self.row_block] * self.height,
             self._in_panel_order(index[self.column_block]) * span,
@@ -113,25 +113,25 @@ class GemmForm(Form):
             minimum(self.rows, self.tile.block_rows),
             lambda row: unravel_axes(first_row + row, self.row_axes),
         )
-        panels = span if m.panels % span == 0 else minimum(span, m.panels - first_panel)
+        panels = span if gemm.panels % span == 0 else minimum(span, gemm.panels - first_panel)
         batch = {axis: index[axis] for axis in self.batch}
-        if m.is_packed:
-            m.multiply(code, batch, rows, first_panel, panels)
+        if gemm.is_packed:
+            gemm.multiply(code, batch, rows, first_panel, panels)
             return
         with code.when(self.rows <= _FEW_ROWS):
-            start = first_panel * m.width
-            column = sizes.axis("column", minimum(span * m.width, m.column.extent - start))
+            start = first_panel * gemm.width
+            column = sizes.axis("column", minimum(span * gemm.width, gemm.column.extent - start))
             with code.loop(rows.count) as row:
-                at = {**batch, **rows.index(row), m.column: start + column}
+                at = {**batch, **rows.index(row), gemm.column: start + column}
                 one_row = replace(Stage.of(substitute(self.stage.terms(), at)), axes=(column,))
                 emit_stage(code, one_row, {}, self.cpu)
         with code.otherwise():
-            m.pack_right(code, batch, first_panel, panels)
-            m.multiply(code, batch, rows, first_panel, panels)
+            gemm.pack_right(code, batch, first_panel, panels)
+            gemm.multiply(code, batch, rows, first_panel, panels)
 
 
 class ContractionChain(Form):
-    """A row chain that holds products, such as attention. It takes a few rows at a time through
+    """A row chain that holds contractions, such as attention. It takes a few rows at a time through
     every stage, so that the scores never leave the cache.
     """
 
@@ -141,23 +141,23 @@ class ContractionChain(Form):
         self.local = sizes.axis("local", self.block_rows)
         self.in_tiles = 1 if kernel.weights else row.extent > _FEW_ROWS
         self.held = minimum(row.extent, self.block_rows)
-        stages = [_scaled_last(stage, kernel.stages) for stage in kernel.stages]
+        stages = [_with_scale_hoisted(stage, kernel.stages) for stage in kernel.stages]
         self.stages = [Stage.of(replace_loads(s.terms(), self._per_row)) for s in stages]
-        products = [stage for stage in self.stages if stage.product is not None]
+        contractions = [stage for stage in self.stages if stage.product is not None]
         weights = dict(kernel.weights)
-        self.multipliers = {
+        self.gemms = {
             stage: GemmEmitter(f"t{number}", stage, tile, cpu, weights, is_used=self.in_tiles)
-            for number, (stage, tile) in enumerate(zip(products, tiles, strict=True))
+            for number, (stage, tile) in enumerate(zip(contractions, tiles, strict=True))
         }
         batch = tuple(axis for axis in kernel.axes if axis is not row)
-        shares = maximum(_shares(row.extent, extent_of(batch)), 1)
+        shares = maximum(_row_tasks(row.extent, extent_of(batch)), 1)
         self.height = ceildiv(row.extent, shares * tiles[0].rows) * tiles[0].rows
         self.share = sizes.axis("rows", ceildiv(row.extent, self.height))
         self.axes = (*batch, self.share)
         self.cost = minimum(self.height, row.extent) * self.plain.cost
 
     def packs(self) -> dict[Buffer, Pack]:
-        return {b: pack for m in self.multipliers.values() for b, pack in m.packs().items()}
+        return {b: pack for gemm in self.gemms.values() for b, pack in gemm.packs().items()}
 
     def _per_row(self, element: Expr) -> Expr:
         old = element.tensor
@@ -180,8 +180,8 @@ class ContractionChain(Form):
             self._in_tiles(code, batch, start, count)
 
     def _in_tiles(self, code: BodyBuilder, batch: Index, start: Size, count: Size) -> None:
-        for m in self.multipliers.values():
-            m.pack_right(code, batch, 0, m.panels)
+        for gemm in self.gemms.values():
+            gemm.pack_right(code, batch, 0, gemm.panels)
         with code.loop(ceildiv(count, self.block_rows)) as block:
             first = block * self.block_rows
             rows = Rows(
@@ -189,68 +189,71 @@ class ContractionChain(Form):
                 self.held,
                 lambda row: {self.row: start + first + row, self.local: row},
             )
-            for run in self._runs():
-                if run[0] in self.multipliers:
-                    m, outer = self.multipliers[run[0]], run[0].axes[:-1]
+            for group in self._stage_groups():
+                if group[0] in self.gemms:
+                    gemm, outer = self.gemms[group[0]], group[0].axes[:-1]
                     with code.loops([axis.extent for axis in outer]) as at:
-                        self._multiply(code, m, {**batch, **dict(zip(outer, at))}, rows)
+                        self._multiply(code, gemm, {**batch, **dict(zip(outer, at))}, rows)
                     continue
                 with code.loop(rows.count) as row:
-                    for stage in run:
+                    for stage in group:
                         emit_stage(code, stage, {**batch, **rows.index(row)}, self.cpu)
 
-    def _multiply(self, code: BodyBuilder, m: GemmEmitter, index: Index, rows: Rows) -> None:
-        """One product of the chain, in blocks of its own sizes."""
-        height, span = m.tile.block_rows, m.tile.block_panels
+    def _multiply(self, code: BodyBuilder, gemm: GemmEmitter, index: Index, rows: Rows) -> None:
+        """One contraction of the chain, in blocks of its own sizes."""
+        height, span = gemm.tile.block_rows, gemm.tile.block_panels
         parts = 1 if height == self.block_rows else ceildiv(rows.count, height)
-        groups = 1 if span == MAX_BLOCK_PANELS else ceildiv(m.panels, span)
+        groups = 1 if span == MAX_BLOCK_PANELS else ceildiv(gemm.panels, span)
         with code.loops([parts, groups]) as (part, group):
             top, first = part * height, group * span
             count = rows.count if parts == 1 else minimum(height, rows.count - top)
             own = Rows(count, minimum(rows.limit, height), lambda row: rows.index(top + row))
-            m.multiply(
+            gemm.multiply(
                 code,
                 index,
                 own,
                 first,
-                m.panels if groups == 1 else minimum(span, m.panels - first),
+                gemm.panels if groups == 1 else minimum(span, gemm.panels - first),
             )
 
-    def _runs(self) -> list[list[Stage]]:
-        """Long rows go through the plain stages one by one, to stay in the nearest cache. Short
-        ones go stage by stage, so that their reductions overlap.
+    def _stage_groups(self) -> list[list[Stage]]:
+        """Groups the stages that share one loop over the rows.
+
+        A long row goes through consecutive plain stages alone, to stay in the nearest cache. Short
+        rows take each stage together, so that the CPU can overlap their reductions.
         """
-        runs: list[list[Stage]] = []
+        groups: list[list[Stage]] = []
         length = extent_of(self.stages[0].axes)
         for stage in self.stages:
-            plain = runs and stage.product is None and runs[-1][0].product is None
+            plain = groups and stage.product is None and groups[-1][0].product is None
             if plain and sizes.estimate(length) >= _LONG_ROW:
-                runs[-1].append(stage)
+                groups[-1].append(stage)
             else:
-                runs.append([stage])
-        return runs
+                groups.append([stage])
+        return groups
 
 
 def form_of(kernel: Kernel, tiles: Sequence[TileSizes], cpu: Cpu) -> Form:
-    """`tiles` has an entry for each product. Without any, products are summed by plain loops."""
+    """`tiles` has an entry for each contraction. If it is empty, plain loops sum them."""
     if len(kernel.stages) == 1:
         return GemmForm(kernel, tiles[0], cpu) if tiles else Elements(kernel.stages[0])
-    products = [Contraction.of(stage.product) for stage in kernel.stages]
-    rows = [a for a in kernel.axes if not any(p and a in p.right.variables for p in products)]
+    contractions = [Contraction.of(stage.product) for stage in kernel.stages]
+    rows = [a for a in kernel.axes if not any(p and a in p.right.variables for p in contractions)]
     return (
         ContractionChain(kernel, rows[-1], tiles, cpu) if tiles and rows else RowChain(kernel, cpu)
     )
 
 
-def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
-    """Softmax's scale moves from the many terms of a product to its few sums.
+def _with_scale_hoisted(stage: Stage, chain: Sequence[Stage]) -> Stage:
+    """Rewrites sum(p * scale * v) as sum(p * v) * scale, where p is a softmax's exponential.
 
-    Those terms are at most 1, so only operands near float32's largest need it to stay in range.
+    That takes far fewer multiplications. Since p is at most 1, the unscaled sum can only overflow
+    if v is near the largest float32.
     """
-    product = Contraction.of(stage.product)
-    if stage.product is None or product is None or product.left.op is not Op.MUL:
+    contraction = Contraction.of(stage.product)
+    if stage.product is None or contraction is None or contraction.left.op is not Op.MUL:
         return stage
-    term, scale, summed = product.left.left, product.left.right, stage.product.axes
+    term, scale, summed = contraction.left.left, contraction.left.right, stage.product.axes
     stored = (pair for other in chain for pair in zip(other.store.targets, other.store.values))
     powers = [target.tensor for target, value in stored if value.op is Op.EXP_FLUSH]
     if (
@@ -259,7 +262,7 @@ def _scaled_last(stage: Stage, chain: Sequence[Stage]) -> Stage:
         or not scale.variables.isdisjoint(summed)
     ):
         return stage
-    sums = reduction(Op.ADD, summed, term * product.right)
+    sums = reduction(Op.ADD, summed, term * contraction.right)
     scale = select(extent_of(summed) > 0, scale, 0)  # The scale of an empty row is 1 / 0.
     values = rewrite(stage.store.values, replacements={stage.product: sums * scale})
     return Stage(stage.axes, Store(stage.store.targets, values), sums)
@@ -271,7 +274,7 @@ def _row_cost(stages: Sequence[Stage]) -> Size:
     )
 
 
-def _shares(rows: Size, other_tasks: Size) -> Size:
+def _row_tasks(rows: Size, other_tasks: Size) -> Size:
     """Into how many parts to cut `rows`, so that there are tasks enough to balance the threads."""
     wanted = ceildiv(_TASKS_PER_THREAD * (sizes.THREADS - 1), other_tasks)
     return minimum(wanted, rows // _FEWEST_ROWS_PER_TASK)

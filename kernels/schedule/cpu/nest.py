@@ -18,9 +18,9 @@ _WIDTHS = (2, 4, 8, 16, 32, 64)
 
 class CpuLoopNest(LoopNest):
     def _default_tiles(self) -> list[TileSizes]:
-        products = [stage for stage in self.kernel.stages if stage.product is not None]
+        contractions = [stage for stage in self.kernel.stages if stage.product is not None]
         default = default_tile_sizes if len(self.kernel.stages) == 1 else default_chain_sizes
-        return [default(stage.axes[-1].extent, self.target.cpu) for stage in products]
+        return [default(stage.axes[-1].extent, self.target.cpu) for stage in contractions]
 
     def _form_for(self, tiles: list[TileSizes]) -> Form:
         return form_of(self.kernel, tiles, self.target.cpu)

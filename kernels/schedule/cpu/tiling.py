@@ -1,4 +1,4 @@
-"""The loops round the register tile: blocking for the caches, prefetching, and the epilogue."""
+"""The loops round the GEMM microkernel: blocking for the caches, prefetching, and the epilogue."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ from pliant.kernels.schedule.form import Index
 _MAX_TAPS_AT_ONCE = 64
 _CACHE_LINE = 64
 _MAX_AHEAD_STREAMS = 4
-_MAX_STREAMED = 4  # Of rows, and of panels, in a tile that waits for memory.
+_MAX_STREAMED = 4  # The most rows, and the most panels, in a tile that is bound by memory.
 _STARTS_AT_ONCE = 8
 
 
-class _Position(NamedTuple):
+class _Iteration(NamedTuple):
     """Iteration `number` of a loop of `total`."""
 
     number: Size
@@ -46,9 +46,9 @@ class _Position(NamedTuple):
 
 @dataclass(frozen=True)
 class _Block:
-    """A part of the sum: `taps` from `tap` on, by `depth` from `word` on."""
+    """A cache block of the sum: `taps` taps from `tap` on, by `depth` steps from `word` on."""
 
-    position: _Position
+    iteration: _Iteration
     tap: Size
     taps: Size
     word: Size
@@ -56,10 +56,10 @@ class _Block:
 
 
 class GemmEmitter(Operands):
-    """Emits a stage's product."""
+    """Emits a stage's contraction: loops over blocks of the sum, panels, and tiles of rows."""
 
     def _blocks(self) -> tuple[int, Size, Size]:
-        """How many taps and how much depth a tile takes at once, and the blocks of that depth."""
+        """The taps and the depth that one call takes, and how many calls cover the whole depth."""
         limit = min(self.tile.depth, MAX_TILE_DEPTH)
         if not isinstance(self.depth, int):
             return 1, limit, sizes.maximum(ceildiv(self.depth, limit), 1)
@@ -74,19 +74,19 @@ class GemmEmitter(Operands):
         left = self.left(code, index, rows)
         tap_block, depth_block, depth_blocks = self._blocks()
         blocks = sizes.maximum(ceildiv(self.taps, tap_block), 1) * depth_blocks
-        starts = self._scratch("starts", I64, (tap_block, _whole_starts(rows.limit)))
+        starts = self._scratch("starts", I64, (tap_block, _padded_starts(rows.limit)))
         with code.loop(blocks) as number:
             tap, word = number // depth_blocks * tap_block, number % depth_blocks * depth_block
             taps = minimum(tap_block, self.taps - tap)
             depth = minimum(depth_block, self.depth - word)
-            block = _Block(_Position(number, blocks), tap, taps, word, depth)
+            block = _Block(_Iteration(number, blocks), tap, taps, word, depth)
             with (
-                code.loop(_whole_starts(rows.count), "vectorize", _STARTS_AT_ONCE) as r,
+                code.loop(_padded_starts(rows.count), "vectorize", _STARTS_AT_ONCE) as r,
                 code.loop(taps) as t,
             ):
                 code.set(starts[t, r], left.start(minimum(r, rows.count - 1), tap + t))
             with code.loop(count) as p:
-                self._panel(code, index, rows, left, starts, block, first, _Position(p, count))
+                self._panel(code, index, rows, left, starts, block, first, _Iteration(p, count))
 
     def _panel(
         self,
@@ -97,10 +97,10 @@ class GemmEmitter(Operands):
         starts: Buffer,
         block: _Block,
         first: Size,
-        panel: _Position,
+        panel: _Iteration,
     ) -> None:
         """Run down the rows for one block of one panel."""
-        p, whole_sum = panel.number, block.position.total == 1
+        p, whole_sum = panel.number, block.iteration.total == 1
         batch = (index[axis] for axis in self.batch)
         held_at = first + p if self.holds_all_panels else p
         right = self.packed[*batch, held_at, block.tap, block.word, 0, 0]
@@ -114,16 +114,16 @@ class GemmEmitter(Operands):
         with code.loop(tiles) as t:
             top = t * height
             row, count = 0 if whole_sum else top, minimum(height, rows.count - top)
-            tile = MicrokernelCall(
+            call = MicrokernelCall(
                 result=sums[row, slot, 0],
                 result_step=sums.strides[0],
-                accumulate=block.position.number,
-                left=element_at(left.buffer, block.word * left.step * self.product.group),
+                accumulate=block.iteration.number,
+                left=element_at(left.buffer, block.word * left.step * self.contraction.group),
                 left_step=left.step,
                 starts=starts[0, top],
                 starts_step=starts.strides[0],
                 right=right,
-                right_step=self.width * self.product.group,
+                right_step=self.width * self.contraction.group,
                 rows=count,
                 max_rows=self.tile.rows,
                 columns=self.width,
@@ -132,19 +132,21 @@ class GemmEmitter(Operands):
                 ahead=right,
             )
             if self.is_packed:
-                with code.when(block.position.is_last), code.loop(count) as r:
-                    self._prefetch(code, {**index, **rows.index(top + r)}, first + p)
-                self._on_weights(code, tile, wide, rows, block, panel, _Position(t, tiles))
+                with code.when(block.iteration.is_last), code.loop(count) as r:
+                    self._prefetch_epilogue(code, {**index, **rows.index(top + r)}, first + p)
+                self._call_on_packed_weights(
+                    code, call, wide, rows, block, panel, _Iteration(t, tiles)
+                )
             else:
-                code.emit(tile)
-            if summation.may_drift(Op.ADD, sums.dtype, block.position.total):
-                self._carry(code, sums, row, count, slot, block.position)
-            with code.when(block.position.is_last), code.loop(count) as r:
+                code.emit(call)
+            if summation.may_drift(Op.ADD, sums.dtype, block.iteration.total):
+                self._carry(code, sums, row, count, slot, block.iteration)
+            with code.when(block.iteration.is_last), code.loop(count) as r:
                 at = {**index, **rows.index(top + r)}
-                self._finish(code, at, first + p, lambda c: sums[row + r, slot, c])
+                self._epilogue(code, at, first + p, lambda c: sums[row + r, slot, c])
 
     def _carry(
-        self, code: BodyBuilder, sums: Buffer, top: Size, count: Size, slot: Size, block: _Position
+        self, code: BodyBuilder, sums: Buffer, top: Size, count: Size, slot: Size, block: _Iteration
     ) -> None:
         """Keeps a sum of very many blocks from drifting. The last block leaves it all in `sums`."""
         is_long = block.total > summation.TERMS_PER_CARRY
@@ -159,79 +161,82 @@ class GemmEmitter(Operands):
             code.emit(Store((total, partial), (rounded, select(block.is_last, rounded, lost))))
 
     def _size(self, block: _Block) -> Size:
-        return block.taps * block.depth * self.width * self.product.group
+        return block.taps * block.depth * self.width * self.contraction.group
 
-    def _shares_widening(self, rows: Size) -> Size:
+    def _widens_once(self, rows: Size) -> Size:
         return rows > 2 * self.tile.rows
 
     def _widen(self, code: BodyBuilder, right: Expr, block: _Block, rows: Rows) -> Expr | None:
-        """Widening narrow weights takes the FMA's ports, so many tiles share the result."""
-        dtype = self.product.right.dtype
+        """Widens a block of narrow weights into scratch, if enough tiles of rows will read it.
+
+        Widening inside the microkernel would compete with its FMAs for the same ports.
+        """
+        dtype = self.contraction.right.dtype
         if self.packed.dtype == dtype:
             return None
         taps, depth, _ = self._blocks()
-        size = taps * depth * self.width * self.product.group
-        wide = self._scratch("wide", dtype, (size * self._shares_widening(rows.limit),))
+        size = taps * depth * self.width * self.contraction.group
+        wide = self._scratch("wide", dtype, (size * self._widens_once(rows.limit),))
         with (
-            code.when(self._shares_widening(rows.count)),
-            code.loop(self._size(block), "vectorize", self.cpu.lanes * self.product.group) as i,
+            code.when(self._widens_once(rows.count)),
+            code.loop(self._size(block), "vectorize", self.cpu.lanes * self.contraction.group) as i,
         ):
             code.set(wide[i], element_at(self.packed, address(right) + i).cast(dtype))
         return wide[0]
 
-    def _on_weights(
+    def _call_on_packed_weights(
         self,
         code: BodyBuilder,
-        tile: MicrokernelCall,
+        call: MicrokernelCall,
         wide: Expr | None,
         rows: Rows,
         block: _Block,
-        panel: _Position,
-        position: _Position,
+        panel: _Iteration,
+        row_tile: _Iteration,
     ) -> None:
-        """With few rows, one tile takes several panels, each of which is a long stream."""
+        """With few rows, memory is the limit, so one call streams several panels at once."""
         span = min(sizes.estimate(self.panels_held), self.tile.rows, _MAX_STREAMED)
         few = min(self.tile.rows // span, _MAX_STREAMED)
         with code.when((rows.count <= few) * (panel.number // span * span + span <= panel.total)):
             with code.when(sizes.is_zero(panel.number % span)):
                 step = sizes.product(self.packed.shape[-4:])
-                code.emit(replace(tile, max_rows=few, panels=span, panel_step=step))
+                code.emit(replace(call, max_rows=few, panels=span, panel_step=step))
         with code.otherwise():
-            tile = self._looking_ahead(tile, block, panel, position)
+            call = self._with_prefetch(call, block, panel, row_tile)
             if wide is None:
-                code.emit(tile)
+                code.emit(call)
                 return
-            with code.when(self._shares_widening(rows.count)):
-                code.emit(replace(tile, right=wide))
+            with code.when(self._widens_once(rows.count)):
+                code.emit(replace(call, right=wide))
             with code.otherwise():
-                code.emit(tile)
+                code.emit(call)
 
-    def _looking_ahead(
-        self, tile: MicrokernelCall, block: _Block, panel: _Position, position: _Position
+    def _with_prefetch(
+        self, call: MicrokernelCall, block: _Block, panel: _Iteration, row_tile: _Iteration
     ) -> MicrokernelCall:
-        """`tile`, fetching its share of the weights that come after its own."""
-        here, size = address(tile.right), self._size(block)
+        """`call`, made to prefetch its share of the next block of weights."""
+        here, size = address(call.right), self._size(block)
         panel_size = sizes.product(self.packed.shape[-4:])
         # Next comes this block of the next panel, the first panel's next, or the next task.
-        next_task = address(self.packed[*tile.right.indices[:-4], 0, 0, 0, 0]) + panel_size
+        next_task = address(self.packed[*call.right.indices[:-4], 0, 0, 0, 0]) + panel_size
         next_block = here + size - panel.number * panel_size
-        onward = sizes.choose(block.position.is_last, next_task, next_block)
+        onward = sizes.choose(block.iteration.is_last, next_task, next_block)
         ahead = sizes.choose(panel.is_last, onward, here + panel_size)
         itemsize = self.packed.dtype.itemsize
-        row_bytes = self.width * self.product.group * itemsize
+        row_bytes = self.width * self.contraction.group * itemsize
         streams = min(-(-row_bytes // _CACHE_LINE), _MAX_AHEAD_STREAMS)
-        step = ceildiv(row_bytes, position.total * streams)
-        fetched = position.number * block.taps * block.depth * step // itemsize
+        step = ceildiv(row_bytes, row_tile.total * streams)
+        fetched = row_tile.number * block.taps * block.depth * step // itemsize
         return replace(
-            tile,
+            call,
             ahead=element_at(self.packed, ahead + fetched),
             ahead_streams=streams,
             ahead_step=step,
             ahead_gap=size * itemsize // streams,
         )
 
-    def _prefetch(self, code: BodyBuilder, index: Index, panel: Size) -> None:
-        """What one row's epilogue will read and write arrives while the tile computes."""
+    def _prefetch_epilogue(self, code: BodyBuilder, index: Index, panel: Size) -> None:
+        """Prefetches what one row's epilogue reads and writes, before the microkernel runs."""
         store = self.stage.store
         rest = rewrite(store.values, replacements={self.sum: self.sum.like(0)})
         lines = tuple(
@@ -245,7 +250,7 @@ class GemmEmitter(Operands):
         if lines:
             code.emit(Prefetch(lines))
 
-    def _finish(
+    def _epilogue(
         self, code: BodyBuilder, index: Index, panel: Size, total: Callable[[Size], Expr]
     ) -> None:
         """The epilogue, for one row of a tile."""
@@ -264,5 +269,6 @@ class GemmEmitter(Operands):
             )
 
 
-def _whole_starts(rows: Size) -> Size:
+def _padded_starts(rows: Size) -> Size:
+    """The table of where rows start is filled by whole vectors."""
     return ceildiv(rows, _STARTS_AT_ONCE) * _STARTS_AT_ONCE

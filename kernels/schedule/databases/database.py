@@ -97,7 +97,7 @@ class MemoryDatabase(Database):
         self._records.setdefault((record.workload, record.target), []).append(record)
 
     def top_k(self, workload: str, target: str, k: int) -> list[Record]:
-        # More trials come first: the tuner has raced that record against the earlier ones, whose
+        # More trials come first: the tuner has timed that record against the earlier ones, whose
         # seconds may be for other shapes.
         records = self._records.get((str(workload), target), [])
         return sorted(records, key=lambda record: (-record.trials, _time(record)))[: max(k, 0)]

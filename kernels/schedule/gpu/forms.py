@@ -1,4 +1,4 @@
-"""The shapes that a kernel takes on a device, other than a product's."""
+"""The forms that a kernel can take on a device, other than a GEMM's."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pliant.kernels.ir.terms import rewrite, substitute, walk
 from pliant.kernels.schedule.cpu.stages import emit_store
 from pliant.kernels.schedule.form import Form, Index
 
-_LARGEST_TEAM = 128
+_LARGEST_GROUP = 128
 _ELEMENTS_PER_ITEM = 4
 _SECOND_LEVEL = 8  # How many work-items combine the partial results of the others.
 _SHORTEST_SHARED_REDUCTION = 32
@@ -30,10 +30,10 @@ class WorkGroupForm(Form):
 
     items: int
     cost = 1
-    repeats = False  # Whether one work-group takes several indices in turn.
+    repeats = False  # Whether one work-group takes several indices, one after another.
 
     @contextmanager
-    def team(self, code: BodyBuilder) -> Iterator[Sym]:
+    def work_items(self, code: BodyBuilder) -> Iterator[Sym]:
         item = sizes.axis("item", self.items)
         with code.block(lambda body: For(item, self.items, body, "item", self.items)):
             # This index must not overwrite what a slower work-item still reads of the last one.
@@ -60,12 +60,12 @@ class SharedRows(WorkGroupForm):
 
     def __init__(self, rows: tuple[Sym, ...], stages: Sequence[Stage], device: Device) -> None:
         self.axes = rows
-        summed = [term.axes for stage in stages for term in _sure_reductions(stage)]
+        summed = [term.axes for stage in stages for term in _unguarded_reductions(stage)]
         loops = (*summed, *(stage.axes for stage in stages))
         wanted = max(sizes.estimate(extent_of(axes)) for axes in loops) // _ELEMENTS_PER_ITEM
         self._room = device.local_bytes // 2  # The other half is for partial results.
         affordable = max(self._room // (8 * len(summed) or 1), 1)
-        self.items = power_of_two(wanted, min(_LARGEST_TEAM, device.group_size, affordable))
+        self.items = power_of_two(wanted, min(_LARGEST_GROUP, device.group_size, affordable))
         self._shared: dict[Buffer, Buffer] = {}
         for element in loads(tuple(stage.terms() for stage in stages)):
             self._share(element.tensor)
@@ -85,7 +85,7 @@ class SharedRows(WorkGroupForm):
         self._shared[old] = Buffer(old.name, old.dtype, old.shape, old.strides, scope)
 
     def emit(self, code: BodyBuilder, index: Index) -> None:
-        with self.team(code) as item:
+        with self.work_items(code) as item:
             for number, stage in enumerate(self.stages):
                 if number:
                     code.emit(Barrier(covers_global=True))
@@ -93,13 +93,15 @@ class SharedRows(WorkGroupForm):
                     with strided(code, item, self.items, extent_of(stage.axes)) as flat:
                         emit_store(code, stage.store, {**index, **unravel_axes(flat, stage.axes)})
                     continue
-                totals = {r: self._reduce(code, item, r, index) for r in _sure_reductions(stage)}
+                totals = {
+                    r: self._reduce(code, item, r, index) for r in _unguarded_reductions(stage)
+                }
                 with code.when(sizes.is_zero(item)):
                     values = rewrite(stage.store.values, replacements=totals)
                     emit_store(code, Store(stage.store.targets, values), index)
 
     def _reduce(self, code: BodyBuilder, item: Sym, term: Expr, index: Index) -> Expr:
-        """Gives what the first work-item must compute to finish it."""
+        """A tree reduction over the work-group. Gives the total, for the first work-item to use."""
         kind, axes, element = term.kind, term.axes, term.element
         own, count = code.variable(neutral(kind, term.dtype)), extent_of(axes)
         carries = may_drift(kind, term.dtype, sizes.ceildiv(count, self.items))
@@ -126,8 +128,8 @@ class SharedRows(WorkGroupForm):
 
 
 def is_worth_sharing(stage: Stage) -> bool:
-    """Whether a work-group should make each result: it reads neighbours, or results are few."""
-    for term in _sure_reductions(stage):
+    """Whether a work-group should sum each result: if results are few, or loads coalesce."""
+    for term in _unguarded_reductions(stage):
         axes, element = term.axes, term.element
         if sizes.estimate(extent_of(axes)) >= _SHORTEST_SHARED_REDUCTION:
             if sizes.bounds(extent_of(stage.axes))[1] <= _FEW_RESULTS:
@@ -148,12 +150,12 @@ def strided(code: BodyBuilder, first: Size, step: int, stop: Size) -> Iterator[S
 
 
 def power_of_two(wanted: int, limit: int) -> int:
-    """The least that covers `wanted`, or else the greatest within `limit`."""
+    """The least power of two that covers `wanted`, or else the greatest within `limit`."""
     return min(1 << max(wanted - 1, 0).bit_length(), 1 << (limit.bit_length() - 1))
 
 
-def _sure_reductions(stage: Stage) -> list[Expr]:
-    """The outermost ones, except any that a guard protects."""
+def _unguarded_reductions(stage: Stage) -> list[Expr]:
+    """The outermost reductions that are always computed, and so may be computed beforehand."""
     found: dict[Expr, None] = {}
 
     def enter(term: object) -> bool:

@@ -1,4 +1,4 @@
-"""A product on a device: blocks of the operands in local memory, and tiles of sums in registers."""
+"""A GEMM on a device: blocks of the operands in local memory, and tiles of sums in registers."""
 
 from __future__ import annotations
 
@@ -62,20 +62,25 @@ def _items(tile: TileSizes) -> int:
 
 
 class BlockGemm(WorkGroupForm):
-    """One product with its epilogue: each index is a block of rows by a block of columns."""
+    """One contraction with its epilogue: each index is a block of rows by a block of columns."""
 
     def __init__(self, kernel: Kernel, tile: TileSizes, device: Device) -> None:
         (self.stage,) = kernel.stages
-        product = Contraction.of(self.stage.product)
-        assert product is not None
-        self.product, self.tile, self.device, self.items = product, tile, device, _items(tile)
+        contraction = Contraction.of(self.stage.product)
+        assert contraction is not None
+        self.contraction, self.tile, self.device, self.items = (
+            contraction,
+            tile,
+            device,
+            _items(tile),
+        )
         *others, self.column = self.stage.axes
-        right = product.right
+        right = contraction.right
         self.batch = tuple(axis for axis in others if axis in right.variables)
         self.row_axes = tuple(axis for axis in others if axis not in right.variables)
-        short = sizes.bounds(product.depth.extent)[1] < _SHORT_DEPTH
-        self.taps = () if short else product.taps
-        self.depth_axes = (*product.taps, product.depth) if short else (product.depth,)
+        short = sizes.bounds(contraction.depth.extent)[1] < _SHORT_DEPTH
+        self.taps = () if short else contraction.taps
+        self.depth_axes = (*contraction.taps, contraction.depth) if short else (contraction.depth,)
         self.rows, self.depth = extent_of(self.row_axes), extent_of(self.depth_axes)
         self.width = tile.vectors * device.lanes
         self.height = self.items // tile.block_panels * tile.rows
@@ -110,21 +115,21 @@ class BlockGemm(WorkGroupForm):
     def _right(self, batch: Index, tap: Size, k: Size, column: Size) -> Expr:
         summed = unravel_axes(tap, self.taps) | unravel_axes(k, self.depth_axes)
         at = {**batch, **summed, self.column: column}
-        return guard(column < self.column.extent, substitute(self.product.right, at), 0)
+        return guard(column < self.column.extent, substitute(self.contraction.right, at), 0)
 
     def emit(self, code: BodyBuilder, index: Index) -> None:
-        tile, product = self.tile, self.product
+        tile, contraction = self.tile, self.contraction
         batch = {axis: index[axis] for axis in self.batch}
         top, edge = index[self.row_block] * self.height, index[self.column_block] * self.span
         step = int(min(tile.depth, max(sizes.bounds(self.depth)[1], 1)))
         # An odd row length spreads a column over the banks of local memory, or the sets of a cache.
-        left = Buffer("left", product.left.dtype, (self.height, step | 1), scope="local")
+        left = Buffer("left", contraction.left.dtype, (self.height, step | 1), scope="local")
         assert self.stage.product is not None
         sums = code.array(self.stage.product.dtype, (tile.rows, self.width))
         carries = may_drift(Op.ADD, sums.dtype, extent_of(self._summed), _DEEPEST_PLAIN_SUM)
         totals = code.array(sums.dtype, (tile.rows, self.width)) if carries else None
         blocks = ceildiv(self.depth, step)
-        with self.team(code) as item:
+        with self.work_items(code) as item:
             row, panel = item // tile.block_panels * tile.rows, item % tile.block_panels
             first_row, first_column = top + row, edge + panel * self.width
             with code.loops(sums.shape) as cell:
@@ -138,7 +143,7 @@ class BlockGemm(WorkGroupForm):
                 def copy_left(r: Size, k: Size) -> None:
                     at = unravel_axes(minimum(top + r, self.rows - 1), self.row_axes)
                     at |= unravel_axes(tap, self.taps) | unravel_axes(start + k, self.depth_axes)
-                    code.set(left[r, k], substitute(product.left, {**batch, **at}))
+                    code.set(left[r, k], substitute(contraction.left, {**batch, **at}))
 
                 rows = minimum(self.height, ceildiv(self.rows - top, tile.rows) * tile.rows)
                 self._copy(code, item, rows, depth, copy_left, self._runs_along_rows())
@@ -158,19 +163,19 @@ class BlockGemm(WorkGroupForm):
             if totals:
                 with code.loops(sums.shape) as cell:
                     code.set(sums[cell], totals[cell] + sums[cell])
-            self._finish(code, batch, first_row, first_column, sums)
+            self._epilogue(code, batch, first_row, first_column, sums)
 
     def _runs_along_rows(self) -> bool:
         if not self.row_axes:
             return False
-        left, axes = self.product.left, (self.row_axes[-1], self.product.depth)
+        left, axes = self.contraction.left, (self.row_axes[-1], self.contraction.depth)
         by_row, by_depth = (access.scattered_loads(left, axis) for axis in axes)
         return by_row < by_depth and not self.device.is_cpu
 
     def _stage_right(
         self, code: BodyBuilder, item: Sym, index: Index, block: tuple[Size, Size, Size, int]
     ) -> Expr:
-        """Gives the first element that this work-item's tile reads."""
+        """Copies a block of the right operand to local memory. Gives this item's first element."""
         tap, start, depth, step = block
         batch = {axis: index[axis] for axis in self.batch}
         group, panel = index[self.column_block], item % self.tile.block_panels
@@ -178,7 +183,7 @@ class BlockGemm(WorkGroupForm):
             return self.packed[
                 *batch.values(), group * self.tile.block_panels + panel, tap, start, 0
             ]
-        right = Buffer("right", self.product.right.dtype, (step, self.span), scope="local")
+        right = Buffer("right", self.contraction.right.dtype, (step, self.span), scope="local")
 
         def copy(k: Size, column: Size) -> None:
             if self.packed is None:
@@ -187,8 +192,10 @@ class BlockGemm(WorkGroupForm):
                 element = self.packed[*batch.values(), group, tap, start + k, column]
             code.set(right[k, column], element)
 
-        axes = (self.product.depth, self.column)
-        by_depth, by_column = (access.scattered_loads(self.product.right, axis) for axis in axes)
+        axes = (self.contraction.depth, self.column)
+        by_depth, by_column = (
+            access.scattered_loads(self.contraction.right, axis) for axis in axes
+        )
         self._copy(code, item, depth, self.span, copy, self.packed is None and by_depth < by_column)
         return right[0, panel * self.width]
 
@@ -201,7 +208,7 @@ class BlockGemm(WorkGroupForm):
         copy: Callable[[Size, Size], None],
         downwards: bool,
     ) -> None:
-        """On a GPU neighbouring work-items take neighbours in memory. On a CPU each takes a run."""
+        """The work-group copies a block: coalesced on a GPU, and in contiguous runs on a CPU."""
         outer, inner = (width, height) if downwards else (height, width)
         most = 1 if self.device.is_cpu else int(min(sizes.bounds(inner)[1], self.items))
         across = max(n for n in range(1, max(most, 1) + 1) if self.items % n == 0)
@@ -209,7 +216,7 @@ class BlockGemm(WorkGroupForm):
             with strided(code, item % across, across, inner) as fast:
                 copy(*((fast, slow) if downwards else (slow, fast)))
 
-    def _finish(
+    def _epilogue(
         self, code: BodyBuilder, batch: Index, row: Size, column: Size, sums: Buffer
     ) -> None:
         """The epilogue, for a work-item's tile."""

@@ -32,12 +32,12 @@ def depth_of(trace):
 class Pretend:
     """A worker for which `cost(the matmul's depth)` gives the seconds at two shapes."""
 
-    def __init__(self, cost, races=100):
-        self.cost, self.races = cost, races
+    def __init__(self, cost, measurements=100):
+        self.cost, self.measurements = cost, measurements
 
-    def race(self, variants, turns, seconds, limit):
-        self.races -= 1
-        if self.races < 0:
+    def measure(self, variants, rounds, seconds, limit):
+        self.measurements -= 1
+        if self.measurements < 0:
             raise KeyboardInterrupt
         timings = []
         for variant in variants:
@@ -76,22 +76,22 @@ def test_it_finds_the_best_and_spends_its_trials_where_the_time_goes():
 @pytest.mark.parametrize("other", [(0.99, 0.99), (0.5, 1.1)], ids=["slight", "one-sided"])
 def test_the_default_stays_unless_it_is_clearly_beaten_at_every_shape(other):
     database = MemoryDatabase()
-    report = search(lambda depth: (1, 1) if depth == DEPTH else other, database, races=40)
+    report = search(lambda depth: (1, 1) if depth == DEPTH else other, database, measurements=40)
     assert recorded(database).trace == DEFAULT and report.before == report.after
 
 
 def test_one_lucky_timing_is_not_recorded():
     luck, database = [0.5], MemoryDatabase()
-    search(lambda d: [luck.pop() if luck and d != DEPTH else 1] * 2, database, races=40)
+    search(lambda d: [luck.pop() if luck and d != DEPTH else 1] * 2, database, measurements=40)
     assert not luck and recorded(database).trace == DEFAULT
 
 
 def test_it_resumes_and_drops_a_record_that_has_become_slower():
     database = MemoryDatabase()
-    first = search(best_at_96, database, races=60).kernels[0]
-    second = search(best_at_96, database, races=5).kernels[0]
+    first = search(best_at_96, database, measurements=60).kernels[0]
+    second = search(best_at_96, database, measurements=5).kernels[0]
     assert second.trials > first.trials and second.after <= first.after < first.before
-    search(lambda depth: [100 if depth == DEPTH else 200] * 2, database, races=2)
+    search(lambda depth: [100 if depth == DEPTH else 200] * 2, database, measurements=2)
     assert recorded(database).trace == DEFAULT
 
 
@@ -110,18 +110,18 @@ def test_wrong_results_are_caught():
     bench = Bench(JOB)
     bench.expected[1]["y"][-1, -1] += 1
     with pytest.raises(pliant.ScheduleError, match="output 'y' is off"):
-        bench.race([{MATMUL: [["tile", 0, {"rows": 2}]]}], 1, 0)
+        bench.measure([{MATMUL: [["tile", 0, {"rows": 2}]]}], 1, 0)
 
 
 def test_the_worker_comes_back_after_a_hang_and_after_a_crash():
     worker = Worker(JOB)
     try:
         with pytest.raises(TrialFailed, match="it took more than"):
-            worker.race([{}], 1, 3600, limit=0.1)
-        assert worker.race([{}], 1, 0, None)[0][MATMUL].all()
+            worker.measure([{}], 1, 3600, limit=0.1)
+        assert worker.measure([{}], 1, 0, None)[0][MATMUL].all()
         worker._running[0].kill()
         with pytest.raises(TrialFailed, match="status -9"):
-            worker.race([{}], 1, 0, None)
+            worker.measure([{}], 1, 0, None)
     finally:
         worker.stop()
 

@@ -10,7 +10,7 @@ import pliant
 from pliant.kernels.base.dtypes import F32
 from pliant.vm.program.bytecode import Opcode
 from pliant.vm.program.program import Argument
-from tests.vm.assembler import ROWS, SIZE, Code, identity, machine, port, program, row, tripler
+from tests.vm.assembler import ROWS, SIZE, Assembler, identity, machine, port, program, row, tripler
 
 X = np.arange(6, dtype=np.float32)
 
@@ -24,7 +24,7 @@ def test_a_profile_counts_calls_work_and_memory():
 
 
 def test_a_profile_times_each_call_of_a_long_run():
-    code = Code(0)
+    code = Assembler(0)
     n, head = code.int(60_000), len(code.code)
     done = code.unless_zero(n)
     code.emit(Opcode.MOVE, 0, [code.times(code.plus(n, -1), 1)], [n])
@@ -61,7 +61,7 @@ def test_a_hook_sees_strided_views_and_can_stop_the_run():
     two, three, one = ((2,),), ((1, 1),), ((1,),)
     transposed = Argument("input", "t", "", F32, (three, two), (one, three))
     rows = ROWS | {"look": row("mul", transposed, SIZE, replace(transposed, strides=None))}
-    code = Code(2, rows=rows | {"look": rows["look"] | {"results": ("unused",)}})
+    code = Assembler(2, rows=rows | {"look": rows["look"] | {"results": ("unused",)}})
     code.invoke("look", 0, code.int(3), 0)
     code.ret()
     vm = machine([port("x", 6)], [], code)
@@ -92,7 +92,7 @@ def test_disassembly():
 
 
 def test_a_name_cannot_break_a_listing():
-    code = Code(0)
+    code = Assembler(0)
     code.emit(Opcode.RETURN, note="a\nb\x1b")
     listing = pliant.Executable(program([], [], code)).disassemble()
     assert listing.splitlines()[1:] == [r"    0  return  ; a\nb\x1b"]

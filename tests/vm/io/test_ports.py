@@ -11,7 +11,7 @@ import pliant
 from pliant.kernels.base.dtypes import BOOL, BY_NAME, F32, I64, STRING
 from pliant.vm.program.bytecode import Opcode
 from pliant.vm.program.program import Constant, Port, TensorInfo
-from tests.vm.assembler import Code, identity, port, program
+from tests.vm.assembler import Assembler, identity, port, program
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 SEQUENCE = (TensorInfo(F32, ("elements",)), TensorInfo(I64, ("items", 3)))
@@ -135,7 +135,7 @@ def test_strings_pass(value):
 
 
 def test_equal_text_shares_its_index_with_the_programs_strings():
-    code = Code(2)
+    code = Assembler(2)
     code.invoke("copy", 0, code.output(0, 1), code.int(24))
     code.invoke("copy", code.emit(Opcode.LOAD_CONST, results=1), code.output(1), code.int(8))
     code.ret()

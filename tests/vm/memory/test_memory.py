@@ -10,7 +10,7 @@ import pytest
 
 import pliant
 from pliant.vm.program.bytecode import Opcode
-from tests.vm.assembler import Code, machine, port, tripler
+from tests.vm.assembler import Assembler, machine, port, tripler
 
 MB = 1 << 20
 SIZE = port("size", dtype=np.int64)
@@ -23,7 +23,7 @@ def process_bytes(kind):
 
 def scratch_user(**options):
     """Fills a storage of the given size while a small one is live."""
-    code = Code(1)
+    code = Assembler(1)
     size, small = code.invoke("read", 0), code.storage(code.int(8))
     storage = code.storage(size, note="node 'big'")
     code.invoke("fill", storage, size, code.int(1))
@@ -37,7 +37,7 @@ def scratch_user(**options):
 @pytest.mark.parametrize("seed", range(4))
 def test_live_storages_never_overlap(seed, checked):
     """Each is filled with its own byte when made, and copied out just before it is killed."""
-    choose, code = random.Random(seed), Code(0)
+    choose, code = random.Random(seed), Assembler(0)
     sizes = [choose.choice([0, 1, 64, 65, choose.randrange(200_000)]) for _ in range(150)]
     starts = np.cumsum([0, *sizes]).tolist()
     data, addresses = code.output(0, code.int(starts[-1])), code.output(1, code.int(len(sizes)))
@@ -65,7 +65,7 @@ def test_live_storages_never_overlap(seed, checked):
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (0, 2, 1), (1, 0, 2)])
 def test_freed_neighbours_join(order):
-    code = Code(0)
+    code = Assembler(0)
     storages = [code.storage(code.int(1000)) for _ in range(4)]
     for k in order:
         code.kill(storages[k])
@@ -89,7 +89,7 @@ def test_memory_follows_the_largest_shape_and_can_be_handed_back():
 
 
 def test_an_error_gives_the_memory_back():
-    code = Code(0)
+    code = Assembler(0)
     size = code.int(40 * MB)
     code.invoke("fill", code.storage(size), size, code.int(1))
     code.invoke("below", size, size)
@@ -144,7 +144,7 @@ def test_outputs_count_toward_the_limit_for_one_run():
 @pytest.mark.parametrize("shape", [(-1, 4), (-300, -300), (2**62, 2**62), (0, 2**62), (0, -1)])
 @pytest.mark.parametrize("checked", [False, True])
 def test_impossible_outputs_are_named(shape, checked):
-    code = Code(0)
+    code = Assembler(0)
     code.output(0, *map(code.int, shape))
     code.ret()
     with pytest.raises(pliant.RunError, match="output 'y'"):
@@ -216,7 +216,7 @@ def test_unfit_destinations_are_refused(x, out, message):
     ],
 )
 def test_checking_mode_reports(steps, message):
-    code = Code(0)
+    code = Assembler(0)
     storage, output = code.storage(code.int(9), note="s"), code.output(0)
     targets = {
         "write": storage,
@@ -235,7 +235,7 @@ def test_checking_mode_reports(steps, message):
 
 
 def test_checking_mode_poisons_fresh_and_dead_memory():
-    code = Code(0)
+    code = Assembler(0)
     four = code.int(4)
     storage = code.storage(four)
     code.invoke("copy", storage, code.output(0), four)

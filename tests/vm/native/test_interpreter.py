@@ -11,7 +11,7 @@ import pliant
 from pliant.vm.native.layout import MAX_CALL_DEPTH
 from pliant.vm.program.bytecode import DEVICE, Opcode
 from pliant.vm.program.program import Constant
-from tests.vm.assembler import Code, machine, port, program, tripler
+from tests.vm.assembler import Assembler, machine, port, program, tripler
 
 N, RESULT = port("n", dtype=np.int64), port("result", dtype=np.int64)
 
@@ -21,7 +21,7 @@ def result_of(vm, n, **options):
 
 
 def fibonacci():
-    code = Code(1)
+    code = Assembler(1)
     n, a, b = code.invoke("read", 0), code.int(0), code.int(1)
     head, done = len(code.code), code.unless_zero(n)
     total = code.emit(Opcode.ALLOC_TENSOR, 0, [a, b], 1)
@@ -35,7 +35,7 @@ def fibonacci():
 
 def recursion(branches=1):
     """f(0) = 0, and f(n) = n + f(n - 1) for each branch."""
-    main, f = Code(1), Code(1, "descend")
+    main, f = Assembler(1), Assembler(1, "descend")
     total = main.emit(Opcode.CALL, 1, [main.invoke("read", 0)], 1)
     main.invoke("write", main.output(0), total)
     main.ret()
@@ -50,7 +50,7 @@ def recursion(branches=1):
 
 
 def slow_kernels():
-    code = Code(1)
+    code = Assembler(1)
     pause = code.invoke("read", 0)
     for _ in range(1000):
         code.invoke("sleep", pause)
@@ -73,7 +73,7 @@ def test_loops_carry_values():
 
 
 def test_move_reads_everything_before_it_writes():
-    code = Code(1)
+    code = Assembler(1)
     a, b = code.int(1), code.int(2)
     code.emit(Opcode.MOVE, 0, [b, a], [a, b])
     code.invoke(
@@ -93,7 +93,7 @@ def test_recursion_keeps_each_frame_up_to_the_limit():
 
 
 def test_constants_are_aligned_for_kernels():
-    code = Code(1)
+    code = Assembler(1)
     address = code.emit(Opcode.LOAD_CONST, 0, results=1)
     code.invoke("write", code.output(0), code.invoke("read", address))
     code.invoke("write", code.output(1), address)
@@ -107,7 +107,7 @@ def test_constants_are_aligned_for_kernels():
 
 
 def test_a_failed_check_quotes_its_details():
-    code = Code(1)
+    code = Assembler(1)
     n = code.invoke("read", 0)
     code.invoke("below", n, code.int(10))
     code.invoke("write", code.output(0), n)
@@ -120,7 +120,7 @@ def test_a_failed_check_quotes_its_details():
 
 @pytest.mark.parametrize(("fills", "fault"), [(0, "never fills"), (2, "twice")])
 def test_each_output_is_filled_once(fills, fault):
-    code = Code(1)
+    code = Assembler(1)
     for _ in range(fills):
         code.output(0)
     code.ret()
@@ -156,7 +156,7 @@ def test_ctrl_c_stops_any_run(make, n):
 
 
 def test_device_memory_needs_a_device():
-    code = Code(1)
+    code = Assembler(1)
     code.emit(Opcode.ALLOC_STORAGE, DEVICE, [code.int(8)], 1)
     code.ret()
     with pytest.raises(pliant.TargetError, match="OpenCL"):

@@ -17,12 +17,12 @@ import pytest
 
 import pliant
 from pliant.vm import host
-from tests.vm.assembler import Code, machine, port, tripler
+from tests.vm.assembler import Assembler, machine, port, tripler
 
 
 def tracer(threads):
     """Gives a function whose result has a row for each task: visits, thread, and first task."""
-    code = Code(3)
+    code = Assembler(3)
     tasks, grain, pause = (code.invoke("read", register) for register in code.params)
     table = code.output(0, tasks, code.int(3))
     code.invoke("fill", table, code.times(tasks, 24), code.int(0))

@@ -10,7 +10,7 @@ import pliant
 from pliant._cli import main
 from pliant.tuning import ScheduleFnDatabase
 from pliant.vm.opencl import drivers
-from pliant.vm.opencl.coarsening import narrowed
+from pliant.vm.opencl.coarsening import coarsened
 from tests.kernels.codegen.opencl.families import FAMILIES, floats, run_jobs
 from tests.kernels.codegen.opencl.test_kernels import job, needs_oclgrind, under_oclgrind
 from tests.oracle import check, parse
@@ -71,7 +71,7 @@ def test_every_family_is_clean_under_oclgrind_in_smaller_groups():
         code = exe._program.opencl
         widths = {symbol: max(k.group_size // 4, 1) for symbol, k in code.kernels.items()}
         kernels = {s: dataclasses.replace(k, group_size=widths[s]) for s, k in code.kernels.items()}
-        code = dataclasses.replace(code, source=narrowed(code.source, widths), kernels=kernels)
+        code = dataclasses.replace(code, source=coarsened(code.source, widths), kernels=kernels)
         exe = pliant.Executable(dataclasses.replace(exe._program, opencl=code))
         return name, exe, feeds[:1], expected[:1]
 

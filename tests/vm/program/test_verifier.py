@@ -9,7 +9,7 @@ import pliant
 from pliant.vm.program.bytecode import Function, Instruction, Opcode
 from pliant.vm.program.program import Port
 from pliant.vm.program.verifier import InvalidProgram
-from tests.vm.assembler import Code, program, tripler
+from tests.vm.assembler import Assembler, program, tripler
 
 GOOD = tripler()._program
 RETURN = Instruction(Opcode.RETURN)
@@ -78,7 +78,7 @@ def test_random_bytecode_that_verifies_is_safe_to_run():
         ]
 
     for _ in range(30_000):
-        codes = [Code(0, rows={}), Code(1, "other", rows={})]
+        codes = [Assembler(0, rows={}), Assembler(1, "other", rows={})]
         for code in codes:
             code.registers = 3
             for _ in range(choose.randrange(3)):

@@ -127,7 +127,7 @@ class _Body:
             with f.loop(done, depth) as k:
                 self.multiply_add(sums, lefts, tap, k)
                 self.prefetch(ahead)
-        # The sums of earlier blocks are added last, so that they do not round each term of this one.
+        # Earlier blocks' sums are added last, so that they do not round each term of this one.
         with f.when(args["accumulate"].ne(0)):
             for total, place in zip(sums, places):
                 total.set(total.get() + f.load(self.vector, place))

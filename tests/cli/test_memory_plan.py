@@ -120,7 +120,9 @@ def test_damaged_steps_are_an_error(cli, write_model):
         words = list(row.size_steps)
         words[rng.integers(len(words))] = int(rng.choice([-1, 0, 1, 4, 7, 13, 99, 2**62]))
         try:
-            size_steps.evaluate(replace(row, size_steps=tuple(words)), [3] * row.num_args, 1)
+            size_steps.run_shape_function(
+                replace(row, size_steps=tuple(words)), [3] * row.num_args, 1
+            )
         except pliant.Error:
             refused += 1
     assert 0 < refused < 500

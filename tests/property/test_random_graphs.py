@@ -11,7 +11,8 @@ import pytest
 
 import pliant
 from pliant.compiler.options import OPTIMISATIONS
-from pliant.kernels.base.target import CPU_LEVELS, host_cpu
+from pliant.kernels.base.target import CPU_LEVELS
+from pliant.vm.host import host_cpu
 from tests.property.recipes import FAMILIES, random_graph
 
 SEEDS = range(*map(int, os.environ.get("PLIANT_SEEDS", "0:36").split(":")))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pliant._external import External, TensorType
+from pliant.compiler.external import External, TensorType
 from pliant.compiler.frontends.onnx.source import Node
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.containers import Item, describe

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from functools import partial
 from typing import Any
 
-from pliant._external import External
+from pliant.compiler.external import External
 from pliant.compiler.frontends.onnx import calls, files, idioms, ports, source
 from pliant.compiler.frontends.onnx.externals import Externals
 from pliant.compiler.frontends.onnx.importer import Importer, Scope

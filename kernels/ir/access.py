@@ -23,9 +23,9 @@ def index_terms(root: Any) -> list[Size]:
         if term.op is Op.LOAD:
             found.append(address(term))
         elif term.op in (Op.INDEX, Op.TEST):
-            found.append(term.operands[0])
+            found.append(term.size)
         elif term.op is Op.FAIL:
-            found += term.operands[1]
+            found += term.details
     return found
 
 
@@ -43,13 +43,13 @@ def scattered_loads(root: Any, axis: Sym) -> int:
 
 def contiguous_reduction_axis(reduction: Expr) -> Sym | None:
     """The axis along which a reduction is best vectorised on its own."""
-    _, axes, element = reduction.operands
+    axes, element = reduction.axes, reduction.element
     long = [a for a in reversed(axes) if sizes.bounds(a.extent)[1] >= _SHORTEST_VECTOR_REDUCTION]
     return min(long, key=lambda axis: scattered_loads(element, axis), default=None)
 
 
 def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
-    """Several registers at once hide the latency of a reduction, and share out its tests."""
+    """How many lanes to give `axis`. Several registers at once hide the latency of a reduction."""
     terms = list(walk(root, lambda term: isinstance(term, Expr)))
     extent = axis.extent
     if isinstance(extent, int) and extent < cpu.lanes:
@@ -63,7 +63,7 @@ def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
 
 
 def reduction_width(axis: Sym, element: Expr, cpu: Cpu) -> int:
-    """A long reduction keeps several sums going even at the cost of a wider tail."""
+    """The same for a summed axis. A long one gets several accumulators, despite a wider tail."""
     width = vector_width(axis, element, cpu)
     if width != cpu.lanes or scattered_loads(element, axis) or cpu.lanes < 8:  # No cheap masks.
         return width

@@ -11,7 +11,7 @@ import math
 
 from pliant.kernels.base.dtypes import FLOATS, DType
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, select
+from pliant.kernels.ir.expr import Expr, fma, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
@@ -19,9 +19,16 @@ from pliant.kernels.ir.sizes import Size
 TERMS_PER_CARRY = 128
 
 
+def accumulated(kind: Op, total: Expr, element: Expr) -> Expr:
+    """One step of a reduction. A sum of products takes a fused multiply-add."""
+    if kind is Op.ADD and element.op is Op.MUL and element.dtype in FLOATS:
+        return fma(element.left, element.right, total)
+    return total.apply(kind, element)
+
+
 def may_drift(kind: Op, dtype: DType, terms: Size, between_carries: int = TERMS_PER_CARRY) -> bool:
     """Whether a reduction over so many terms needs carries."""
-    return kind == Op.ADD and dtype in FLOATS and sizes.bounds(terms)[1] > between_carries
+    return kind is Op.ADD and dtype in FLOATS and sizes.bounds(terms)[1] > between_carries
 
 
 def carry(total: Expr, partial: Expr) -> tuple[Expr, Expr]:

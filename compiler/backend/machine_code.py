@@ -28,7 +28,7 @@ class ObjectFile(NamedTuple):
 def compile_objects(code: SymbolTable, options: Options) -> list[ObjectFile]:
     cpu, functions = options.target.cpu, [f for f in code if not isinstance(f, GridProcedure)]
     objects = []
-    tiles: dict[Microkernel, None] = {}
+    microkernels: dict[Microkernel, None] = {}
     for start in range(0, len(functions), _FUNCTIONS_PER_OBJECT):
         options.progress("generating code", start, len(functions))
         unit = CodeUnit(cpu)
@@ -40,8 +40,8 @@ def compile_objects(code: SymbolTable, options: Options) -> list[ObjectFile]:
                 if unit.module.definitions[code[function]].count("\n") > _LONGEST_OPTIMISED:
                     _leave_unoptimised(unit.module, code[function])
         objects.append(_compiled(unit.module, cpu))
-        tiles |= unit.tiles
-    return objects + [_tile_object(tile, cpu) for tile in tiles]
+        microkernels |= unit.microkernels
+    return objects + [_microkernel_object(microkernel, cpu) for microkernel in microkernels]
 
 
 def _leave_unoptimised(module: Module, symbol: str) -> None:
@@ -50,9 +50,9 @@ def _leave_unoptimised(module: Module, symbol: str) -> None:
 
 
 @functools.cache
-def _tile_object(tile: Microkernel, cpu: Cpu) -> ObjectFile:
+def _microkernel_object(microkernel: Microkernel, cpu: Cpu) -> ObjectFile:
     module = Module()
-    tile.define(module, cpu)
+    microkernel.define(module, cpu)
     return _compiled(module, cpu)
 
 

@@ -45,19 +45,19 @@ def _with_shared_sums(root: T, params: Sequence[Sym]) -> T:
     """The offsets into a wide Concat are long sums that differ by a few terms. Computing each from
     an earlier one keeps the code linear in the number of operands.
     """
-    earlier: list[tuple[sizes.Terms, Size]] = []
+    earlier: list[tuple[sizes.Monomials, Size]] = []
 
     def shared(term: Sym) -> Size:
         if term.op is not Op.SUM or len(term.args) <= _WIDE_SUM:
             return term
-        best = terms = sizes.terms_of(term)
+        best = terms = sizes.monomials_of(term)
         for known, atom in earlier[-_SUMS_REMEMBERED:]:
             times = next((terms[m] // known[m] for m in known if m and m in terms), 0)
             rest = {m: terms.get(m, 0) - times * known.get(m, 0) for m in (*terms, *known)}
             rest = {monomial: factor for monomial, factor in rest.items() if factor}
             if len(rest) + 1 < len(best):
-                best = sizes.terms_of(sizes.from_terms(rest) + times * atom)
-        short = sizes.from_terms(best)
+                best = sizes.monomials_of(sizes.from_monomials(rest) + times * atom)
+        short = sizes.from_monomials(best)
         earlier.append((terms, sizes.opaque(short)))
         return earlier[-1][1]
 

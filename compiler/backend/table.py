@@ -170,5 +170,5 @@ def _size_argument(size: Size) -> Argument:
 def _polynomial(size: Size, positions: dict[Sym, int]) -> Polynomial:
     return tuple(
         (factor, *(positions[atom] for atom in monomial))
-        for monomial, factor in sizes.terms_of(size).items()
+        for monomial, factor in sizes.monomials_of(size).items()
     )

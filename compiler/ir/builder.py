@@ -207,7 +207,7 @@ class Graph:
         """Keep the least value that a condition such as `2 * n - 1 >= 0` leaves to its symbol."""
         if condition.op is Op.GE and len(condition.variables) == 1:
             (symbol,) = condition.variables
-            slope, rest = sizes.split_linear(condition.args[0], symbol) or (0, 0)
+            slope, rest = sizes.split_linear(condition.tested, symbol) or (0, 0)
             if isinstance(slope, int) and isinstance(rest, int) and slope > 0 and symbol.low == 0:
                 self._made["least", symbol] = -(rest // slope)
 
@@ -423,7 +423,7 @@ def _bounded(length: Size) -> Size:
     """A sum of clamped sums becomes one atom. Each round of Slice and Concat would otherwise
     multiply the terms that every later proof goes through.
     """
-    atoms = (atom for monomial in sizes.terms_of(length) for atom in monomial)
+    atoms = (atom for monomial in sizes.monomials_of(length) for atom in monomial)
     nested = sum(
         atom.op in (Op.MIN, Op.MAX, Op.SELECT) and atom.depth > _DEEPEST_CLAMP for atom in atoms
     )

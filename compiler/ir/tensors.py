@@ -113,7 +113,7 @@ def broadcast_indices(own: Sequence[Size], shape: Sequence[Size], indices: Seque
             return i if size == wanted else 0
         # With limit > 1, min(limit, wanted) is 1 only if `wanted` is, so it is never broadcast.
         if isinstance(size, Sym) and size.op is Op.MIN:
-            limit, other = size.args
+            limit, other = size.left, size.right
             if other == wanted and sizes.bounds(limit)[0] > 1:
                 return i
         return i * sizes.is_zero(sizes.equal(size, 1))

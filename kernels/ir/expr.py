@@ -18,6 +18,7 @@ from pliant.kernels.ir.terms import Part, Term, rewrite, substitute, walk
 
 Operand: TypeAlias = "Expr | int | float"
 Condition: TypeAlias = "Expr | Size"
+_UNARY = [op for op, signature in SIGNATURES.items() if signature.arity == 1]
 _BINARY = [op for op, signature in SIGNATURES.items() if signature.arity == 2]
 
 _SYMBOLS = {
@@ -89,6 +90,7 @@ class Expr(Term):
     element = Part["Expr"](3, Op.REDUCE)
     message = Part[str | int](1, Op.FAIL)
     details = Part[Shape](2, Op.FAIL)
+    operand = Part["Expr"](1, *_UNARY)
     left = Part["Expr"](1, *_BINARY)
     right = Part["Expr"](2, *_BINARY)
 

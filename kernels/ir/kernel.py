@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +10,7 @@ from pliant.kernels.base.dtypes import DType
 from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, loads
-from pliant.kernels.ir.loops import Body, Buffer, For, If, Store, format_body, statements, terms_of
+from pliant.kernels.ir.loops import Body, Buffer, For, If, Store, statements, terms_of
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.printer import readable
 from pliant.kernels.ir.sizes import Shape, Size, Sym
@@ -104,9 +103,6 @@ class Kernel:
             if place(element) == place(target)
             if all(other is element for other in read if other.tensor == element.tensor)
         )
-
-    def lines(self) -> Iterator[str]:
-        return format_body(self.loops())
 
     def loops(self) -> Body:
         """What it computes, as plain loops."""

@@ -522,5 +522,3 @@ CONSTRUCTORS: dict[Op, Callable[..., Size]] = {
     Op.DATA: lambda expr: expr.as_index(),  # An integer that a kernel reads or computes.
 }
 THREADS = symbol("%threads")  # How many threads the run may use.
-Terms: TypeAlias = Monomials
-terms_of, from_terms = monomials_of, from_monomials

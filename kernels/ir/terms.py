@@ -47,11 +47,15 @@ class Term:
         if known is not None:
             return known
         term = cls()
-        term.op, term.args = Op(op), args
-        term.children = children = tuple(_terms_in(args))
-        term.variables = _NO_VARIABLES.union(*(child.variables for child in children))
-        term.reads_memory = op is Op.LOAD or any(child.reads_memory for child in children)
-        term.depth = 1 + max((child.depth for child in children), default=0)
+        term.op, term.args, term.children = Op(op), args, tuple(_terms_in(args))
+        variables, reads_memory, depth = _NO_VARIABLES, op is Op.LOAD, 0
+        for child in term.children:
+            if not child.variables <= variables:
+                variables = variables | child.variables
+            reads_memory |= child.reads_memory
+            if child.depth > depth:
+                depth = child.depth
+        term.variables, term.reads_memory, term.depth = variables, reads_memory, depth + 1
         term.key = _stable_hash((op, args))
         term.finish()
         # It is published last, so that neither Ctrl-C nor a fork leaves a half-made term. If
@@ -86,7 +90,7 @@ class Part(Generic[T]):
 def walk(root: Any, enter: Callable[[Term], bool] = lambda _: True) -> Iterator[Any]:
     """Each distinct term in `root`, children first, without those that `enter` refuses."""
     seen: set[Term] = set()
-    stack = [(term, False) for term in reversed(list(_terms_in([root])))]
+    stack = [(term, False) for term in reversed(_terms_in([root]))]
     while stack:
         term, expanded = stack.pop()
         if expanded:
@@ -94,7 +98,7 @@ def walk(root: Any, enter: Callable[[Term], bool] = lambda _: True) -> Iterator[
         elif term not in seen and enter(term):
             seen.add(term)
             stack.append((term, True))
-            stack.extend((child, False) for child in reversed(term.children))
+            stack += [(child, False) for child in reversed(term.children) if child not in seen]
 
 
 def rewrite(
@@ -130,22 +134,25 @@ def substitute(root: T, values: Mapping[Any, Any]) -> T:
 def free_variables(root: Any) -> frozenset[Any]:
     if isinstance(root, Term):
         return root.variables
-    return _NO_VARIABLES.union(*(term.variables for term in _terms_in([root])))
+    return _NO_VARIABLES.union(*[term.variables for term in _terms_in([root])])
 
 
-def _terms_in(args: Iterable[Any]) -> Iterator[Term]:
+def _terms_in(args: Iterable[Any]) -> list[Term]:
+    found = []
     for arg in args:
         if isinstance(arg, Term):
-            yield arg
+            found.append(arg)
         elif isinstance(arg, tuple):
-            yield from _terms_in(arg)
+            found += _terms_in(arg)
+    return found
 
 
 def _stable_hash(arg: Any) -> int:
+    """The commonest arguments are tried first, since making terms is much of a compilation."""
+    if isinstance(arg, tuple):
+        return hash(tuple([a.key if isinstance(a, Term) else _stable_hash(a) for a in arg]))
     if isinstance(arg, int):
         return 2 * arg + 1  # hash(-1) is hash(-2).
-    if isinstance(arg, tuple):
-        return hash(tuple(map(_stable_hash, arg)))
     if isinstance(arg, str):
         return zlib.crc32(arg.encode(errors="replace"))
     if isinstance(arg, bytes):

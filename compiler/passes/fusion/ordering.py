@@ -51,7 +51,7 @@ def _memory_depths(pending: PendingExpr, placements: Placements) -> dict[Sym, fl
     address = sizes.dot(main.indices, strides_in_order(typical, placements.order(main.tensor)))
     direct: dict[Sym, float] = {}
     nested: dict[Sym, float] = {}
-    for monomial, factor in sizes.terms_of(address).items():
+    for monomial, factor in sizes.monomials_of(address).items():
         for axis in (variable for variable in free_variables(monomial) if variable.is_axis):
             # An axis inside a division or a lookup moves by that step only now and then.
             found, step = (
@@ -88,8 +88,8 @@ def natural_order(position: Shape, loops: Sequence[Sym]) -> Order:
         used = free_variables(position[dim])
         depth = max(depth for depth, axis in enumerate(loops) if axis in used)
         divisors = [
-            sizes.estimate(atom.args[1]) if atom.op is Op.FLOORDIV else 1
-            for monomial in sizes.terms_of(position[dim])
+            sizes.estimate(atom.divisor) if atom.op is Op.FLOORDIV else 1
+            for monomial in sizes.monomials_of(position[dim])
             for atom in monomial
             if loops[depth] in atom.variables
         ]

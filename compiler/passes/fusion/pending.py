@@ -91,7 +91,7 @@ def follow(route: Route, indices: Shape) -> Shape:
 def count_arguments(values: Iterable[Value]) -> int:
     """About how many arguments a kernel on `values` takes, with its sizes and its scratch."""
     tensors = set(values)
-    terms = (sizes.terms_of(dim) for value in tensors for dim in value.shape)
+    terms = (sizes.monomials_of(dim) for value in tensors for dim in value.shape)
     return len(tensors) + len({a for term in terms for monomial in term for a in monomial}) + 1
 
 

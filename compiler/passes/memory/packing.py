@@ -68,7 +68,7 @@ def _interference(intervals: Sequence[Interval]) -> dict[Interval, list[Interval
 def _aligned(size: Size) -> Size:
     """As an atom that is plainly not negative, so that `_highest` can compare sums of these."""
     rounded = aligned(size)
-    terms = sizes.terms_of(rounded).items()
+    terms = sizes.monomials_of(rounded).items()
     simple = all(factor > 0 and all(atom.low >= 0 for atom in atoms) for atoms, factor in terms)
     return rounded if simple else Sym.make(Op.MAX, 0, rounded)
 
@@ -77,9 +77,9 @@ def _highest(candidates: list[Size]) -> Size:
     """Cheaper than `sizes.maximum`, which tries hard to prove an order."""
     kept: list[dict[sizes.Monomial, int]] = []
     for terms in sorted(
-        map(sizes.terms_of, dict.fromkeys(candidates)), key=lambda t: -sum(t.values())
+        map(sizes.monomials_of, dict.fromkeys(candidates)), key=lambda t: -sum(t.values())
     ):
         if not any(all(other.get(m, 0) >= f for m, f in terms.items()) for other in kept):
             kept.append(terms)
-    tops = [sizes.from_terms(terms) for terms in kept] or [0]
+    tops = [sizes.from_monomials(terms) for terms in kept] or [0]
     return functools.reduce(lambda a, b: Sym.make(Op.MAX, a, b), tops)

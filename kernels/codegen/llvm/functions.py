@@ -43,12 +43,12 @@ _CHECKED_INTRINSICS = {Op.ADD: "llvm.sadd.with.overflow.i64", Op.MUL: "llvm.smul
 
 
 class CodeUnit:
-    """An LLVM module of packed functions. `tiles` are the microkernels that they call."""
+    """An LLVM module of packed functions. `microkernels` are those that they call."""
 
     def __init__(self, cpu: Cpu) -> None:
         self.cpu = cpu
         self.module = Module()
-        self.tiles: dict[Microkernel, None] = {}
+        self.microkernels: dict[Microkernel, None] = {}
 
     def add_kernel(self, symbol: str, procedure: Procedure) -> None:
         with self.module.function(symbol, I32, [PTR, PTR]) as f:
@@ -180,7 +180,7 @@ class _StatementEmitter(ExpressionEmitter):
 
     def call_microkernel(self, call: MicrokernelCall) -> None:
         function = Microkernel.of(call)
-        self.unit.tiles[function] = None
+        self.unit.microkernels[function] = None
         with self.scope():
             fields = (getattr(call, name) for name in function.params)
             args = [self.pointer(x) if isinstance(x, Expr) else self.size(x) for x in fields]

@@ -240,7 +240,7 @@ def _is_zero(size: Size) -> Size:
     """With the sign that `sizes.is_zero` gives it."""
     if not isinstance(size, Sym):
         return int(size == 0)
-    return Sym.make(Op.EQ, size if list(sizes.terms_of(size).values())[-1] > 0 else -size)
+    return Sym.make(Op.EQ, size if list(sizes.monomials_of(size).values())[-1] > 0 else -size)
 
 
 _ON_SIZES: dict[str, Callable[..., Size]] = {

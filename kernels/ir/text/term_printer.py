@@ -191,7 +191,7 @@ class TermPrinter:
 
     def _size(self, size: Sym) -> _Text:
         if size.op is Op.SUM:
-            return self._polynomial(sizes.terms_of(size))
+            return self._polynomial(sizes.monomials_of(size))
         if size.op in (Op.GE, Op.EQ):
             return _Text(self._comparison(size.op, *size.args), _Rank.COMPARISON)
         parts = [self._text(part) for part in size.args]
@@ -201,7 +201,7 @@ class TermPrinter:
             return self._call("opaque", parts[0].text)
         return self._call(size.op, *(part.text for part in parts))
 
-    def _polynomial(self, terms: sizes.Terms) -> _Text:
+    def _polynomial(self, terms: sizes.Monomials) -> _Text:
         products = []
         for monomial, factor in terms.items():
             factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial)
@@ -219,12 +219,12 @@ class TermPrinter:
         sign = ">=" if op is Op.GE else "=="
         if (whole := self._text(size)).rank is _Rank.NAME:
             return f"{whole.text} {sign} 0"
-        terms = sizes.terms_of(size)
+        terms = sizes.monomials_of(size)
         constant = terms.pop((), 0)
         above = {monomial: factor for monomial, factor in terms.items() if factor > 0}
         below = {monomial: -factor for monomial, factor in terms.items() if factor < 0}
 
-        def side(terms: sizes.Terms, constant: int = 0) -> str:
+        def side(terms: sizes.Monomials, constant: int = 0) -> str:
             all_terms = terms | {(): constant} if constant else terms
             return self._polynomial(all_terms).text if all_terms else "0"
 
@@ -241,7 +241,7 @@ class TermPrinter:
                 return self._call(dtype, _number(expr))
             case Op.LOAD:
                 tensor, indices = self.name(expr.tensor), self._list(expr.indices)
-                is_flat = len(expr.operands) > 2
+                is_flat = expr.is_flat
                 return _Text(f"flat({tensor}, {indices})" if is_flat else f"{tensor}[{indices}]")
             case Op.INDEX | Op.TEST:
                 return self._call(dtype, self._text(expr.size).text)
@@ -285,7 +285,7 @@ class TermPrinter:
 
 
 def _number(constant: Expr) -> str:
-    return format_number(constant.operands[0], constant.dtype)
+    return format_number(constant.bits, constant.dtype)
 
 
 def _count_uses(roots: tuple[Any, ...]) -> Counter[Term]:

@@ -99,7 +99,7 @@ def cut_and_joined(rounds, cuts):
 )
 def test_sizes_stay_short_through_chains_of_slice_and_concat(cuts):
     (y,) = import_model(cut_and_joined(40, cuts)._finish()).functions["main"].results
-    assert len(sizes.terms_of(y.shape[1])) <= 3
+    assert len(sizes.monomials_of(y.shape[1])) <= 3
     vm = oracle.machine(cut_and_joined(9, cuts))
     for width in 0, 1, 4, 30:
         expected = x = np.arange(2 * width, dtype=np.float32).reshape(2, width)

@@ -89,6 +89,4 @@ class Encoder:
                 return delegated if address is None else (opcode, address)
             case Opcode.ALLOC_STORAGE | Opcode.KILL if immediate != HOST or not self.native_arena:
                 return delegated
-            case Opcode.DEVICE_COPY:
-                return delegated
-        return opcode, immediate
+        return (opcode, immediate) if opcode in layout.NATIVE_OPCODES else delegated

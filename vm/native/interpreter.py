@@ -122,6 +122,7 @@ class _Interpreter:
             at.TRAP: self.delegate,
             at.STAMP: self.stamp,
         }
+        assert cases.keys() == at.NATIVE_OPCODES | {at.ADOPT, at.TRAP, at.STAMP}
         with self.f.forever():
             self.now = _Instruction(self.code, self.pc.get())
             self.pc.set(self.now.following)

@@ -67,3 +67,9 @@ ARRAY_DATA, ARRAY_RANK, ARRAY_DIMS, _, _, ARRAY_DTYPE, ARRAY_FLAGS = (
 # A dtype's kind, byte order and type number, in one word. Unpickling makes equal dtypes anew.
 DTYPE_IDENTITY = object.__basicsize__ + 8
 CONTIGUOUS_AND_ALIGNED = 0x101
+
+# The instructions that the loop has a case for. The encoder hands any other to Python.
+NATIVE_OPCODES = frozenset(
+    {Opcode.LOAD_INT, Opcode.MOVE, Opcode.ALLOC_STORAGE, Opcode.ALLOC_TENSOR, Opcode.INVOKE_OP}
+    | {Opcode.KILL, Opcode.JUMP, Opcode.JUMP_IF_ZERO, Opcode.CALL, Opcode.RETURN}
+)

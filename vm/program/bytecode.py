@@ -1,16 +1,7 @@
 """The instruction set. Registers hold 64-bit integers and addresses, and nothing else.
 
 Most new behaviour needs no instruction: it can be a packed function, or one of `vm/builtins.py`.
-To add an instruction:
-1. Give it the next number in `Opcode`. Never change a number, since files store them. An older
-   release refuses a file that uses the new one.
-2. Give its arity and the range of its immediate in `verifier.py`.
-3. Execute it: with a case in `vm/native/interpreter.py`, or else in Python, by delegating it in
-   `vm/encoder.py` and adding a case to `Runner._execute`.
-4. Show its immediate in `vm/debug/disassembler.py`. If it moves addresses or allocates, follow it
-   in `pliant/_cli/plan.py` too.
-5. Emit it in `compiler/backend/bytecode.py`, describe it in docs/bytecode.md, and test it in
-   tests/vm with a program that `assembler.py` builds.
+docs/bytecode.md lists the steps of adding one.
 """
 
 from __future__ import annotations

@@ -12,13 +12,13 @@ from typing import Any
 from lark import Token
 
 from pliant.kernels.ir.sizes import Sym
-from pliant.kernels.ir.text.forms import Form
+from pliant.kernels.ir.text.forms import CallForm
 from pliant.kernels.ir.text.grammar import ParseError, Tree, fault
 
 
 def from_call(
     place: Tree,
-    forms: Sequence[Form],
+    forms: Sequence[CallForm],
     arguments: Sequence[Any],
     keywords: Mapping[str, Any],
     **given: Any,
@@ -34,7 +34,7 @@ def from_call(
     raise errors[0]
 
 
-def forms_of(word: Token, forms: Iterable[Form]) -> list[Form]:
+def forms_of(word: Token, forms: Iterable[CallForm]) -> list[CallForm]:
     if not (found := [form for form in forms if form.word == word]):
         raise fault(word, f"there is no instruction {word}")
     return found
@@ -54,7 +54,7 @@ def build(place: Tree, kind: Any, fields: Mapping[str, Any], **given: Any) -> An
     return kind(**fields, **given)
 
 
-def _positional(place: Tree, form: Form, arguments: Sequence[Any]) -> dict[str, Any]:
+def _positional(place: Tree, form: CallForm, arguments: Sequence[Any]) -> dict[str, Any]:
     """A field that is a tuple takes arguments for as long as they are of its type."""
     types, rest, fields = field_types(form.kind), list(arguments), dict[str, Any]()
     for name in (form.target, *form.positional) if form.target else form.positional:

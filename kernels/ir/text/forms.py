@@ -1,6 +1,6 @@
 """Dataclasses that are spelled as calls: `word(positional, ..., field=value, ...)`.
 
-The printer and the parser read the same `Form`, so a class's new field needs no code in either.
+The printer and the parser read the same `CallForm`, so a class's new field needs no code in either.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from pliant.kernels.ir.loops import Barrier, ItemMicrokernelCall, MicrokernelCal
 
 
 @dataclass(frozen=True)
-class Form:
+class CallForm:
     """The items of a tuple among the `positional` fields are spread out. Other fields are keywords.
 
     A `target` field stands between the word and the bracket. `defaults` add to the class's own.
@@ -27,10 +27,10 @@ class Form:
 
 
 STATEMENT_FORMS = (
-    Form("microkernel", MicrokernelCall),
-    Form("item_microkernel", ItemMicrokernelCall),
-    Form("prefetch", Prefetch, ("elements",)),
-    Form("barrier", Barrier),
+    CallForm("microkernel", MicrokernelCall),
+    CallForm("item_microkernel", ItemMicrokernelCall),
+    CallForm("prefetch", Prefetch, ("elements",)),
+    CallForm("barrier", Barrier),
 )
 
 

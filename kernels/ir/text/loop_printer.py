@@ -25,7 +25,7 @@ from pliant.kernels.ir.loops import (
     terms_of,
 )
 from pliant.kernels.ir.sizes import Shape, Sym
-from pliant.kernels.ir.text.forms import STATEMENT_FORMS, Form, settings
+from pliant.kernels.ir.text.forms import STATEMENT_FORMS, CallForm, settings
 from pliant.kernels.ir.text.spelling import Names
 from pliant.kernels.ir.text.term_printer import TermPrinter
 
@@ -145,7 +145,7 @@ class LoopPrinter(TermPrinter):
     def keywords(self, given: Mapping[str, Any]) -> list[str]:
         return [f"{name}={self.argument(value)}" for name, value in given.items()]
 
-    def arguments(self, form: Form, item: Any, without: Iterable[str] = ()) -> list[str]:
+    def arguments(self, form: CallForm, item: Any, without: Iterable[str] = ()) -> list[str]:
         given = settings(item, {*without, form.target}, **form.defaults)
         positional = list(form.positional)
         while positional and positional[-1] not in given:

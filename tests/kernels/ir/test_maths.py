@@ -80,7 +80,7 @@ def test_functions_stay_within_their_ulp_bounds(name, reach, bound, fused):
     assert errors[ordinary].max() <= bound
 
 
-def test_decay_is_exp_without_the_denormals():
+def test_exp_flush_is_exp_without_the_denormals():
     x = np.linspace(-87, 0, 100_001, dtype=F32)
     assert_same_bits(expanded(maths.exp_flush, x), expanded(lambda a: a.apply(Op.EXP), x))
     far = np.array([-88, -100, -1e30, -np.inf, np.nan], F32)

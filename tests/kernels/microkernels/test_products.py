@@ -166,7 +166,7 @@ def test_a_depthwise_filter_runs_along_the_channels():
 def test_a_convolution_over_three_channels_reads_a_copy_with_them_last():
     model = oracle.parse("g (float[1, 3, h, w] x) => (y) { y = Conv(x, k) }", k=normal(24, 3, 3, 3))
     x = normal(1, 3, 10, 12)
-    for disable, copied in ([], x.nbytes), (["deepen"], 0):
+    for disable, copied in ([], x.nbytes), (["pack_small_channel_conv"], 0):
         assert oracle.machine(model, disable=disable).profile({"x": x}).copied_bytes == copied
 
 

@@ -14,7 +14,7 @@ from pliant.compiler.options import Options
 from pliant.compiler.passes.dead_code import remove_dead_code
 from pliant.compiler.passes.devices.arguments import merge_copies, merge_sizes, tighter_budget
 from pliant.compiler.passes.devices.copies import place_devices
-from pliant.compiler.passes.devices.pins import fence_pins
+from pliant.compiler.passes.devices.pins import check_pins, fence_pins
 from pliant.compiler.passes.devices.scopes import assign_scopes
 from pliant.compiler.passes.fusion.fuser import fuse
 from pliant.compiler.passes.fusion.lower import lower
@@ -102,6 +102,8 @@ def compile_module(module: Module, options: Options) -> Program:
 
 def lower_and_schedule(module: Module, options: Options) -> tuple[Module, Module]:
     """Gives the module before and after scheduling."""
+    if _on_device(options):
+        check_pins(module, options)
     graph = run_passes(module, GRAPH_PASSES, options)
     while True:
         lowered = run_passes(graph, LOWERING_PASSES, options)

@@ -10,12 +10,15 @@ from pliant.compiler.options import Options
 from pliant.kernels.base.errors import Error
 
 
-def fence_pins(module: Module, options: Options) -> Module:
+def check_pins(module: Module, options: Options) -> None:
+    """Takes the module as it was imported, so that a pin stays valid whatever the passes remove."""
     origins = {origin for node in module.all_nodes() for origin in node.origins}
     known = {name for origin in origins for name in (origin.name, origin.op_type)}
     for name in sorted(options.pin.keys() - known):
         raise Error(f"`pin` names {name!r}, but no node that runs has that name or op type")
 
+
+def fence_pins(module: Module, options: Options) -> Module:
     def fenced(block: Block) -> Block:
         sides: dict[Value, set[bool]] = {}
         for node in block.nodes:

@@ -60,6 +60,15 @@ def test_a_pinned_node_runs_alone_on_the_host(name):
     assert exe.disassemble().count("device_copy") == 4
 
 
+def test_a_node_that_the_passes_remove_may_be_pinned():
+    text = """g (int64 n, float[3] x) => (float[3] y) {
+        y, unused = Loop(n, "", x) <body = b (int64 i, bool go, float[3] v) => (bool on, w, s) {
+            on = Identity(go)  w = Sin(v)  s = Cos(v)
+        }>
+    }"""
+    check(text, {"n": np.array(2), "x": floats(3)}, target="opencl", pin={"Cos": "cpu"})
+
+
 @pytest.mark.parametrize(
     ("target", "pin", "message"),
     [

@@ -98,7 +98,8 @@ class NanTrap:
 
     def _hint(self, function: PackedFunction) -> str:
         if self._carriers:
-            return f"its operand {self._carriers[0]!r} held a NaN already"
+            name = self._carriers[0]
+            return f"{f'its operand {name!r}' if name else 'an operand'} held a NaN already"
         if len(function.nodes) > 1:
             return "to tell these nodes apart, --keep the tensors between them"
         return ""

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import pliant
 from pliant._cli import baselines
+from tests.oracle import parse
 
 LAYER = """
     g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 2, 3, 4}> {
@@ -141,6 +143,14 @@ def test_a_folded_tensor_is_said_to_be_constant(cli, write_model):
 def test_verify_reads_strided_tensors(cli, write_model):
     write_model(VIEWS)
     assert "agrees with onnxruntime on" in cli("verify model.onnx --dim n=3").out
+
+
+def test_verify_rounds_a_half_precision_tensor_as_the_reference_does(cli):
+    text = "g (float16[2, 64] x) => (float16[2, 64] y) { p = MatMul(x, w)  y = Softmax(p) }"
+    onnx.save(parse(text, w=300 * np.eye(64, dtype=np.float16)), "model.onnx")
+    x = np.linspace(-300, 1, 128, dtype=np.float16).reshape(64, 2).T
+    np.savez("in.npz", x=x)  # Some products are under -65504.
+    assert "agrees with onnxruntime on 2 tensors" in cli("verify model.onnx --inputs in.npz").out
 
 
 def test_a_session_takes_an_onnx_file_or_its_bytes():

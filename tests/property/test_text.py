@@ -10,8 +10,9 @@ import pytest
 
 import pliant
 from pliant import ir
-from pliant._compile import imported
+from pliant._compile import importable
 from pliant.compiler.backend.program import write_program
+from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.printer import format_module
 from pliant.compiler.ir.verifier import verify
 from pliant.compiler.options import Options
@@ -30,7 +31,7 @@ TARGETS = ["cpu", "opencl:portable"]
 def through_text(model, target, externals=(), **settings):
     """Runs the passes twice: as usual, and with each one reading the text of the last."""
     options = Options(parse_target(target), **settings)
-    module = parsed = imported(model, None, list(externals), options)
+    module = parsed = import_model(importable(model), None, list(externals), options.keep)
     text = None
     for step in PASSES:
         if not step.applies(options):

@@ -58,7 +58,8 @@ def _label(tensors: Mapping[str, Value], keep: Set[str], outputs: Sequence[str])
     for name in sorted(keep - tensors.keys()):
         raise Error(f"`keep` names {name!r}, but no output depends on a tensor of that name")
     asked_for = {*keep, *outputs}
-    for name, value in tensors.items():
+    # Hooks show a value's first name, so one that was asked for goes first.
+    for name, value in sorted(tensors.items(), key=lambda item: item[0] not in keep):
         (value if name in asked_for else value.unrounded or value).labels += (name,)
 
 

@@ -8,12 +8,15 @@ import importlib.util
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 import pliant
 from pliant._cli import baselines, cases, hooks, models, options
 from pliant._cli.text import counted, fields, say
 from pliant._cli.values import Feed, summary, value_type
+from pliant.kernels.base.dtypes import FLOATS
 from pliant.vm.debug.comparison import relative_error
 from pliant.vm.program.program import PackedFunction
 
@@ -78,6 +81,7 @@ def _verify(
         with baselines.blamed_on(args.against):
             theirs = theirs or reference(baselines.exact_types(case.feed, executable.inputs))
         names = [name for name in {**producers, **outputs} if name in ours]
+        ours |= {name: _rounded(ours[name], theirs[name]) for name in names if name not in outputs}
         errors = {name: relative_error(ours[name], theirs[name]) for name in names}
         return Comparison(ours, theirs, errors, recorder.writers)
 
@@ -117,6 +121,14 @@ def _verify(
     ]
     fields(rows, indent=2)
     return False
+
+
+def _rounded(ours: Any, theirs: Any) -> Any:
+    """A half-precision tensor is held in float32 between nodes, where it does not overflow."""
+    if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray) and theirs.dtype in FLOATS:
+        with np.errstate(over="ignore"):
+            return ours.astype(theirs.dtype, copy=False)
+    return ours
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:

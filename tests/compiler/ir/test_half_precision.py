@@ -85,3 +85,15 @@ def test_a_kept_tensor_has_its_own_type():
     exe = pliant.compile(model, keep=["s"])
     arguments = (argument for row in exe.packed_functions for argument in row.arguments)
     assert {argument.dtype for argument in arguments if argument.name == "s"} == {X.dtype}
+
+
+def test_a_kept_cast_to_float32_is_seen_under_its_own_name():
+    text = "g (float16[4] x) => (y) { s = Add(x, x)  wide = Cast<to=1>(s)  y = Sin(wide) }"
+    seen = {}
+
+    def hook(call):
+        if call.when == "after":
+            seen.update({argument.name: value.copy() for argument, value in call.arguments})
+
+    oracle.machine(oracle.parse(text), keep=["wide"]).run({"x": X}, hook=hook)
+    oracle.assert_same(seen["wide"], 2 * X.astype(np.float32), 0, 0)

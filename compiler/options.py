@@ -25,6 +25,7 @@ OPTIMISATIONS = (
     "narrow_weights",
 )
 RENAMED_OPTIMISATIONS = {"deepen": "pack_small_channel_conv"}  # Both names are accepted.
+ROUNDINGS = ("int8", "int4")
 _DEFAULT_ARGUMENT_LIMIT = 128
 
 
@@ -38,6 +39,7 @@ class Options:
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
     database: Database | None = None
     pin: Mapping[str, str] = field(default_factory=dict)  # A node or op type: "cpu" or "opencl".
+    quantize: str | None = None  # One of ROUNDINGS.
     tightened_budget: int | None = None  # Set when a kernel came out with too many arguments.
 
     @property

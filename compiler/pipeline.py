@@ -28,6 +28,7 @@ from pliant.compiler.passes.memory.manifest_alloc import manifest_alloc
 from pliant.compiler.passes.memory.ownership import settle_ownership
 from pliant.compiler.passes.memory.plan import plan_memory
 from pliant.compiler.passes.pack_weights import pack_weights
+from pliant.compiler.passes.quantized.round_weights import round_weights
 from pliant.compiler.passes.scheduling import schedule
 from pliant.compiler.recursion import deep_recursion
 from pliant.kernels.base.errors import FileError
@@ -61,6 +62,7 @@ GRAPH_PASSES = (
     Pass("import", lambda module, options: module),  # So that the module is dumped and verified.
     Pass("dead_code", remove_dead_code),
     Pass("fold_constants", fold_constants),
+    Pass("round_weights", round_weights, lambda options: options.quantize is not None),
     Pass("reciprocals", use_reciprocals, is_optional=True),
     Pass("hoist", hoist_products, is_optional=True),
     Pass("winograd", use_winograd, _on_cpu, is_optional=True),

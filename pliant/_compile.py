@@ -13,7 +13,7 @@ from pliant._executable import Executable
 from pliant.compiler.external import External
 from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.graph import Module
-from pliant.compiler.options import OPTIMISATIONS, RENAMED_OPTIMISATIONS, Options
+from pliant.compiler.options import OPTIMISATIONS, RENAMED_OPTIMISATIONS, ROUNDINGS, Options
 from pliant.compiler.pipeline import compile_module
 from pliant.compiler.recursion import deep_recursion
 from pliant.compiler.targets import parse_target
@@ -30,6 +30,7 @@ def compile(
     *,
     target: str = "cpu",
     shapes: Mapping[str, Any] | None = None,
+    quantize: str | None = None,
     database: Database | None = None,
     max_function_args: int | None = None,
     externals: Iterable[External] = (),
@@ -42,6 +43,7 @@ def compile(
     """Compile a path, bytes, an `onnx.ModelProto` or a `pliant.ir.Builder`, for any input shape.
 
     `shapes` maps a dim's name to a size or to another name, or an input's name to its whole shape.
+    `quantize` is "int8" or "int4", to round the weights and what they are multiplied by.
     `database` overrides default schedules: see `pliant.tuning`.
     `pin` maps a node's name or an op type to "cpu" or "opencl".
     `keep` names tensors that must not be fused away, and `disable` optimisations to leave out.
@@ -60,6 +62,7 @@ def compile(
         ),
         None if dump_ir is None else Path(dump_ir),
         database=chosen_database(database),
+        quantize=rounding(quantize),
     )
     for name in sorted(options.disable.difference(OPTIMISATIONS)):
         raise Error(f"there is no optimisation {name!r}", f"choose from {', '.join(OPTIMISATIONS)}")
@@ -93,6 +96,12 @@ def argument_limit(given: object) -> int | None:
     if isinstance(given, bool) or not isinstance(given, numbers.Integral) or int(given) < 1:
         raise Error(f"`max_function_args` must be an int from 1 up, not {given!r}")
     return int(given)
+
+
+def rounding(given: object) -> str | None:
+    if given is None or (isinstance(given, str) and given in ROUNDINGS):
+        return given
+    raise Error(f"`quantize` must be {' or '.join(map(repr, ROUNDINGS))}, not {given!r}")
 
 
 def check_progress(given: object) -> None:

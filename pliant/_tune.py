@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pliant._compile import argument_limit, check_progress, importable
+from pliant._compile import argument_limit, check_progress, importable, rounding
 from pliant.compiler.tuning.bench import Job
 from pliant.compiler.tuning.report import Report
 from pliant.compiler.tuning.tune import run_job
@@ -28,6 +28,7 @@ def tune(
     threads: int | None = None,
     target: str = "cpu",
     shapes: Mapping[str, Any] | None = None,
+    quantize: str | None = None,
     max_function_args: int | None = None,
     progress: Callable[[str, float, float], None] | None = None,
 ) -> Report:
@@ -47,5 +48,6 @@ def tune(
         raise InputError("`inputs` must be a dict from names to arrays, or a list of such dicts")
     check_progress(progress)
     limit = argument_limit(max_function_args)
-    job = Job(importable(model), [dict(feed) for feed in feeds], threads, target, shapes, limit)
+    given = [dict(feed) for feed in feeds]
+    job = Job(importable(model), given, threads, target, shapes, limit, rounding(quantize))
     return run_job(job, check_keeps_records(chosen), float(budget), progress)

@@ -8,9 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import ml_dtypes
-import numpy as np
-
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
@@ -29,9 +26,25 @@ from pliant.kernels.base.dtypes import (
     widened,
 )
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.conversions import limits
 from pliant.kernels.ir.expr import Expr, maximum, minimum, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Size
+
+# In a sum with this, float32's last place is 1, and its low bits hold the integer.
+_ROUNDER = 1.5 * 2**23
+SMALLEST_WEIGHT = 1 << 12  # Elements. Below this, a kernel's code takes more room than is saved.
+
+
+def nearest_integer(x: Expr) -> Expr:
+    """An int32 whose low 22 bits are those of the integer nearest to `x`. Ties go to even."""
+    return (x + _ROUNDER).bitcast(I32)
+
+
+def nearest_level(x: Expr, zero: Expr, low: Expr, high: Expr) -> Expr:
+    """round(x) + zero, for an `x` that is first brought within whole bounds. NaN gives `low`."""
+    x = select(x > low, x, low)
+    return (nearest_integer(select(x < high, x, high)) + zero.cast(I32)).cast(zero.dtype)
 
 
 def quantize(
@@ -88,7 +101,9 @@ def dequantize(
         level = x[i].cast(wide) if zero_at is None else x[i].cast(wide) - zero_at(i).cast(wide)
         return (level * scale_at(i).cast(wide)).cast(dtype)
 
-    return g.compute(x.shape, element, rounds=True)  # A half type rounds, as in a cast.
+    # A half type rounds, as in a cast. Weights do not, so that they can stay packed.
+    is_weight = isinstance(x.size, int) and x.size >= SMALLEST_WEIGHT and g.data(x) is not None
+    return g.compute(x.shape, element, rounds=not is_weight)
 
 
 def _parameter_reader(
@@ -126,12 +141,12 @@ def requantize(
     """Convert a sum of products of levels to the scale and zero point of the result `y`."""
     scales = [tensors.widen(g, scale) for scale in (a_scale, b_scale, y_scale)]
     factor = tensors.elementwise(g, lambda a, b, y: a * b / y, *scales)
-    is_float = y_zero.dtype in FLOATS
-    limits = ml_dtypes.finfo(y_zero.dtype) if is_float else np.iinfo(y_zero.dtype)  # type: ignore[no-untyped-call]
+    low, high = float(limits(y_zero.dtype).min), float(limits(y_zero.dtype).max)
 
     def element(sum_: Expr, multiplier: Expr, zero: Expr) -> Expr:
-        scaled = sum_.cast(F32) * multiplier
-        shifted = (scaled if is_float else scaled.apply(Op.RINT)) + zero.cast(F32)
-        return minimum(maximum(shifted, float(limits.min)), float(limits.max))
+        scaled, shift = sum_.cast(F32) * multiplier, zero.cast(F32)
+        if y_zero.dtype in FLOATS:
+            return minimum(maximum(scaled + shift, low), high)
+        return nearest_level(scaled, zero, low - shift, high - shift)
 
     return tensors.cast(g, tensors.elementwise(g, element, total, factor, y_zero), y_zero.dtype)

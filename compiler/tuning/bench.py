@@ -48,10 +48,11 @@ class Job:
     target: str
     shapes: Mapping[str, Any] | None
     max_function_args: int | None
+    quantize: str | None = None
 
     @property
     def options(self) -> Options:
-        return Options(parse_target(self.target), self.max_function_args)
+        return Options(parse_target(self.target), self.max_function_args, quantize=self.quantize)
 
     def lower(self) -> Module:
         module = import_model(self.model, self.shapes)

@@ -13,7 +13,15 @@ from pliant._cli.text import console, suggest
 from pliant._session import _is_compiled
 from pliant.kernels.base.errors import Error, FileError
 
-_COMPILER_OPTIONS = ("target", "shape", "database", "keep", "max_function_args", "dump_ir")
+_COMPILER_OPTIONS = (
+    "target",
+    "shape",
+    "quantize",
+    "database",
+    "keep",
+    "max_function_args",
+    "dump_ir",
+)
 
 
 def add_arguments(
@@ -28,6 +36,11 @@ def add_arguments(
         action="append",
         metavar="INPUT=N,N,...",
         help="fix an input's whole shape, or give it a rank that the file leaves out",
+    )
+    add(
+        "--quantize",
+        choices=["int8", "int4"],
+        help="round the weights, and what they are multiplied by: faster and smaller, less exact",
     )
     add("--database", type=Path, required=tunes, metavar="FILE", help="a file of tuned schedules")
     add("--max-function-args", type=positive, metavar="N", help="limit a kernel's arguments")
@@ -81,6 +94,7 @@ def compile_model(
             args.model,
             target=args.target or "cpu",
             shapes={**(dims or {}), **dict(args.shape or ())} or None,
+            quantize=args.quantize,
             database=JSONDatabase(args.database) if args.database else None,
             max_function_args=args.max_function_args,
             keep=(*(args.keep or ()), *keep),

@@ -7,9 +7,8 @@ from dataclasses import replace
 from pliant.compiler.ir.folding import folded
 from pliant.compiler.ir.graph import Block, Compute, Concat, Module, Node, Value
 from pliant.compiler.ir.substitution import with_values
+from pliant.compiler.library.quantization import SMALLEST_WEIGHT
 from pliant.compiler.options import Options
-
-_SMALLEST_WEIGHT = 1 << 12  # Elements. Below this, a kernel's code takes more room than is saved.
 
 
 def fold_constants(module: Module, options: Options) -> Module:
@@ -41,7 +40,7 @@ def _constant(node: Node, may_widen: bool) -> Value | None:
     result, given = node.output, sum(array.nbytes for array in operands.values())
     if not isinstance(result.size, int):
         return None
-    is_wider = result.size >= _SMALLEST_WEIGHT and result.size * result.dtype.itemsize > given > 0
+    is_wider = result.size >= SMALLEST_WEIGHT and result.size * result.dtype.itemsize > given > 0
     data = None if is_wider and not may_widen else folded(node, operands)
     if data is None:
         return None

@@ -31,7 +31,7 @@ def tie_weights(module: Module, options: Options) -> Module:
     packed = {
         table: _packed(table, options)
         for table in tables
-        if any(_equal(table.data, matrix) for matrix in matrices)
+        if any(are_equal(table.data, matrix) for matrix in matrices)
     }
 
     def from_packed(element: Expr) -> Expr:
@@ -48,10 +48,16 @@ def tie_weights(module: Module, options: Options) -> Module:
     return module.rewritten(lambda node: [tied(node)]) if packed else module
 
 
+def looks_up_rows(element: Expr) -> bool:
+    """Whether it reads a constant matrix at a row that data chooses."""
+    row = element.indices[0] if element.tensor.rank == 2 else 0
+    return element.tensor.data is not None and isinstance(row, Sym) and row.reads_memory
+
+
 def _is_lookup(element: Expr) -> bool:
-    data, rows = element.tensor.data, element.indices[:1]
-    large = data is not None and data.ndim == 2 and data.size >= _SMALLEST_TABLE
-    return large and element.dtype == F32 and isinstance(rows[0], Sym) and rows[0].reads_memory
+    return (
+        looks_up_rows(element) and element.dtype == F32 and element.tensor.size >= _SMALLEST_TABLE
+    )
 
 
 def _weights_by_column(node: Compute) -> Array | None:
@@ -62,7 +68,7 @@ def _weights_by_column(node: Compute) -> Array | None:
     return data.T if data is not None and product.right.indices[0] is product.depth else data
 
 
-def _equal(a: Array, b: Array) -> bool:
+def are_equal(a: Array, b: Array) -> bool:
     blocks = (slice(start, start + 256) for start in range(0, len(a), 256))
     return a.shape == b.shape and all(np.array_equal(a[rows], b[rows]) for rows in blocks)
 

@@ -54,6 +54,7 @@ def main(args: argparse.Namespace) -> int:
             threads=args.threads,
             target=args.target or "cpu",
             shapes=shapes,
+            quantize=args.quantize,
             max_function_args=args.max_function_args,
             progress=progress,
         )

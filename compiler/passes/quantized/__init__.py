@@ -1,0 +1,1 @@
+"""Passes for quantised tensors, which they find by form, whichever ops they came from."""

@@ -16,7 +16,6 @@ from pliant.compiler.ir import control, tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.ir.tensors import elementwise
-from pliant.compiler.library.linalg import matmul
 from pliant.compiler.library.shapes import flip
 from pliant.kernels.ir.expr import Expr, maximum, minimum, scalar, select
 from pliant.kernels.ir.sizes import Size
@@ -31,6 +30,7 @@ class Cell:
     g: Graph
     hidden: Size
     weights: Value  # [hidden, gates * hidden]
+    multiply: Callable[[Value, Value], Value]  # The product of a state and columns of `weights`.
     late_bias: Value | None  # A GRU's recurrent bias, if the reset gate scales it too.
     peepholes: Value | None
     activations: Sequence[Activation]  # Of the gates, the candidate, and an LSTM's cell state.
@@ -43,7 +43,7 @@ class Cell:
 
     def recur(self, h: Value, first: int, count: int) -> Value:
         """The hidden state times the recurrent weights of those gates."""
-        return matmul(self.g, h, self.gates(self.weights, first, count))
+        return self.multiply(h, self.gates(self.weights, first, count))
 
     def activate(self, which: int, *terms: Value) -> Value:
         """Apply activation number `which` to the clipped sum of the terms."""
@@ -117,13 +117,11 @@ def run_direction(
     initial: Sequence[Value],
     lengths: Value | None,
     backward: bool,
-    keeps_steps: bool,
 ) -> list[Value]:
     """Run one direction. Returns the outputs of all steps, and then the final states.
 
     `projected` is [step, batch, gates * hidden]: the inputs times their weights, plus the bias.
     `lengths` has the number of steps for each row of the batch, after which its outputs are 0.
-    The outputs are left empty unless `keeps_steps`.
     """
     g, steps = cell.g, projected.shape[0]
 
@@ -141,10 +139,9 @@ def run_direction(
         t = steps - 1 - count if backward else count
         new = kind.step(cell, tensors.pick(g, projected, 0, t), *state)
         carried = [if_running(t, after, before) for after, before in zip(new, state)]
-        return control.Iteration(carried, [if_running(t, new[0])] if keeps_steps else [])
+        return control.Iteration(carried, [if_running(t, new[0])])
 
-    final, stacks = control.loop(g, steps, initial, body)
-    y = stacks[0] if keeps_steps else tensors.full(g, (0, *final[0].shape), 0, projected.dtype)
+    final, (y,) = control.loop(g, steps, initial, body)
     if backward:
         y = flip(g, y, 0)
     return [y, *(if_running(0, state) for state in final)]

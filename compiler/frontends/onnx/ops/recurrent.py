@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from pliant.compiler.frontends.onnx.ops.attributes import Floats, look_up, one_of
 from pliant.compiler.frontends.onnx.ops.registry import op
@@ -28,6 +29,9 @@ from pliant.compiler.library.linalg import matmul, swap_last_axes
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
+
+# Multiplies by one direction's weights. It is given "W" or "R", the direction, and both operands.
+Product: TypeAlias = Callable[[Graph, str, int, Value, Value], Value]
 
 # Each activation, and the parameters that it takes from the node's lists, with their defaults.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
@@ -62,9 +66,14 @@ def _activations(
     return functions
 
 
+def _float_product(g: Graph, name: str, direction: int, x: Value, weights: Value) -> Value:
+    return matmul(g, x, weights)
+
+
 def _recurrent(
     kind: recurrent.CellKind,
     default_activations: Sequence[str],
+    multiply: Product,
     g: Graph,
     x: Value,
     w: Value,
@@ -84,7 +93,6 @@ def _recurrent(
     input_forget: int = 0,
     layout: int = 0,
     linear_before_reset: int = 0,
-    outputs: Sequence[bool],
 ) -> list[Value]:
     one_of(g, "direction", direction, "forward", "reverse", "bidirectional")
     one_of(g, "layout", layout, 0, 1)
@@ -131,11 +139,12 @@ def _recurrent(
         )
         if not linear_before_reset:
             input_bias = elementwise(g, operator.add, input_bias, recurrent_bias)
-        projected = elementwise(g, operator.add, matmul(g, inputs, own_w), input_bias)
+        projected = elementwise(g, operator.add, multiply(g, "W", index, inputs, own_w), input_bias)
         cell = recurrent.Cell(
             g,
             hidden,
             own_r,
+            functools.partial(multiply, g, "R", index),
             late_bias=recurrent_bias if linear_before_reset else None,
             peepholes=None if peepholes is None else tensors.pick(g, peepholes, 0, index),
             activations=functions[index * per_direction :],
@@ -144,9 +153,7 @@ def _recurrent(
         )
         backward = direction == "reverse" or index == 1
         results.append(
-            recurrent.run_direction(
-                cell, kind, projected, own_states, lengths, backward, any(outputs[:1])
-            )
+            recurrent.run_direction(cell, kind, projected, own_states, lengths, backward)
         )
 
     def joined(parts: Sequence[Value], axis: int) -> Value:
@@ -158,6 +165,10 @@ def _recurrent(
     return [y, *(joined(parts, layout) for parts in finals)]
 
 
-op("RNN", since=7)(functools.partial(_recurrent, recurrent.RNN, ["Tanh"]))
-op("GRU", since=7)(functools.partial(_recurrent, recurrent.GRU, ["Sigmoid", "Tanh"]))
-op("LSTM", since=7)(functools.partial(_recurrent, recurrent.LSTM, ["Sigmoid", "Tanh", "Tanh"]))
+lstm = functools.partial(_recurrent, recurrent.LSTM, ["Sigmoid", "Tanh", "Tanh"])
+
+op("RNN", since=7)(functools.partial(_recurrent, recurrent.RNN, ["Tanh"], _float_product))
+op("GRU", since=7)(
+    functools.partial(_recurrent, recurrent.GRU, ["Sigmoid", "Tanh"], _float_product)
+)
+op("LSTM", since=7)(functools.partial(lstm, _float_product))

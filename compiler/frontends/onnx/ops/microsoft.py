@@ -112,7 +112,23 @@ def embed_layer_norm(
     mask_index_type: int = 1,
 ) -> list[Value]:
     one_of(g, "mask_index_type", mask_index_type, 0, 1)
-    batch, tokens = check_rank(g, "input_ids", input_ids, 2)
+    rows = embedded_rows(
+        g, input_ids, segment_ids, word_table, position_table, segment_table, position_ids
+    )
+    return normalize_embeddings(g, *rows, gamma, beta, mask, epsilon)
+
+
+def embedded_rows(
+    g: Graph,
+    input_ids: Value,
+    segment_ids: Value | None,
+    word_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    position_ids: Value | None = None,
+) -> tuple[Value, Value, Value | None]:
+    """The rows of the three tables for each token."""
+    _, tokens = check_rank(g, "input_ids", input_ids, 2)
     if position_ids is None:
         text = "there are {0} tokens, but embeddings for only {1} positions"
         known, _ = check_rank(g, "position_embedding", position_table, 2)
@@ -125,7 +141,21 @@ def embed_layer_norm(
         segments = embedding(g, "segment_ids", segment_table, segment_ids)
     elif segment_ids is not segment_table:
         raise g.error("segment_ids and segment_embedding must be given together")
-    words = embedding(g, "input_ids", word_table, input_ids)
+    return embedding(g, "input_ids", word_table, input_ids), positions, segments
+
+
+def normalize_embeddings(
+    g: Graph,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None,
+    epsilon: float,
+) -> list[Value]:
+    """The normalised sum of the rows, the number of tokens that the mask keeps, and the sum."""
+    batch, tokens, _ = words.shape
     summed = add_terms(g, words, position_embedding=positions, segment_embedding=segments)
     y = _wide_layer_norm(g, summed, gamma, beta, epsilon)[0]
     lengths = tensors.full(g, [batch], 0, I32)

@@ -140,16 +140,50 @@ def projected_attention(
     unidirectional: int = 0,
     outputs: Sequence[bool],
 ) -> list[Value]:
-    if do_rotary or past_present_share_buffer:
-        raise g.unsupported("do_rotary and past_present_share_buffer are not supported")
     if len(qkv_hidden_sizes) not in (0, 3):
         raise g.error(f"qkv_hidden_sizes is {list(qkv_hidden_sizes)}, but must have 3 entries")
     check_rank(g, "input", x, 3)
-    _, columns = check_rank(g, "weights", weights, 2)
+    check_rank(g, "weights", weights, 2)
+    return attend_to_projection(
+        g,
+        tensors.cast(g, add_terms(g, matmul(g, x, weights), bias=bias), x.dtype),
+        padding,
+        past,
+        attention_bias,
+        num_heads=num_heads,
+        do_rotary=do_rotary,
+        mask_filter_value=mask_filter_value,
+        past_present_share_buffer=past_present_share_buffer,
+        qkv_hidden_sizes=qkv_hidden_sizes,
+        scale=scale,
+        unidirectional=unidirectional,
+        outputs=outputs,
+    )
+
+
+def attend_to_projection(
+    g: Graph,
+    projected: Value,
+    padding: Value | None,
+    past: Value | None,
+    attention_bias: Value | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int,
+    mask_filter_value: float,
+    past_present_share_buffer: int,
+    qkv_hidden_sizes: Sequence[Size] = (),
+    scale: float,
+    unidirectional: int,
+    outputs: Sequence[bool],
+) -> list[Value]:
+    """The rest of Attention, once queries, keys and values lie side by side in `projected`."""
+    if do_rotary or past_present_share_buffer:
+        raise g.unsupported("do_rotary and past_present_share_buffer are not supported")
+    columns = projected.shape[-1]
     widths = (
         qkv_hidden_sizes or [divide_exactly(g, columns, 3, "columns of weights", "projections")] * 3
     )
-    projected = tensors.cast(g, add_terms(g, matmul(g, x, weights), bias=bias), x.dtype)
     query, key, value = _split_last_axis(g, "the projection", projected, widths)
     past_key = past_value = None
     if past is not None:

@@ -17,7 +17,8 @@ from pliant.compiler.ir.graph import Value
 from pliant.kernels.base.dtypes import F32
 
 _Parameter = inspect.Parameter
-_NOT_ATTRIBUTES = ("opset", "outputs")
+# Parameters that the importer fills in, unless the op's schema has an attribute of that name.
+_FROM_CONTEXT = ("opset", "outputs")
 # The type of an attribute that no schema lists, by the annotation of its parameter.
 _ATTRIBUTE_TYPES = {
     "int": "INT",
@@ -77,15 +78,14 @@ def apply(
             raise g.error(f"its input {parameter.name!r} is missing")
     moved = {parameter.name for parameter in positional[len(inputs) :]}
     options = {name: value for name, value in attributes.items() if name not in moved}
+    reserved = [name for name in _FROM_CONTEXT if not (schema and name in schema.attribute_types)]
     for name in options:
-        if name in _NOT_ATTRIBUTES or not (name in keywords or signature.takes_more_attributes):
+        if name in reserved or not (name in keywords or signature.takes_more_attributes):
             raise g.unsupported(f"the attribute {name!r} is not supported")
         if name in keywords:
             _check_type(g, keywords[name], options[name], schema)
     for name, parameter in keywords.items():
-        if name not in options and (
-            name in _NOT_ATTRIBUTES or parameter.default is parameter.empty
-        ):
+        if name not in options and (name in reserved or parameter.default is parameter.empty):
             if name not in context:
                 raise g.error(f"the attribute {name!r} is missing")
             options[name] = context[name]

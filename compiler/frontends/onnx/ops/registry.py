@@ -30,7 +30,8 @@ def op(name: str, since: int = 1, domain: str = "") -> Callable[[Definition], De
       a positional parameter arrives there as a constant, which serves ops whose attributes became
       inputs in a later opset.
     - A keyword-only `opset` receives the model's version of the domain, and `outputs` one bool for
-      each of the node's outputs: whether it is named.
+      each of the node's outputs: whether it is named. An attribute that the op's schema lists under
+      one of these names comes first.
     The importer has already checked arity and element types against the op's schema.
     """
 

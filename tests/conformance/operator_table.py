@@ -24,6 +24,12 @@ that are multiples of 1/256. ONNX Runtime works in float32, and sometimes takes 
 scales, such as 0.6, and `tf_crop_and_resize` go by float32, where 1e-6 from a tie counts as a tie.
 Only `half_pixel_symmetric` takes such a scale at its exact binary value.
 
+The `com.microsoft` ops include those that ONNX Runtime's quantiser writes. A `QLinear` op gives
+what dequantising, the float op and quantising give, so a result near the middle of two levels may
+be one level from ONNX Runtime's. Products are exact in int32. `DynamicQuantizeLSTM` quantises the
+states of a batch together at each step. Where its sequences differ in length, ONNX Runtime groups
+them otherwise, and so rounds differently.
+
 "Since" is the oldest opset that is covered. "Binding" is the file that reads the op's attributes
 and inputs, and that calls the [library](../compiler/library) for any longer maths. An op marked
 "function" is expanded into the body that ONNX gives it.

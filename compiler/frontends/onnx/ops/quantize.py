@@ -11,6 +11,7 @@ from pliant.kernels.base.dtypes import U8, dtype_name
 
 
 @op("QuantizeLinear")
+@op("QuantizeLinear", domain="com.microsoft")
 def quantize_linear(
     g: Graph,
     x: Value,
@@ -34,6 +35,7 @@ def quantize_linear(
 
 
 @op("DequantizeLinear")
+@op("DequantizeLinear", domain="com.microsoft")
 def dequantize_linear(
     g: Graph,
     x: Value,

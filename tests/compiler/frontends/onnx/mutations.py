@@ -22,6 +22,8 @@ _MAX_CONSTANT = 4096
 _X, _IMAGE = "float[2, 3, 8] x", "float[2, 3, 4, 4] x"
 _VECTORS = "float[8] a, float[8] b, float[8] c"
 _PAST = "float[2, 2, 5, 4] p"
+_GRID = "float s, uint8 z"
+_LEVELS = f"uint8[2, 4, 4, 4] x, {_GRID}"
 # For the ops that ONNX's node tests leave out: the inputs, and the node.
 _WRITTEN = [
     (_X, "y = Optional(x)"),
@@ -87,6 +89,56 @@ _WRITTEN = [
     (
         f"{_X}, int64[2, 3] i, float[9, 2] c, float[9, 2] s",
         "y = com.microsoft.RotaryEmbedding<num_heads=2, rotary_embedding_dim=4>(x, i, c, s)",
+    ),
+    (f"{_X}, float[3] s, int16[3] z", "y = com.microsoft.QuantizeLinear<axis=1>(x, s, z)"),
+    (_LEVELS, "y = com.microsoft.DequantizeLinear<axis=1>(x, s, z)"),
+    (f"{_LEVELS}, uint8[4] b", "y = com.microsoft.QLinearAdd(x, s, z, b, s, z, s, z)"),
+    (f"{_LEVELS}, uint8[4] b", "y = com.microsoft.QLinearMul(x, s, z, b, s, z, s, z)"),
+    (_LEVELS, "y = com.microsoft.QLinearSigmoid(x, s, z, s, z)"),
+    (_LEVELS, "y = com.microsoft.QLinearLeakyRelu<alpha=0.1>(x, s, z, s, z)"),
+    (_LEVELS, "y = com.microsoft.QLinearSoftmax<axis=1, opset=13>(x, s, z, s, z)"),
+    (_LEVELS, "y = com.microsoft.QLinearReduceMean<axes=[1], keepdims=0>(x, s, z, s, z)"),
+    (f"{_LEVELS}, bool[4] c", "y = com.microsoft.QLinearWhere(c, x, s, z, x, s, z, s, z)"),
+    (_LEVELS, "y = com.microsoft.QLinearConcat<axis=1>(s, z, x, s, z, x, s, z)"),
+    (_LEVELS, "y = com.microsoft.QLinearGlobalAveragePool<channels_last=1>(x, s, z, s, z)"),
+    (
+        _LEVELS,
+        "y = com.microsoft.QLinearAveragePool<kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1, "
+        "pads=[1, 0, 1, 0], count_include_pad=1, channels_last=1>(x, s, z, s, z)",
+    ),
+    (_LEVELS, "y = com.microsoft.NhwcMaxPool<kernel_shape=[2, 2], dilations=[1, 2]>(x)"),
+    (
+        f"{_LEVELS}, uint8[6, 2, 3, 3] w, float[6] t, int32[6] b",
+        "y = com.microsoft.QLinearConv<channels_last=1, group=2>(x, s, z, w, t, z, s, z, b)",
+    ),
+    (
+        f"uint8[2, 8] x, {_GRID}, int8[4, 8] w, float[4] t, int8[4] u, int32[4] c",
+        "y = com.microsoft.QGemm<transA=0, transB=1, alpha=0.5>(x, s, z, w, t, u, c, s, z)",
+    ),
+    (
+        f"{_LEVELS}, int8[4, 3] w, float[3] t, int8[3] u, float[3] b",
+        "y = com.microsoft.MatMulIntegerToFloat(x, w, s, t, z, u, b)",
+    ),
+    (
+        f"{_X}, int8[8, 3] w, float[3] t, int8[3] u, float[3] b",
+        "y = com.microsoft.DynamicQuantizeMatMul(x, w, t, u, b)",
+    ),
+    (
+        f"uint8[2, 3, 8] x, {_GRID}, int8[8, 24] w, float[24] b, float[24] t, int8[24] u, "
+        "int32[2] m, float[2, 2, 2, 5, 4] p",
+        "y, r = com.microsoft.QAttention<num_heads=2>(x, w, b, s, t, m, z, u, p)",
+    ),
+    (
+        "int32[2, 3] i, int32[2, 3] j, uint8[5, 8] w, uint8[4, 8] p, uint8[2, 8] t, uint8[8] a, "
+        f"uint8[8] b, int32[2, 3] m, {_GRID}",
+        "y, n = com.microsoft.QEmbedLayerNormalization<epsilon=0.1>"
+        "(i, j, w, p, t, a, b, m, s, s, s, s, s, z, z, z, z, z)",
+    ),
+    (
+        f"{_X}, int8[1, 8, 8] w, int8[1, 2, 8] r, float[1, 16] b, int32[3] l, float[1, 3, 2] h, "
+        "float[1, 6] p, float[1] s, int8[1] z, float[1, 8] t, int8[1, 8] u",
+        'y, e, f = com.microsoft.DynamicQuantizeLSTM<hidden_size=2, direction="reverse">'
+        "(x, w, r, b, l, h, h, p, s, z, t, u)",
     ),
 ]
 

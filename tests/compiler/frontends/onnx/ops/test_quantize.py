@@ -1,9 +1,10 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
 import pliant
 from tests.compiler.frontends.onnx.ops.single import Input, agree, compiled, node, noise, ramp
-from tests.oracle import assert_same
+from tests.oracle import assert_same, check, parse
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
@@ -31,3 +32,21 @@ def test_scales_must_match_their_axis():
 def test_dynamic_quantisation_always_covers_zero():
     model = node("DynamicQuantizeLinear", Input(2), outputs=3)
     agree(model, noise(3, 37), ramp(2, 4) + 1, -ramp(2, 4) - 1, np.zeros((2, 2)))
+
+
+@pytest.mark.parametrize(
+    "dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8, np.int16, np.uint16]
+)
+@pytest.mark.parametrize(("scale", "zero"), [(1e-4, 3), ([0.5, 0.01, 1e-5], [1, 7, 0])])
+def test_the_microsoft_domain_has_more_types_at_an_old_opset(scale, zero, dtype):
+    text = """g (float[3, n] x) => (y) {
+        q = com.microsoft.QuantizeLinear<axis=0>(x, scale, zero)
+        y = com.microsoft.DequantizeLinear<axis=0>(q, scale, zero)
+    }"""
+    model = parse(text, 13, scale=np.float32(scale), zero=np.array(zero, dtype))
+    check(model, {"x": noise(3, 1)}, {"x": noise(3, 37)}, rtol=0, atol=0)
+
+
+def test_the_microsoft_domain_dequantises_a_bias():
+    model = parse("g (int32[3] x) => (y) { y = com.microsoft.DequantizeLinear(x, s) }", s=noise(1))
+    check(model, {"x": np.int32([-70000, 0, 123456])})

@@ -1,6 +1,7 @@
 """The engines under test, behind one interface. Each imports its library only when it is made.
 
-All keep their default optimisations, compute in float32, and return arrays that the caller owns.
+All keep their default optimisations, compute in float32 wherever the model does, and return arrays
+that the caller owns.
 """
 
 from __future__ import annotations
@@ -54,6 +55,8 @@ class OpenVino:
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Blocks the import.
         import openvino
 
+        # The precision hint only rules out bfloat16 and float16. The int8 kernels stay on, and so
+        # does the quantisation of activations for MatMulNBits. The accuracy mode would stop that.
         settings = {
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",
@@ -84,3 +87,12 @@ def relative_error(results: Sequence[Array], references: Sequence[Array]) -> flo
             scale = float(np.abs(want).max())
             worst = max(worst, error / scale if scale and math.isfinite(error) else math.inf)
     return worst
+
+
+def rms_distance(got: Array, want: Array) -> float:
+    """The RMS of the difference, relative to that of `want`."""
+    if got.shape != want.shape or not np.isfinite(got).all():
+        return math.inf
+    exact = want.astype(np.float64)
+    error, scale = float(np.linalg.norm(got - exact)), float(np.linalg.norm(exact))
+    return error / scale if scale else math.inf if error else 0.0

@@ -25,14 +25,16 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def parser(
-    description: str | None, default: Sequence[str] = zoo.NAMES, results: bool = True
+    description: str | None, default: Sequence[str] = ("float",), results: bool = True
 ) -> argparse.ArgumentParser:
     """`default` is the models to take when none is named."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", default=default, metavar="NAME[/CASE]", help=", ".join(zoo.NAMES))
+    choices = f"a group ({', '.join(zoo.GROUPS)}) or a model ({', '.join(zoo.NAMES)})"
+    about = f"{choices}; by default {', '.join(default)}"
+    add("names", nargs="*", default=default, metavar="NAME[/CASE]", help=about)
     add("--zoo", type=_folder, default=zoo.DEFAULT_FOLDER, help="where the models are kept")
     if results:
         add("--out", type=_folder, default=str(BUILD), help="the folder for results and .plx files")
@@ -47,7 +49,8 @@ def _folder(text: str) -> Path:
 
 
 def models(args: argparse.Namespace) -> list[zoo.Model]:
-    return [zoo.get(name, args.zoo) for name in args.names]
+    names = (name for given in args.names for name in zoo.GROUPS.get(given, [given]))
+    return [zoo.get(name, args.zoo) for name in dict.fromkeys(names)]
 
 
 def compiled(args: argparse.Namespace, model: zoo.Model, fixed_case: str = "") -> Path:

@@ -40,7 +40,7 @@ def main() -> int:
     target = f"opencl:{args.device}"
     print(f"{device.name} ({device.platform.name}), {device.max_compute_units} compute units")
     if args.check is not None:
-        passed = [check(zoo.get(name), target) for name in args.check or zoo.NAMES]
+        passed = [check(zoo.get(name), target) for name in args.check or zoo.FLOAT]
         return 0 if all(passed) else 1
     print(f"{'M x K x N':18}{'right':9}{'Pliant':>10}{'CLBlast':>10}{'ratio':>8}   (GFLOP/s)")
     queue = cl.CommandQueue(cl.Context([device]))

@@ -1,25 +1,35 @@
 """Real models with dynamic shapes, and inputs to run them on.
 
-A model is the folder NAME, holding `model.onnx` and `cases/CASE.npz`.
+A model is the folder NAME, holding `model.onnx` and `cases/CASE.npz`. A quantised one also holds
+`float/CASE.npy`, the first output of the float32 model that it was made from.
 """
 
 from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.engines import Feed
+from benchmarks.engines import Array, Feed
 
 DEFAULT_FOLDER = Path("~/.cache/onnx-zoo").expanduser()
-NAMES = (
+FLOAT = (
     *("minilm", "minilm-int8", "bert", "gpt2", "smollm"),
     *("resnet50", "vit", "ssd"),
     *("lstm-loop", "lstm-op"),
     *("whisper-encoder", "piper", "silero-vad"),
 )
+# Each is made from the model whose name it starts with.
+QUANTIZED = (
+    *("resnet50-qdq", "resnet50-qop", "ssd-qdq"),
+    *("minilm-qdq", "minilm-fp16", "bert-int8"),
+    *("smollm-q4", "smollm-q8", "smollm-genai"),
+)
+GROUPS: dict[str, tuple[str, ...]] = {"float": FLOAT, "quantized": QUANTIZED}
+NAMES = (*FLOAT, *QUANTIZED)
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,10 @@ class Model:
         return self.folder / "model.onnx"
 
     @property
+    def group(self) -> str:
+        return "quantized" if (self.folder / "float").is_dir() else "float"
+
+    @property
     def tolerance(self) -> float:
         """Quantised values flip in rounding, so that ONNX Runtime differs even from itself."""
         return 0.1 if self.name.endswith("int8") else 1e-3
@@ -48,6 +62,10 @@ class Model:
     def feed(self, case: str) -> Feed:
         with np.load(self.case_path(case)) as arrays:
             return dict(arrays)
+
+    def float_result(self, case: str) -> Array | None:
+        path = self.folder / "float" / f"{case}.npy"
+        return np.load(path) if path.exists() else None
 
 
 def get(selection: str, zoo: Path = DEFAULT_FOLDER) -> Model:
@@ -68,12 +86,18 @@ def get(selection: str, zoo: Path = DEFAULT_FOLDER) -> Model:
 
 def _build(folder: Path) -> None:
     if folder.name not in NAMES:
-        sys.exit(f"unknown model {folder.name!r}; choose from {', '.join(NAMES)}")
+        sys.exit(f"unknown model {folder.name!r}; choose from {', '.join([*GROUPS, *NAMES])}")
     print(f"{folder.name}: building in {folder}", file=sys.stderr)
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         from benchmarks.zoo.build import MODELS, build
 
-        build(MODELS[folder.name], folder)
+        if folder.name in QUANTIZED:
+            from benchmarks.zoo.quantized import quantized
+
+            source = get(folder.name.rpartition("-")[0], folder.parent)
+            build(partial(quantized, name=folder.name, source=source), folder)
+        else:
+            build(MODELS[folder.name], folder)
     except ModuleNotFoundError as error:
         sys.exit(f"building {folder.name} needs {error.name}: pip install -e '.[zoo]'")

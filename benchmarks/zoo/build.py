@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.engines import OnnxRuntime, relative_error
+from benchmarks.engines import OnnxRuntime, relative_error, rms_distance
 from benchmarks.worker import ROOT
 from benchmarks.zoo.audio import piper, silero_vad, whisper_encoder
 from benchmarks.zoo.recurrent import lstm
 from benchmarks.zoo.sources import Built
-from benchmarks.zoo.text import bert, causal_lm, minilm
+from benchmarks.zoo.text import SMOLLM_REPO, bert, causal_lm, minilm
 from benchmarks.zoo.vision import resnet50, ssd, vit
 
 Builder = Callable[[Path], Built]
@@ -27,7 +27,7 @@ MODELS: dict[str, Builder] = {
     "minilm-int8": partial(minilm, filename="onnx/model_quantized.onnx"),
     "bert": bert,
     "gpt2": partial(causal_lm, repo="distilbert/distilgpt2", exporter="torchscript"),
-    "smollm": partial(causal_lm, repo="HuggingFaceTB/SmolLM2-135M-Instruct", exporter="dynamo"),
+    "smollm": partial(causal_lm, repo=SMOLLM_REPO, exporter="dynamo"),
     "resnet50": resnet50,
     "vit": vit,
     "whisper-encoder": whisper_encoder,
@@ -54,6 +54,8 @@ def check(model: Path, built: Built) -> None:
             if not error <= TOLERANCE:
                 raise ValueError(f"{case}: differs from the reference by {error:.1e}")
             note = f", error {error:.1e}"
+        if case in built.float_results:
+            note = f", {rms_distance(results[0], built.float_results[case]):.2g} from float32"
         print(f"  {case}: first output {results[0].shape}{note}", file=sys.stderr)
 
 
@@ -79,4 +81,7 @@ def build(builder: Builder, folder: Path) -> None:
         for case, feed in built.cases.items():
             arrays: dict[str, Any] = {name: np.array(v, order="C") for name, v in feed.items()}
             np.savez(staged / "cases" / f"{case}.npz", **arrays)
+        for case, result in built.float_results.items():
+            (staged / "float").mkdir(exist_ok=True)
+            np.save(staged / "float" / f"{case}.npy", result)
         staged.rename(folder)

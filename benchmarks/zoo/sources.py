@@ -8,7 +8,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,10 +24,14 @@ Exporter = Literal["dynamo", "torchscript"]
 
 @dataclass(frozen=True)
 class Built:
-    """What a builder returns after writing its model: inputs, and optionally a reference."""
+    """What a builder returns after writing its model: inputs, and optionally a reference.
+
+    A quantised model has `float_results` instead: the float32 model's first output for each case.
+    """
 
     cases: Cases
     reference: Callable[[Feed], Sequence[Array]] | None = None
+    float_results: Mapping[str, Array] = field(default_factory=dict)
 
 
 def from_hub(path: Path, repo: str, filename: str) -> None:

@@ -13,6 +13,7 @@ from benchmarks.zoo.prose import load_tokenizer, tokens
 from benchmarks.zoo.sources import Built, Cases, Exporter, from_hub, from_torch, pretrained
 
 BATCH_SEQ = {0: "batch", 1: "seq"}
+SMOLLM_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def encoder_cases(repo: str, *, pad_id: int = 0, token_types: bool = True) -> Cases:

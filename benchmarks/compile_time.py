@@ -9,7 +9,7 @@ import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from benchmarks import harness, jobs, machine, synthetic
+from benchmarks import harness, jobs, onnx_files, synthetic
 from benchmarks.harness import megabytes
 from benchmarks.worker import Worker
 
@@ -32,8 +32,8 @@ def measure(name: str, source: Path, out: Path) -> Compile:
     with Worker() as worker:
         seconds, kernels = worker.run(jobs.compile_model, source, out / f"{name}.plx")
         peak = worker.run(jobs.peak_memory)
-    nodes = sum(len(graph.node) for graph in machine.graphs(source))
-    weights = machine.weight_bytes(source, whole_tables=True)
+    nodes = sum(len(graph.node) for graph in onnx_files.graphs(source))
+    weights = onnx_files.weight_bytes(source)
     return Compile(name, nodes, kernels, seconds, weights, peak)
 
 

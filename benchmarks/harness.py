@@ -42,6 +42,16 @@ def parser(
     return parser
 
 
+def add_race_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--threads", type=_counts, default="1,2", help="thread counts (default: %(default)s)")
+    add("--seconds", type=float, default=1.5, help="for each case (default: %(default)s)")
+
+
+def _counts(text: str) -> list[int]:
+    return [int(count) for count in text.split(",")]
+
+
 def _folder(text: str) -> Path:
     folder = Path(text).expanduser().resolve()
     folder.mkdir(parents=True, exist_ok=True)
@@ -53,9 +63,13 @@ def models(args: argparse.Namespace) -> list[zoo.Model]:
     return [zoo.get(name, args.zoo) for name in dict.fromkeys(names)]
 
 
-def compiled(args: argparse.Namespace, model: zoo.Model, fixed_case: str = "") -> Path:
+def compiled(
+    args: argparse.Namespace, model: zoo.Model, fixed_case: str = "", quantize: str = ""
+) -> Path:
     """The model's .plx, compiled if it is out of date. `fixed_case` pins every input's shape."""
-    path: Path = args.out / f"{model.name}{fixed_case and '-'}{fixed_case}.plx"
+    # A dot sets the mode apart, since "bert-int8" is the name of another model.
+    stem = f"{model.name}{fixed_case and '-'}{fixed_case}{quantize and '.'}{quantize}"
+    path: Path = args.out / f"{stem}.plx"
     sources = [model.path, *(ROOT / "pliant").glob("*.py")]
     for package in "compiler", "kernels", "serialization", "vm":
         sources += (ROOT / package).rglob("*.py")
@@ -64,7 +78,7 @@ def compiled(args: argparse.Namespace, model: zoo.Model, fixed_case: str = "") -
         feed = model.feed(fixed_case) if fixed_case else {}
         shapes = {name: value.shape for name, value in feed.items()}
         with Worker() as worker:
-            worker.run(jobs.compile_model, model.path, path, shapes or None)
+            worker.run(jobs.compile_model, model.path, path, shapes or None, quantize)
     return path
 
 
@@ -87,6 +101,14 @@ def show(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> N
     for row in rows:
         table.add_row(*row)
     console.print(table, "", soft_wrap=False)
+
+
+def show_times(threads: int, rows: Sequence[Mapping[str, str]]) -> None:
+    """A race's table, less the columns that are empty."""
+    if rows:
+        headers = [header for header in rows[0] if any(row[header] != "-" for row in rows)]
+        title = f"Milliseconds on {threads} thread{'s' * (threads > 1)}"
+        show(title, headers, [[row[header] for header in headers] for row in rows])
 
 
 def save(args: argparse.Namespace, name: str, results: Mapping[str, Any]) -> None:
@@ -112,13 +134,25 @@ class Attempts:
         try:
             yield
         except WorkerError as error:
-            self.failures[label] = str(error)
-            console.print(f"{label} failed: {error}")
+            self.fail(label, str(error))
+
+    def fail(self, label: str, why: str) -> None:
+        if self.failures.get(label) != why:
+            console.print(f"{label} failed: {why}")
+        self.failures[label] = why
 
     def save(self, args: argparse.Namespace, name: str, results: Mapping[str, Any]) -> int:
         """Save the results with the failures, and return the exit status."""
         save(args, name, {**results, "failures": self.failures})
         return 1 if self.failures else 0
+
+
+def shown(value: float | None, spec: str) -> str:
+    return "-" if value is None else format(value, spec)
+
+
+def milliseconds(seconds: float | None) -> str:
+    return "-" if seconds is None else format(seconds * 1e3, ".0f" if seconds >= 0.1 else "#.3g")
 
 
 def megabytes(size: float) -> str:

@@ -8,9 +8,10 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from benchmarks.engines import Array, Engine, Feed, Pliant
+from benchmarks.work import Work, work_of
 from benchmarks.zoo.sweeps import Sweep
 
 if TYPE_CHECKING:
@@ -18,13 +19,17 @@ if TYPE_CHECKING:
 
 
 def compile_model(
-    source: Path, output: Path, shapes: Mapping[str, Sequence[int]] | None = None
+    source: Path,
+    output: Path,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    quantize: str = "",
 ) -> tuple[float, int]:
     """Return the seconds that importing, compiling and saving took, and the number of kernels."""
     start = time.perf_counter()
     import pliant
 
-    executable = pliant.compile(source, shapes=shapes)
+    options: dict[str, Any] = {"quantize": quantize} if quantize else {}
+    executable = pliant.compile(source, shapes=shapes, **options)
     executable.save(output)
     kernels = sum(function.kind == "kernel" for function in executable.packed_functions)
     return time.perf_counter() - start, kernels
@@ -49,10 +54,8 @@ def median_seconds(engine: Engine, feed: Feed, duration: float) -> float:
     return sorted(times)[(len(times) - 1) // 2]
 
 
-def work(engine: Pliant, feed: Feed) -> tuple[int, int]:
-    """The floating-point operations and kernel launches of one run."""
-    calls = [call for call in engine.vm.profile(feed).calls if call.function.kind == "kernel"]
-    return sum(call.flops for call in calls), sum(call.count for call in calls)
+def work(engine: Pliant, feed: Feed) -> Work:
+    return work_of(engine.executable._program, engine.vm.profile(feed))
 
 
 def mean_seconds(engine: Engine, feed: Feed, calls: int) -> float:

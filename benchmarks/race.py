@@ -11,13 +11,17 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from benchmarks import jobs, zoo
-from benchmarks.engines import Feed, relative_error
+from benchmarks.engines import Feed, relative_error, rms_distance
+from benchmarks.work import Work
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.zoo.sweeps import Sweep
 
 T = TypeVar("T")
 
 ROUNDS = 6
+# On a quantised file, as multiples of the reference engine's distance from the float32 result.
+FAILING_DISTANCE = 1.5
+FLAGGED_DISTANCE = 3
 
 
 @dataclass
@@ -27,13 +31,17 @@ class Result:
     model: str
     case: str
     threads: int
+    group: str
     seconds: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    # For a quantised file: the relative RMS distance from float32, and the rivals that are far off.
+    distances: dict[str, float] = field(default_factory=dict)
+    far_off: list[str] = field(default_factory=list)
+    size_ratio: float | None = None  # The .plx over its source.
     # The time at a shape never seen before, over the time at that shape straight afterwards.
     first_sight: dict[str, float] = field(default_factory=dict)
-    flops: int | None = None
-    launches: int | None = None
+    work: Work | None = None
     limit_seconds: float | None = None
 
     @property
@@ -104,21 +112,38 @@ class Race(ExitStack):
         return result
 
     def _warm_up(self, case: str, feed: Feed) -> tuple[Result, float]:
-        result = Result(self.model.name, case, self.threads, failures=dict(self._absent))
+        result = Result(self.model.name, case, self.threads, self.model.group)
+        result.failures.update(self._absent)
         return result, self._check(result, feed)
 
     def _check(self, result: Result, feed: Feed) -> float:
         """Run every engine once and return the time. Pliant is not timed with a wrong answer."""
         runs = dict(self._on_each(result, lambda worker: worker.call(jobs.run_once, feed)))
+        if (exact := self.model.float_result(result.case)) is not None:
+            result.distances = {name: rms_distance(run[1][0], exact) for name, run in runs.items()}
         for engine, (_, outputs) in runs.items():
             if self.reference in runs:
                 error = relative_error(outputs, runs[self.reference][1])
                 result.errors[engine] = max(error, result.errors.get(engine, 0))
-                if engine == "pliant" and error > self.model.tolerance:
+                if result.distances:
+                    self._judge_by_distance(result, engine)
+                elif engine == "pliant" and error > self.model.tolerance:
                     result.failures[engine] = f"differs from {self.reference} by {error:.1e}"
             elif engine == "pliant":
                 result.failures[engine] = f"cannot be checked without {self.reference}"
         return sum(seconds for seconds, _ in runs.values())
+
+    def _judge_by_distance(self, result: Result, engine: str) -> None:
+        """Rounding sends two correct engines apart, so each is measured from the float32 result."""
+        distance, usual = result.distances[engine], result.distances[self.reference]
+        if engine != "pliant":
+            if distance > FLAGGED_DISTANCE * usual:
+                result.far_off.append(engine)
+        elif distance > FAILING_DISTANCE * usual:
+            why = f"is {distance:.2g} from float32, and {self.reference} only {usual:.2g}"
+            result.failures[engine] = why
+        elif math.isinf(result.errors[engine]):  # The distance covers only the first output.
+            result.failures[engine] = "an output is not finite, or has the wrong shape"
 
     def _on_each(self, result: Result, job: Callable[[Worker], T]) -> Iterator[tuple[str, T]]:
         for engine, worker in self.workers.items():

@@ -8,22 +8,20 @@
 from __future__ import annotations
 
 import argparse
-import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import partial
 
-from benchmarks import harness, jobs, machine, zoo
+from benchmarks import harness, jobs, machine, onnx_files, zoo
 from benchmarks.engines import ENGINES
-from benchmarks.harness import compiled, console, file_for, started
+from benchmarks.harness import compiled, file_for, started
 from benchmarks.plot import plot
 from benchmarks.race import Race, Result
+from benchmarks.speed_report import check_targets, report
 from benchmarks.worker import Worker
 from benchmarks.zoo.sweeps import SWEEPS
-
-SHORT_NAMES = {"pliant": "Pliant", "onnxruntime": "ORT", "openvino": "OV", "fixed": "fixed"}
 
 
 def against_baselines(args: argparse.Namespace, model: zoo.Model, threads: int) -> Race:
@@ -34,14 +32,15 @@ def against_baselines(args: argparse.Namespace, model: zoo.Model, threads: int) 
 
 
 def same(args: argparse.Namespace, model: zoo.Model, threads: int) -> Iterator[Result]:
-    weights = machine.weight_bytes(model.path)
     with against_baselines(args, model, threads) as race:
+        size_ratio = None
+        if model.group == "quantized" and "pliant" in race.workers:
+            size_ratio = compiled(args, model).stat().st_size / onnx_files.file_bytes(model.path)
         for case in model.cases:
             result = race.repeat(case, args.seconds)
+            result.size_ratio = size_ratio
             if "pliant" in result.seconds:
-                flops, result.launches = race.workers["pliant"].call(jobs.work, model.feed(case))
-                result.flops = flops
-                result.limit_seconds = machine.limit_seconds(flops, weights, threads)
+                result.work = race.workers["pliant"].call(jobs.work, model.feed(case))
             yield result
 
 
@@ -65,73 +64,57 @@ def fixed(args: argparse.Namespace, model: zoo.Model, threads: int) -> Iterator[
 MODES = {"same": same, "changing": changing, "fixed": fixed}
 
 
-def cells(result: Result, engines: Sequence[str]) -> dict[str, str]:
-    def shown(value: float | None, spec: str) -> str:
-        return "-" if value is None else format(value, spec)
-
-    row = {"case": result.label}
-    for engine in engines:
-        time = result.seconds.get(engine, 0) * 1e3
-        row[SHORT_NAMES[engine]] = shown(time or None, ".0f" if time >= 100 else "#.3g")
-    return row | {
-        "ratio": shown(result.ratio, ".2f"),
-        "limit": shown(result.share, ".0%"),
-        "calls": shown(result.launches, "d"),
-        "new/known": shown(result.first_sight.get("pliant"), ".2f"),
-        "error": shown(result.errors.get("pliant"), ".1g"),
-    }
-
-
-def report(results: Sequence[Result], threads: int) -> dict[str, object]:
-    """Print the results for one thread count, and return their summary."""
-    engines = [name for name in SHORT_NAMES if any(name in result.seconds for result in results)]
-    rows = [cells(result, engines) for result in results]
-    headers = [header for header in rows[0] if any(row[header] != "-" for row in rows)]
-    title = f"Milliseconds on {threads} thread{'s' * (threads > 1)}"
-    harness.show(title, headers, [[row[header] for header in headers] for row in rows])
-    failures = {(r.model, engine, why) for r in results for engine, why in r.failures.items()}
-    for model, engine, why in sorted(failures):
-        console.print(f"{engine} is left out on {model}: {why}")
-    ratios = {result.label: result.ratio for result in results if result.ratio}
-    if not ratios:
-        return {"threads": threads}
-    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
-    console.print(
-        f"Geometric mean {mean:.2f}x over {len(ratios)} of {len(results)} cases.",
-        f"Worst: {worst}, {ratios[worst]:.2f}x.\n",
-    )
-    return {"threads": threads, "geometric_mean": mean, "worst": [worst, ratios[worst]]}
+def measure(
+    args: argparse.Namespace, models: Sequence[zoo.Model], limits: machine.Limits
+) -> list[Result]:
+    results = []
+    for model in models:
+        for result in MODES[args.mode](args, model, limits.threads):
+            ratio = f"{result.ratio:.2f}x" if result.ratio else "no ratio"
+            print(f"{result.label}, threads={limits.threads}: {ratio}", file=sys.stderr)
+            results.append(result)
+            if result.work:
+                limits.measure(result.work)
+    for result in results:  # Only now are the machine's best rates known.
+        if result.work:
+            result.limit_seconds = limits.seconds(result.work)
+    return results
 
 
 def main() -> int:
-    parser = harness.parser(__doc__)
+    parser = harness.parser(__doc__, default=list(zoo.GROUPS))
     parser.add_argument("--mode", choices=MODES, default="same")
-    parser.add_argument("--threads", default="1,2", help="thread counts (default: %(default)s)")
-    parser.add_argument(
-        "--seconds", type=float, default=1.5, help="for each case (default: %(default)s)"
-    )
+    harness.add_race_options(parser)
     args = parser.parse_args()
+    if args.mode == "changing":  # So that no quantised file is built only to be skipped.
+        args.names = [name for name in args.names if name != "quantized"]
     models = harness.models(args)
     results: list[Result] = []
-    summaries = []
-    for threads in map(int, args.threads.split(",")):
-        batch = []
-        for model in models:
-            for result in MODES[args.mode](args, model, threads):
-                ratio = f"{result.ratio:.2f}x" if result.ratio else "no ratio"
-                print(f"{result.label}, threads={threads}: {ratio}", file=sys.stderr)
-                batch.append(result)
+    summaries, checks = [], []
+    for threads in args.threads:
+        limits = machine.Limits(threads)
+        batch = measure(args, models, limits)
         if not batch:
             parser.error(f"shapes can change on every call only for {', '.join(SWEEPS)}")
-        peak = machine.peak_flops(threads)
-        summaries.append({**report(batch, threads), "peak_flops": peak})
+        groups = {}
+        for group in zoo.GROUPS:
+            if own := [result for result in batch if result.group == group]:
+                groups[group] = report(own, group, threads)
+        if args.mode == "same":
+            checks += [{"threads": threads, **asdict(check)} for check in check_targets(batch)]
+        rates = {"peaks": limits.peaks, "bandwidths": limits.bandwidths}
+        summaries.append({"threads": threads, "groups": groups, **rates})
         results += batch
     name = f"speed-{args.mode}"
     cases = [{**asdict(result), "ratio": result.ratio, "share": result.share} for result in results]
-    harness.save(args, name, {"summaries": summaries, "cases": cases})
+    harness.save(args, name, {"summaries": summaries, "targets": checks, "cases": cases})
     baseline = "the fixed-shape executable" if args.mode == "fixed" else "the faster other engine"
-    plot(results, f"Pliant's speed over {baseline}\n{machine.describe()}", args.out / f"{name}.png")
-    return any("pliant" in result.failures for result in results)
+    title = f"Pliant's speed over {baseline}\n{machine.describe()}"
+    for group, suffix in ("float", ""), ("quantized", "-quantized"):
+        if own := [result for result in results if result.group == group]:
+            plot(own, title, args.out / f"{name}{suffix}.png")
+    failed = any("pliant" in result.failures for result in results)
+    return failed or not all(check["met"] for check in checks)
 
 
 if __name__ == "__main__":

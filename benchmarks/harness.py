@@ -78,7 +78,7 @@ def compiled(
         feed = model.feed(fixed_case) if fixed_case else {}
         shapes = {name: value.shape for name, value in feed.items()}
         with Worker() as worker:
-            worker.run(jobs.compile_model, model.path, path, shapes or None, quantize)
+            worker.run(jobs.compile_model, model.path, path, shapes or None, quantize or None)
     return path
 
 

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from benchmarks.engines import Array, Engine, Feed, Pliant
 from benchmarks.work import Work, work_of
@@ -22,14 +22,13 @@ def compile_model(
     source: Path,
     output: Path,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    quantize: str = "",
+    quantize: str | None = None,
 ) -> tuple[float, int]:
     """Return the seconds that importing, compiling and saving took, and the number of kernels."""
     start = time.perf_counter()
     import pliant
 
-    options: dict[str, Any] = {"quantize": quantize} if quantize else {}
-    executable = pliant.compile(source, shapes=shapes, **options)
+    executable = pliant.compile(source, shapes=shapes, quantize=quantize)
     executable.save(output)
     kernels = sum(function.kind == "kernel" for function in executable.packed_functions)
     return time.perf_counter() - start, kernels

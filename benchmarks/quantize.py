@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import harness, jobs, targets, zoo
-from benchmarks.engines import Array, rms_distance
+from benchmarks.engines import Array, Feed, rms_distance
 from benchmarks.harness import Attempts, compiled, console, megabytes, shown, started
 from benchmarks.race import Race
 from benchmarks.targets import Check, at_least, at_most
@@ -26,7 +26,7 @@ MODES = ("int8", "int4")
 
 @dataclass(frozen=True)
 class Row:
-    """One mode on one case. `divergences` has a value for each position of a prefill."""
+    """One mode on one case. `divergences` has a value for each token of a language model."""
 
     model: str
     case: str
@@ -44,8 +44,14 @@ class Row:
         return self.float_seconds / self.seconds
 
 
-def divergences(logits: Array, exact: Array, mask: Array) -> list[float]:
-    """KL(exact || logits) in nats, of the next token after each position that is not padding."""
+def divergences(logits: Array, exact: Array, feed: Feed) -> list[float]:
+    """KL(exact || logits) in nats, of the next token after each position that is not padding.
+
+    Only a model that takes a KV cache is known to predict tokens. Others have no divergences.
+    """
+    if not any(name.startswith("past_key_values") for name in feed):
+        return []
+    mask = feed.get("attention_mask", np.ones(exact.shape[:2]))
 
     def log_softmax(values: Array) -> Array:
         rows = values[mask[:, -values.shape[1] :] != 0].astype(np.float64)
@@ -80,7 +86,6 @@ def measure(
                 if math.isinf(error):
                     attempts.fail(f"{result.label} as {mode}", "not finite, or of another shape")
                     continue
-                is_prefill = case.startswith("prefill")
                 yield Row(
                     model.name,
                     case,
@@ -91,7 +96,7 @@ def measure(
                     files[mode].stat().st_size,
                     files["float32"].stat().st_size,
                     error,
-                    divergences(first, exact, feed["attention_mask"]) if is_prefill else [],
+                    divergences(first, exact, feed),
                 )
 
 

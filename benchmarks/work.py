@@ -39,10 +39,15 @@ def _is_packed(argument: Argument) -> bool:
 
 
 def _multiplies_bytes(kernel: PackedFunction) -> bool:
-    """Whether it has an 8-bit input, and packed weights or a second such input."""
-    inputs = [argument for argument in kernel.arguments if argument.role == "input"]
-    narrow = sum(a.dtype.name in ("int8", "uint8") and not _is_packed(a) for a in inputs)
-    return narrow > 0 and narrow + sum(map(_is_packed, inputs)) > 1
+    """Whether it has 8-bit activations and integer weights, or two 8-bit inputs.
+
+    The activations may be among its outputs, if it rounds them itself.
+    """
+    tensors = [a for a in kernel.arguments if a.role != "scratch" and not _is_packed(a)]
+    narrow = [a for a in tensors if a.dtype.name in ("int8", "uint8")]
+    if any(a.text.startswith(("packed int", "packed uint")) for a in kernel.arguments):
+        return bool(narrow)
+    return sum(a.role == "input" for a in narrow) > 1
 
 
 def _packed_constants(program: Program, rows: Collection[int]) -> set[int]:

@@ -38,7 +38,8 @@ class Result:
     # For a quantised file: the relative RMS distance from float32, and the rivals that are far off.
     distances: dict[str, float] = field(default_factory=dict)
     far_off: list[str] = field(default_factory=list)
-    size_ratio: float | None = None  # The .plx over its source.
+    file_bytes: int | None = None  # Of the .plx.
+    source_bytes: int | None = None
     # The time at a shape never seen before, over the time at that shape straight afterwards.
     first_sight: dict[str, float] = field(default_factory=dict)
     work: Work | None = None
@@ -53,6 +54,11 @@ class Result:
         """How many times as fast as the fastest other engine Pliant is."""
         others = [seconds for engine, seconds in self.seconds.items() if engine != "pliant"]
         return min(others) / self.seconds["pliant"] if others and "pliant" in self.seconds else None
+
+    @property
+    def size_ratio(self) -> float | None:
+        own, source = self.file_bytes, self.source_bytes
+        return own / source if own and source else None
 
     @property
     def share(self) -> float | None:

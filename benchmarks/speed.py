@@ -33,12 +33,11 @@ def against_baselines(args: argparse.Namespace, model: zoo.Model, threads: int) 
 
 def same(args: argparse.Namespace, model: zoo.Model, threads: int) -> Iterator[Result]:
     with against_baselines(args, model, threads) as race:
-        size_ratio = None
-        if model.group == "quantized" and "pliant" in race.workers:
-            size_ratio = compiled(args, model).stat().st_size / onnx_files.file_bytes(model.path)
+        file_bytes = compiled(args, model).stat().st_size if "pliant" in race.workers else None
+        source_bytes = onnx_files.file_bytes(model.path)
         for case in model.cases:
             result = race.repeat(case, args.seconds)
-            result.size_ratio = size_ratio
+            result.file_bytes, result.source_bytes = file_bytes, source_bytes
             if "pliant" in result.seconds:
                 result.work = race.workers["pliant"].call(jobs.work, model.feed(case))
             yield result

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
 from benchmarks import harness, targets, zoo
-from benchmarks.harness import console, shown
+from benchmarks.harness import console, megabytes, shown
 from benchmarks.race import FLAGGED_DISTANCE, Result
 from benchmarks.targets import Check, at_least, at_most
 
@@ -18,6 +18,7 @@ def report(results: Sequence[Result], group: str, threads: int) -> dict[str, obj
     harness.show_times(threads, [_cells(result) for result in results])
     if group == "quantized":
         _show_distances(results)
+        _show_sizes(results)
     failures = {(r.model, engine, why) for r in results for engine, why in r.failures.items()}
     for model, engine, why in sorted(failures):
         console.print(f"{engine} is left out on {model}: {why}")
@@ -36,8 +37,17 @@ def report(results: Sequence[Result], group: str, threads: int) -> dict[str, obj
 
 
 def check_targets(results: Sequence[Result]) -> Iterator[Check]:
-    """For the zoo's quantised files. The means have a target only when all of them took part."""
-    own = [result for result in results if result.model in zoo.QUANTIZED]
+    """A share of over 100% would show that the limit is no bound on this machine."""
+    if shares := {result.label: result.share for result in results if result.share}:
+        nearest = max(shares, key=shares.__getitem__)
+        yield at_most(f"largest share of the limit ({nearest})", shares[nearest], 1)
+    if own := [result for result in results if result.model in zoo.QUANTIZED]:
+        yield from _check_quantized(own)
+
+
+def _check_quantized(own: Sequence[Result]) -> Iterator[Check]:
+    """The means have a target only when every file was timed."""
+    yield at_most("failed quantised cases", sum("pliant" in result.failures for result in own), 0)
     if ratios := _ratios(own):
         if len(files := _by_file(own)) == len(zoo.QUANTIZED):
             target = targets.FILES_MEAN_RATIO
@@ -67,13 +77,14 @@ def _cells(result: Result) -> dict[str, str]:
     row = {"case": result.label}
     for engine, name in SHORT_NAMES.items():
         row[name] = harness.milliseconds(result.seconds.get(engine)) + _flag(result, engine)
+    if "pliant" in result.failures:
+        row["Pliant"] = "failed"
     return row | {
         "ratio": shown(result.ratio, ".2f"),
         "limit": shown(result.share, ".0%"),
         "calls": shown(result.work.launches if result.work else None, "d"),
         "new/known": shown(result.first_sight.get("pliant"), ".2f"),
         "error": shown(None if result.distances else result.errors.get("pliant"), ".1g"),
-        "size": shown(result.size_ratio, ".2f"),
     }
 
 
@@ -88,6 +99,21 @@ def _show_distances(results: Sequence[Result]) -> None:
     )
     if any(result.far_off for result in results):
         console.print(f"! is over {FLAGGED_DISTANCE} times as far from float32 as ONNX Runtime.")
+
+
+def _show_sizes(results: Sequence[Result]) -> None:
+    rows = {
+        r.model: [
+            r.model,
+            megabytes(r.file_bytes),
+            megabytes(r.source_bytes),
+            f"{r.size_ratio:.2f}",
+        ]
+        for r in results
+        if r.file_bytes and r.source_bytes
+    }
+    if rows:
+        harness.show("Megabytes", ["file", ".plx", "source", "ratio"], list(rows.values()))
 
 
 def _flag(result: Result, engine: str) -> str:

@@ -18,7 +18,7 @@ from benchmarks.zoo.quantizers import blocks, dynamic, float16, genai, static
 from benchmarks.zoo.sources import Built
 from benchmarks.zoo.text import SMOLLM_REPO
 
-CASES = 3  # The smallest of the float model's. The largest of these calibrates.
+CASES = 3  # The smallest of the float model's.
 
 QUANTIZERS: dict[str, Callable[[Path, Path, Feed], None]] = {
     "resnet50-qdq": partial(static, form="QDQ"),
@@ -38,7 +38,7 @@ def quantized(path: Path, name: str, source: Model) -> Built:
     feeds = {case: source.feed(case) for case in source.cases[:CASES]}
     original = _before_choices(source.path, path.with_name("float.onnx"))
     with _quiet():
-        QUANTIZERS[name](original, path, list(feeds.values())[-1])
+        QUANTIZERS[name](original, path, max(feeds.values(), key=_coverage))
     inputs = [value.name for value in onnx.load(path, load_external_data=False).graph.input]
     if "position_ids" not in inputs:  # GroupQueryAttention cannot take padding on the left.
         feeds = {case: feed for case, feed in feeds.items() if not _is_padded_on_the_left(feed)}
@@ -47,6 +47,12 @@ def quantized(path: Path, name: str, source: Model) -> Built:
         {case: {key: feed[key] for key in inputs} for case, feed in feeds.items()},
         float_results={case: exact.run(feed)[0] for case, feed in feeds.items()},
     )
+
+
+def _coverage(feed: Feed) -> tuple[int, float]:
+    """The largest case calibrates, and of equals the strongest, so that the others do not clip."""
+    arrays = feed.values()
+    return sum(x.size for x in arrays), max(float(abs(x).max(initial=0)) for x in arrays)
 
 
 def _is_padded_on_the_left(feed: Feed) -> bool:

@@ -93,9 +93,9 @@ def blocks(source: Path, path: Path, sample: Feed, *, bits: int) -> None:
 
 def genai(source: Path, path: Path, sample: Feed, *, repo: str) -> None:
     """onnxruntime-genai's default int4 export, which starts from `repo` and not from `source`."""
-    # It runs in a scratch folder, so that transformers does not import our `kernels`.
+    # The scratch folder and -E keep our `kernels` off the path, where transformers would import it.
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", repo]
+        command = [sys.executable, "-E", "-m", "onnxruntime_genai.models.builder", "-m", repo]
         command += ["-c", scratch, "-o", str(path.parent.resolve()), "-e", "cpu", "-p", "int4"]
         command += ["--extra_options", "hf_token=false"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)

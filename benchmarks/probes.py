@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from pliant.kernels.base import llvm_builder as ir
 from pliant.kernels.codegen.llvm.machine import compile_object
+from pliant.kernels.microkernels.dots import byte_dot
 from pliant.vm.host import host_cpu
 from pliant.vm.library import Library
 
@@ -19,11 +20,6 @@ STEP_BYTES = 8 * LINE  # What a step reads, over all its streams.
 # The number of streams, and the cache to prefetch into, with 0 for no prefetch.
 READERS = {f"read{n}_{level}": (n, level) for n in (1, 2, 4, 8) for level in (0, 1, 2)}
 _BYTES_AHEAD = {1: 1024, 2: 4096}
-_BYTES_IN_TWO_STEPS = {
-    4: ("ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
-    8: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
-    16: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
-}
 _PARAMS = [ir.PTR, ir.I64, ir.I64]
 
 
@@ -74,18 +70,13 @@ def _multiply_add(total: ir.Value, factor: ir.Value) -> ir.Value:
 
 def _dot_of_bytes(total: ir.Value, factor: ir.Value) -> ir.Value:
     """The sum is also a factor, or LLVM would lift the products out of the loop."""
-    f, cpu = total.function, host_cpu()
-    pair = [value.convert("bitcast", ir.I8.vector(4 * cpu.lanes)) for value in (total, factor)]
-    if cpu.has_byte_dot:
-        return f.call(total.type, f"llvm.x86.avx512.vpdpbusd.{32 * cpu.lanes}", total, *pair)
-    if "dotprod" in cpu.features:
-        return f.call(total.type, "llvm.aarch64.neon.sdot.v4i32.v16i8", total, *pair)
-    if "ssse3" in cpu.features:
-        multiply, add = _BYTES_IN_TWO_STEPS[cpu.lanes]
-        halves = f.call(ir.I16.vector(2 * cpu.lanes), f"llvm.x86.{multiply}", *pair)
-        return total + f.call(total.type, f"llvm.x86.{add}", halves, halves.like(1))
+    cpu = host_cpu()
+    if (dot := byte_dot(cpu)).group == 4:
+        return dot.emit(total, total, factor)
     # With no such instruction, one multiplication of whole vectors is faster than any dot can be.
-    halves, factors = (value.convert("bitcast", ir.I16.vector(2 * cpu.lanes)) for value in pair)
+    halves, factors = (
+        value.convert("bitcast", ir.I16.vector(2 * cpu.lanes)) for value in (total, factor)
+    )
     return (halves * factors).convert("bitcast", total.type)
 
 

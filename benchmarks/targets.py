@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from benchmarks.harness import console
 from pliant.vm.host import host_cpu
 
-_HAS_VNNI = host_cpu().has_byte_dot
+_HAS_VNNI = not {"avx512vnni", "avxvnni"}.isdisjoint(host_cpu().features)
 
 # The zoo's quantised files, beside the faster rival.
 FILES_MEAN_RATIO = 1.4 if _HAS_VNNI else 1.2

@@ -11,10 +11,12 @@ from pliant.kernels.schedule.databases.database import Database
 
 OPTIMISATIONS = (
     "widen_weights",
+    "integer_arithmetic",
     "reciprocals",
     "hoist",
     "winograd",
     "pack_small_channel_conv",
+    "block_products",
     "tie_weights",
     "fuse",
     "fuse_rows",

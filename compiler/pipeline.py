@@ -28,6 +28,9 @@ from pliant.compiler.passes.memory.manifest_alloc import manifest_alloc
 from pliant.compiler.passes.memory.ownership import settle_ownership
 from pliant.compiler.passes.memory.plan import plan_memory
 from pliant.compiler.passes.pack_weights import pack_weights
+from pliant.compiler.passes.quantized.block_products import use_block_products
+from pliant.compiler.passes.quantized.integer_arithmetic import use_integer_arithmetic
+from pliant.compiler.passes.quantized.pack_levels import pack_levels
 from pliant.compiler.passes.quantized.round_weights import round_weights
 from pliant.compiler.passes.scheduling import schedule
 from pliant.compiler.recursion import deep_recursion
@@ -61,13 +64,18 @@ def _limits_arguments(options: Options) -> bool:
 GRAPH_PASSES = (
     Pass("import", lambda module, options: module),  # So that the module is dumped and verified.
     Pass("dead_code", remove_dead_code),
-    Pass("fold_constants", fold_constants),
+    Pass("fold_constants", partial(fold_constants, keeps_levels=True)),
     Pass("round_weights", round_weights, lambda options: options.quantize is not None),
+    Pass("integer_arithmetic", use_integer_arithmetic, is_optional=True),
+    Pass("integer_dead_code", remove_dead_code),
+    Pass("fold_dequantized", fold_constants),
     Pass("reciprocals", use_reciprocals, is_optional=True),
     Pass("hoist", hoist_products, is_optional=True),
     Pass("winograd", use_winograd, _on_cpu, is_optional=True),
     Pass("pack_small_channel_conv", pack_small_channel_convs, _on_cpu, is_optional=True),
+    Pass("block_products", use_block_products, _on_cpu, is_optional=True),
     Pass("tie_weights", tie_weights, _on_cpu, is_optional=True),
+    Pass("pack_levels", pack_levels),
     Pass("rewritten_dead_code", remove_dead_code),
 )
 # These run again, with a tighter budget, if a scheduled kernel has too many arguments.

@@ -92,7 +92,9 @@ class Table:
                 tuple(_polynomial(n, positions) for n in buffer.shape),
             )
             if buffer in procedure.packs:
-                text = f"packed {buffer.type_text}"
+                holds = dict(zip(procedure.packs, procedure.formats)).get(buffer)
+                text = f"packed {holds}, as " if holds else "packed "
+                text += buffer.type_text
                 arguments.append(Argument("input", name, text, bits_type(buffer.dtype), shape))
                 continue
             role = "output" if buffer in callee.outputs else "input"

@@ -182,11 +182,15 @@ class Node:
 
 @dataclass(eq=False)
 class Compute(Node):
-    """output[axes] = body. An axis of extent 1 is the int 0."""
+    """output[axes] = body. An axis of extent 1 is the int 0.
+
+    `note` tells the user why a fast path was missed. It goes to the row of the node's kernel.
+    """
 
     axes: Shape
     body: Expr
     is_reshape: bool = False
+    note: str = ""
 
     def terms(self) -> tuple[Any, ...]:
         return (self.body,)

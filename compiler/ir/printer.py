@@ -196,8 +196,9 @@ class _Printer(LoopPrinter):
         defined = ", ".join(self.declarations(node.outputs, node.symbols))
         head, origins = f"{defined} = " * bool(defined), _origins(node.origins)
         match node:
-            case Compute(axes, body, is_reshape):
-                tail = " with is_reshape=True" * is_reshape + origins
+            case Compute(axes, body, is_reshape, note):
+                given = ["is_reshape=True"] * is_reshape + [f"note={note!r}"] * bool(note)
+                tail = f" with {', '.join(given)}" * bool(given) + origins
                 self.elementwise(defined, node.output, axes, body, tail)
             case Branch(condition, then, otherwise):
                 self.block(f"{head}if {self.term(condition)}{self.taking(then)}:{origins}", then)

@@ -1,34 +1,27 @@
 """Matrix products and convolutions of quantised tensors.
 
-The main product is of the raw 8-bit levels, which is what the CPU's integer instructions take. The
-zero points are taken out afterwards, by way of row and column sums.
+Each is written as a product of levels minus their zero points. The `integer_arithmetic` pass turns
+that into what a CPU's integer instructions take.
 """
 
 from __future__ import annotations
 
-import operator
-from dataclasses import replace
-
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
-from pliant.compiler.library.checks import broadcast_to, only_element, per_channel
+from pliant.compiler.library.checks import broadcast_to, check_shape, only_element, per_channel
 from pliant.compiler.library.convolution import convolve
 from pliant.compiler.library.linalg import matmul
 from pliant.compiler.library.quantization import requantize
 from pliant.compiler.library.windows import Window
-from pliant.kernels.base.dtypes import F32, FLOATS, I32
-from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, guard, reduce, scalar
-from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.sizes import Size
+from pliant.kernels.base.dtypes import F32, FLOATS, I16, I32, DType
 
 
 def integer_matmul(
     g: Graph, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None
 ) -> Value:
     """(a - a_zero) @ (b - b_zero) in int32. Zero points may differ by row of a and column of b."""
-    product = _integer_product(g, *_as_matrices(g, a, b), a_zero, b_zero)
+    product = _centred_product(g, *_as_matrices(g, a, b), a_zero, b_zero)
     return _without_added_axes(g, product, a, b)
 
 
@@ -44,19 +37,8 @@ def quantized_matmul(
     y_zero: Value,
 ) -> Value:
     """The product of two quantised tensors, quantised by `y_scale` and `y_zero`."""
-
-    def centred(x: Value, zero: Value) -> Value:
-        return tensors.elementwise(g, operator.sub, *(tensors.cast(g, t, F32) for t in (x, zero)))
-
     left, right = _as_matrices(g, a, b)
-    if a.dtype in FLOATS or b.dtype in FLOATS:
-        total = matmul(
-            g,
-            centred(left, _per_row(g, "a_zero_point", a_zero, left)),
-            centred(right, _per_column(g, "b_zero_point", b_zero, right)),
-        )
-    else:
-        total = _integer_product(g, left, right, a_zero, b_zero)
+    total = _centred_product(g, left, right, a_zero, b_zero)
     result = requantize(
         g,
         total,
@@ -78,28 +60,17 @@ def integer_convolution(
     groups: int,
 ) -> Value:
     """Convolve x - x_zero with w - w_zero in int32. `w_zero` may differ by filter."""
-    input_zero = (
-        None if x_zero is None or _is_zero(g, x_zero) else only_element(g, x_zero, "x_zero_point")
-    )
-    if input_zero is not None:
-        x, window = _padded(g, x, window, input_zero)
-    raw = y = convolve(g, x, w, window, groups, I32)
-    filters, depth = w.shape[0], sizes.product(w.shape[1:])
-    sums = _integer_sums(g, tensors.reshape(g, w, (filters, depth)), 1)
-    sums = per_channel(g, "the weights", tensors.reshape(g, sums, (filters,)), y)
-    if w_zero is not None and not _is_zero(g, w_zero):
-        zero = tensors.cast(g, per_filter(g, "w_zero_point", w_zero, y), I32)
-        ones = tensors.full(g, (groups, *w.shape[1:]), 1, w.dtype)
-        window_sums = convolve(g, x, ones, window, groups, I32)
-        width = sizes.floordiv(filters, groups)
-        sums_by_filter = g.compute(
-            y.shape, lambda n, m, *at: window_sums[n, sizes.floordiv(m, width), *at]
+    if x_zero is not None:
+        only_element(g, x_zero, "x_zero_point")
+        x_zero = tensors.reshape(g, x_zero, ())
+    if w_zero is not None:
+        filters = (
+            1 if w_zero.size == 1 else check_shape(g, "w_zero_point", w_zero, w.shape[:1]).size
         )
-        y = tensors.elementwise(g, lambda total, c, z: total - c * z, raw, sums_by_filter, zero)
-        sums = tensors.elementwise(g, lambda s, z: s - z * scalar(depth, I32), sums, zero)
-    if input_zero is None:
-        return y
-    return tensors.elementwise(g, lambda total, s: total - s * input_zero.cast(I32), y, sums)
+        w_zero = tensors.reshape(g, w_zero, (filters, *[1] * (w.rank - 1)))
+    return convolve(
+        g, _centred(g, x, x_zero, I16), _centred(g, w, w_zero, I16), window, groups, I32
+    )
 
 
 def per_filter(g: Graph, name: str, parameter: Value, y: Value) -> Value:
@@ -109,53 +80,23 @@ def per_filter(g: Graph, name: str, parameter: Value, y: Value) -> Value:
     return per_channel(g, name, parameter, y)
 
 
-def _padded(g: Graph, x: Value, window: Window, padding: Expr) -> tuple[Value, Window]:
-    """`x` with its padding written out, and the window that then needs none."""
-    axes = tuple(
-        replace(a, length=a.before + a.length + a.after, before=0, after=0) for a in window.axes
+def _centred(g: Graph, x: Value, zero: Value | None, dtype: DType) -> Value:
+    if zero is None:
+        return tensors.cast(g, x, dtype)
+    return g.compute(
+        x.shape,
+        lambda *i: x[i].cast(dtype) - tensors.broadcast_element(zero, x.shape, i).cast(dtype),
     )
 
-    def element(n: Size, c: Size, *at: Size) -> Expr:
-        sources = [i - axis.before for i, axis in zip(at, window.axes)]
-        return guard(window.covers(sources), x[n, c, *sources], padding)
 
-    return g.compute((*x.shape[:2], *(axis.length for axis in axes)), element), Window(axes)
-
-
-def _integer_product(
+def _centred_product(
     g: Graph, a: Value, b: Value, a_zero: Value | None, b_zero: Value | None
 ) -> Value:
-    """(a - a_zero) @ (b - b_zero) for operands of rank 2 or more, multiplied out."""
-
-    def minus_product(total: Value, sums: Value, zero: Value) -> Value:
-        return tensors.elementwise(g, lambda t, s, z: t - s * z.cast(I32), total, sums, zero)
-
-    product = matmul(g, a, b, I32)
-    if b_zero is not None and not _is_zero(g, b_zero):
-        b_zero = _per_column(g, "b_zero_point", b_zero, b)
-        product = minus_product(product, _integer_sums(g, a, a.rank - 1), b_zero)
-    if a_zero is not None and not _is_zero(g, a_zero):
-        columns = _integer_sums(g, b, b.rank - 2)
-        if b_zero is not None and not _is_zero(g, b_zero):
-            columns = minus_product(
-                columns, g.compute((), lambda: scalar(a.shape[-1], I32)), b_zero
-            )
-        product = minus_product(product, columns, _per_row(g, "a_zero_point", a_zero, a))
-    return product
-
-
-def _integer_sums(g: Graph, x: Value, axis: int) -> Value:
-    """Sums over one axis, which stays with size 1, in 32 bits."""
-
-    def element(*i: Size) -> Expr:
-        return reduce(Op.ADD, [x.shape[axis]], lambda k: x[tensors.replaced(i, axis, k)].cast(I32))
-
-    return g.compute(tensors.replaced(x.shape, axis, 1), element)
-
-
-def _is_zero(g: Graph, x: Value) -> bool:
-    data = g.data(x)
-    return data is not None and not data.any()
+    """(a - a_zero) @ (b - b_zero) for operands of rank 2 or more. It is int32 if they are whole."""
+    dtype, summed = (F32, F32) if {a.dtype, b.dtype} & FLOATS else (I16, I32)
+    left = _centred(g, a, a_zero and _per_row(g, "a_zero_point", a_zero, a), dtype)
+    right = _centred(g, b, b_zero and _per_column(g, "b_zero_point", b_zero, b), dtype)
+    return matmul(g, left, right, summed)
 
 
 def _per_row(g: Graph, name: str, parameter: Value, a: Value) -> Value:

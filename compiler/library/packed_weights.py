@@ -2,54 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+
+import numpy as np
 
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
-from pliant.kernels.base.dtypes import U8, DType
+from pliant.kernels.base.dtypes import BY_NAME, F32, U8, Array
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, scalar
 from pliant.kernels.ir.sizes import Size
 
 
-def unpack(g: Graph, packed: Value, rows: int, width: int, bits: int) -> Value:
-    """[rows, width] small integers from bytes, lowest bits first. Each row starts a new byte."""
-    per_byte = 8 // bits
-    data = tensors.reshape(g, packed, (rows, sizes.ceildiv(width, per_byte)))
-    fields = g.compute(
-        (*data.shape, per_byte),
-        lambda row, byte, field: (data[row, byte] >> scalar(field * bits, U8)) & (1 << bits) - 1,
-    )
-    return tensors.narrow(
-        g, tensors.reshape(g, fields, (rows, data.shape[1] * per_byte)), 1, 0, width
-    )
+def unpack(g: Graph, packed: Value, width: Size, bits: int, high_first: bool = False) -> Value:
+    """The first `width` unsigned integers in each row of bytes."""
+    per_byte, (*rows, count) = 8 // bits, packed.shape
+
+    def field(*i: Size) -> Expr:
+        shift = scalar((per_byte - 1 - i[-1] if high_first else i[-1]) * bits, U8)
+        return ((packed[i[:-1]] >> shift) & (1 << bits) - 1).cast(BY_NAME[f"uint{bits}"])
+
+    if bits < 8:
+        fields = g.compute((*rows, count, per_byte), field)
+        packed = tensors.reshape(g, fields, (*rows, count * per_byte))
+    return tensors.narrow(g, packed, len(rows), 0, width)
 
 
-def block_zero_points(
-    g: Graph, given: Value | None, rows: int, blocks: int, bits: int, dtype: DType
-) -> Value:
-    """[rows, blocks] zero points. uint8 ones are packed, and the default is the middle level."""
+def unpack_rows(g: Graph, packed: Value, shape: sizes.Shape, bits: int) -> Value:
+    """Integers of `shape`, from bytes of any shape. Each row starts a new byte."""
+    rows = tensors.reshape(g, packed, (*shape[:-1], sizes.ceildiv(shape[-1] * bits, 8)))
+    return unpack(g, rows, shape[-1], bits)
+
+
+def block_zero_points(g: Graph, given: Value | None, shape: sizes.Shape, bits: int) -> Value:
+    """uint8 ones are packed, and the default is the middle level."""
     if given is None:
-        return tensors.full(g, (rows, blocks), 1 << bits - 1, dtype)
+        return tensors.full(g, shape, 1 << bits - 1, U8)
     if given.dtype == U8:
-        return unpack(g, given, rows, blocks, bits)
-    return tensors.widen(g, tensors.reshape(g, given, (rows, blocks)))
+        return unpack_rows(g, given, shape, bits)
+    return tensors.widen(g, tensors.reshape(g, given, shape))
 
 
-def dequantize_rows(
-    g: Graph,
-    levels: Value,
-    scales: Value,
-    zero_points: Value,
-    width: int,
-    block_of: Callable[[Size], Size],
+def order_by_block(blocks: Array | None, block_size: int) -> Array | None:
+    """The order of columns in which each of the `blocks` that they belong to is one run."""
+    if blocks is None:
+        return None
+    order = np.argsort(blocks, kind="stable")
+    return order if (blocks[order] == np.arange(len(order)) // block_size).all() else None
+
+
+def dequantize_scattered(
+    g: Graph, levels: Value, scales: Value, zeros: Value, blocks: Value
 ) -> Value:
-    """The first `width` columns of `levels` as numbers. Column k is in the block `block_of(k)`."""
-    dtype = scales.dtype
+    """A matrix whose column k has the scales and zero points of block `blocks[k]`."""
 
     def weight(n: Size, k: Size) -> Expr:
-        block = block_of(k)
-        return (levels[n, k].cast(dtype) - zero_points[n, block].cast(dtype)) * scales[n, block]
+        block, dtype = blocks[k].as_index(), scales.dtype
+        return (levels[n, k].cast(dtype) - zeros[n, block].cast(dtype)) * scales[n, block]
 
-    return g.compute((levels.shape[0], width), weight)
+    return g.compute(levels.shape, weight)
+
+
+def decode_blocks(g: Graph, codes: Value, table: Array, scales: Value, block_size: int) -> Value:
+    """table[codes] * scale, for a matrix whose blocks run on from each row into the next."""
+    (rows, width), entries = codes.shape, g.constant(table, F32)
+    assert isinstance(width, int)
+    run = math.gcd(width, block_size)  # No run crosses the end of a block or of a row.
+    by_run = g.compute(
+        (rows, width // run), lambda n, j: scales[(n * width + j * run) // block_size].cast(F32)
+    )
+    return g.compute(
+        codes.shape, lambda n, k: entries[codes[n, k].as_index()] * by_run[n, k // run]
+    )

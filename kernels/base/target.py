@@ -33,11 +33,6 @@ class Cpu:
         return self.architecture == "aarch64" or "f16c" in self.features
 
     @property
-    def has_byte_dot(self) -> bool:
-        """Whether one instruction sums four products of an unsigned and a signed byte."""
-        return ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features
-
-    @property
     def level(self) -> str:
         """The best portable level that this CPU covers."""
         return next(

@@ -128,13 +128,17 @@ class Pack:
 
 @dataclass(frozen=True, eq=False)
 class Procedure:
-    """A scheduled kernel. Its arguments are `buffers`, scratch if it needs any, then `sizes`."""
+    """A scheduled kernel. Its arguments are `buffers`, scratch if it needs any, then `sizes`.
+
+    Where the weights are quantised, `formats` says in words what each of `packs` holds.
+    """
 
     buffers: tuple[Buffer, ...]
     sizes: tuple[Sym, ...]
     body: Body
     packs: dict[Buffer, Pack] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    formats: tuple[str, ...] = ()
 
     @cached_property
     def text(self) -> str:
@@ -227,7 +231,14 @@ def reductions(root: Any) -> list[Expr]:
 
 
 def reduction_length(stage: Stage) -> Size:
-    return sizes.total(extent_of(term.axes) for term in reductions(stage.store.values))
+    """How many terms are combined for each index of the stage."""
+    found = reductions(stage.store.values)
+    inner = {term: reductions(term.element) for term in found}
+    return sizes.total(
+        extent_of(term.axes) * sizes.product(extent_of(nested.axes) for nested in inner[term])
+        for term in found
+        if not any(term in others for others in inner.values())
+    )
 
 
 def buffers_in(body: Body, scope: str) -> list[Buffer]:

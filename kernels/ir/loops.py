@@ -105,9 +105,9 @@ class MicrokernelCall:
                           over t < taps and k < depth
 
     `result`, `left`, `right` and `starts` are loads that name the first element of an array, whose
-    rows lie a step apart. A start of PADDING stands for zeros. `rows` is at most `max_rows`, and
-    `depth` at most MAX_TILE_DEPTH. Where the operands are integers, each k stands for as many as
-    fill 32 bits.
+    rows lie a step apart. A start of PADDING stands for the row `padding`, or else for zeros.
+    `rows` is at most `max_rows`, and `depth` at most MAX_TILE_DEPTH. `dot` names the instruction.
+    Where the operands are integers, each k stands for as many as fill 32 bits.
 
     `ahead` is memory that later calls will read. For each k it is prefetched at `ahead_streams`
     places that lie `ahead_gap` bytes apart, and each place then moves on by `ahead_step` bytes.
@@ -137,6 +137,33 @@ class MicrokernelCall:
     ahead_gap: Size = 0
     panels: int = 0
     panel_step: Size = 0
+    dot: str = "fma"
+    padding: Expr | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockMicrokernelCall(MicrokernelCall):
+    """The same for quantised weights, where each k is a block of `words` 32-bit words a column.
+
+    `right` holds levels of `bits` bits, as `microkernels.formats` lays them out. Each block's sum
+    is multiplied by `scales`, if there are any. Its zero point is in `zeros`, or else it is `zero`.
+    Both arrays have a row for each block, and one panel's start `scales_panel_step` after the last.
+    With a `table`, a level stands for that entry of it.
+
+    An int8 left operand has `left_scales` and `left_offsets`, with a row of `left_scales_step`
+    blocks for each of its own. An offset is the block's sum, times `-zero` if there are no `zeros`.
+    """
+
+    bits: int
+    words: int
+    zero: int = 0
+    scales: Expr | None = None
+    zeros: Expr | None = None
+    scales_panel_step: Size = 0
+    table: Expr | None = None
+    left_scales: Expr | None = None
+    left_offsets: Expr | None = None
+    left_scales_step: Size = 0
 
 
 @dataclass(frozen=True)

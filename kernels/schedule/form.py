@@ -31,3 +31,7 @@ class Form:
     def packs(self) -> dict[Buffer, Pack]:
         """The buffers of packed weights that the body reads, and how to fill each."""
         return {}
+
+    def formats(self) -> tuple[str, ...]:
+        """In words, what each of those holds, if the weights are quantised."""
+        return ()

@@ -283,7 +283,8 @@ class LoopNest(ABC):
         packs, used = self.form.packs(), set(buffers_in(body, "global"))
         inputs = [buffer for buffer in (*self.kernel.inputs, *packs) if buffer in used]
         buffers = (*inputs, *self.kernel.outputs)
-        return Procedure(buffers, self.kernel.sizes, body, packs, self.form.notes)
+        form = self.form
+        return Procedure(buffers, self.kernel.sizes, body, packs, form.notes, form.formats())
 
 
 def is_within(value: Any, low: int, high: int) -> bool:

@@ -24,6 +24,7 @@ _TYPES = {
     "W": _BYTES,
     "Level": [*_LEVELS, "int32"],
     "narrow_level": _LEVELS,
+    "Block": ["uint8", "uint4", "int4", "float8e4m3fn", "float8e5m2", "float4e2m1"],
 }
 _UNARY = "X:Q X_scale:float32 X_zero_point?:Q Y_scale:float32 Y_zero_point?:Q"
 _BINARY = (
@@ -44,12 +45,14 @@ _INPUTS = {
     "position_ids?:int",
     "FastGelu": "X:T bias?:float",
     "FusedMatMul": "A:T B:T",
+    "GatherBlockQuantized": "data:Block indices:int scales:T zero_points?:Block",
     "Gelu": "X:T",
     "GroupQueryAttention": "query:T key?:T value?:T past_key?:level past_value?:level "
     "seqlens_k:int total_sequence_length:int cos_cache?:float sin_cache?:float position_ids?:int "
     "attention_bias?:float head_sink?:float k_scale?:float v_scale?:float q_norm_weight?:float "
     "k_norm_weight?:float query_seqlens?:int",
     "LayerNormalization": "X:float Scale:T B?:float",
+    "MatMulBnb4": "A:T B:uint8 absmax:float",
     "MatMulIntegerToFloat": "A:Q B:W a_scale:T b_scale:T a_zero_point?:Q b_zero_point?:W bias?:T",
     "MatMulNBits": "A:T B:uint8 scales:float zero_points?:level g_idx?:int bias?:float",
     "MultiHeadAttention": "query:T key?:T value?:T bias?:float key_padding_mask?:int "

@@ -232,6 +232,11 @@ class Fuser:
 
         What is multiplied by weights is read in place, so it must be a view with even steps.
         """
+        if len(reductions(body)) > 1:  # By blocks, with scales and sums that many columns read.
+            for operand in loads(body):
+                if operand.tensor in self.deferred and self.deferred[operand.tensor].cost > 0:
+                    self.store(operand.tensor)
+            return
         summed, left, right = body.axes, body.element.left, body.element.right
         has_weights = is_constant(_inlined(right, self.deferred))
         for operand in loads(body):
@@ -283,7 +288,8 @@ class Fuser:
         if "fuse_rows" in self.disabled:
             return False
         if pending.column is not None:
-            return self.chains_products and not is_constant(pending.body.element.right)
+            product = Contraction.of(pending.body)
+            return self.chains_products and product is not None and not is_constant(product.right)
         return not pending.reduces or reduces_along_memory(pending, self.placements)
 
     def join(self, pending: PendingExpr, eagerly: bool) -> bool:

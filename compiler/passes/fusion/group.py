@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from pliant.compiler.ir.graph import Node, Value
+from pliant.compiler.ir.graph import Compute, Node, Value
 from pliant.compiler.ir.lowered import Fused
 from pliant.compiler.passes.fusion.pending import PendingExpr, follow
 from pliant.compiler.passes.fusion.placement import Placements, strides_in_order
@@ -76,6 +76,7 @@ class Group:
         self.reads.update(dict.fromkeys(v for v in pending.reads if v not in self.members))
         self.members[pending.value] = member
         self.nodes.update(dict.fromkeys(pending.nodes))
+        self.notes += (n.note for n in pending.nodes if isinstance(n, Compute) and n.note)
         self.reduces |= pending.reduces and pending.column is None
 
     def as_epilogue(self, pending: PendingExpr) -> Member | None:
@@ -199,7 +200,8 @@ class Group:
         outputs = tuple(value for value in self.members if value in stored)
         unstored = (v for node in self.nodes for v in node.outputs if v not in stored)
         hidden = tuple(label for value in unstored for label in value.labels)
-        return Fused(rows, tuple(reversed(stages)), hidden, tuple(self.notes), outputs=outputs)
+        notes = tuple(dict.fromkeys(self.notes))
+        return Fused(rows, tuple(reversed(stages)), hidden, notes, outputs=outputs)
 
 
 def _row_dims(position: Shape, rows: tuple[Sym, ...]) -> dict[Sym, int] | None:

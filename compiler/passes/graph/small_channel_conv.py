@@ -13,11 +13,11 @@ import numpy as np
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Compute, Module, Node
 from pliant.compiler.options import Options
-from pliant.kernels.base.dtypes import F32
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction
 from pliant.kernels.ir.expr import guard, reduction
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.quantized import BYTES
 from pliant.kernels.ir.sizes import Sym
 from pliant.kernels.ir.terms import free_variables
 
@@ -45,24 +45,26 @@ def _packed(node: Node) -> list[Node]:
     if not isinstance(stride, int) or stride < 1 or any(v.is_axis for v in free_variables(start)):
         return [node]
 
-    g, length = (
-        Graph(f"{node.output.name}."),
-        sizes.maximum((node.output.shape[-1] - 1) * stride + width, 0),
-    )
+    # Bytes are read four at a time, so the run goes on a little, with weights of 0.
+    g, fill, spare = Graph(f"{node.output.name}."), product.padding, 0
+    if x.dtype in BYTES:
+        spare = -width * channels % 4
+    reach = width + -(-spare // channels)
+    length = sizes.maximum((node.output.shape[-1] - 1) * stride + reach, 0)
     rows = (x.shape[0], *x.shape[2:-1])
-    with g.routine([(F32, (*rows, length * channels))], rows) as code:
+    with g.routine([(x.dtype, (*rows, length * channels))], rows) as code:
         (copy,), (image, *row) = code.outputs, code.indices
         with code.loop(length) as i, code.loop(channels, "unroll") as c:
-            pixel = guard(sizes.in_range(start + i, x.shape[-1]), x[image, c, *row, start + i], 0)
+            exists = sizes.in_range(start + i, x.shape[-1])
+            pixel = guard(exists, x[image, c, *row, start + i], fill)
             code.set(copy[*code.indices, i * channels + c], pixel)
     g.nodes[-1].origins = node.origins
 
-    merged = g.constant(np.moveaxis(weights, 1, -1).reshape(filters, *weights.shape[2:-1], -1))
-    run = sizes.axis(tap.name, width * channels)
+    runs = np.moveaxis(weights, 1, -1).reshape(filters, *weights.shape[2:-1], -1)
+    merged = g.constant(np.pad(runs, [*[(0, 0)] * (runs.ndim - 1), (0, spare)]))
+    run = sizes.axis(tap.name, width * channels + spare)
     inside = sizes.product(map(sizes.in_range, others, x.shape[2:-1]))
-    left = guard(inside, copy[n, *others, place * stride * channels + run], 0)
+    left = guard(inside, copy[n, *others, place * stride * channels + run], fill)
     right = merged[product.right.indices[0], *product.taps[:-1], run]
-    return [
-        g.nodes[-1],
-        replace(node, body=reduction(Op.ADD, (*product.taps[:-1], run), left * right)),
-    ]
+    term = left.cast(node.body.dtype) * right.cast(node.body.dtype)
+    return [g.nodes[-1], replace(node, body=reduction(Op.ADD, (*product.taps[:-1], run), term))]

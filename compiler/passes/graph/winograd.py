@@ -96,7 +96,7 @@ def use_winograd(module: Module, options: Options) -> Module:
 
 def _recognise(node: Compute) -> _Convolution | None:
     product = Contraction.of(node.body)
-    pixel = product.window() if product else None
+    pixel = product.window() if product and product.left.dtype == F32 else None
     if product is None or pixel is None or len(node.axes) != 4:
         return None
     weights, (n, filter_, *place) = product.right.tensor.data, node.axes

@@ -1,152 +1,87 @@
-"""The expressions that quantise and dequantise, taken apart."""
+"""Finds what quantises and dequantises among a graph's computes."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
 from pliant.compiler.ir.builder import Graph
-from pliant.compiler.ir.graph import Compute, Node, Value
+from pliant.compiler.ir.graph import Compute, Value
 from pliant.compiler.library.casts import clamped_integer
-from pliant.compiler.passes.quantized.rewriting import body_at, is_known, simplified
-from pliant.kernels.base.dtypes import F32, I8, I16, NARROW_INTEGERS, U8, U16, DType
-from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, const, guard, replace_loads
+from pliant.compiler.passes.quantized.rewriting import Rewriter, simplified
+from pliant.kernels.base.dtypes import F32, I8, U8, DType
+from pliant.kernels.ir.expr import Expr, const, replace_loads
 from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.sizes import Sym
-from pliant.kernels.ir.terms import substitute, walk
+from pliant.kernels.ir.quantized import BYTES, LEVEL_TYPES, Dequantized
 
-BYTES = frozenset([I8, U8])
-LEVEL_TYPES = BYTES | NARROW_INTEGERS | {I16, U16}
+_SIGN_BIT = 0x80
 
 
-@dataclass(frozen=True)
-class Dequantized:
-    """(levels - zero) * scale, in float32. With a `table`, table[levels] * scale."""
-
-    levels: Expr
-    zero: Expr
-    scale: Expr
-    table: Value | None = None
-
-    @staticmethod
-    def of(expr: Expr) -> Dequantized | None:
-        if expr.dtype != F32:
-            return None
-        if expr.op is Op.GUARD:
-            inner = Dequantized.of(expr.then)
-            is_padded = expr.otherwise is expr.like(0) and inner is not None
-            return inner._padded(expr.condition) if inner and is_padded else None
-        if expr.op is not Op.MUL:
-            return _unscaled(expr)
-        for centred, scale in (expr.left, expr.right), (expr.right, expr.left):
-            if (form := _unscaled(centred)) and _is_parameter(scale, form.levels):
-                return replace(form, scale=scale)
-        return None
-
-    def _padded(self, condition: Expr) -> Dequantized | None:
-        """The padding is the zero point, and so stands for 0."""
-        zero = self.integer_zero()
-        if zero is None or self.table is not None or condition.op is not Op.TEST:
-            return None
-
-        def safe(part: Expr) -> Expr:
-            is_safe = part.variables.isdisjoint(condition.variables)
-            return part if is_safe else guard(condition, part, 0)
-
-        return Dequantized(guard(condition, self.levels, safe(zero)), safe(zero), safe(self.scale))
-
-    def element(self) -> Expr:
-        if self.table is not None:
-            return self.table[self.levels.as_index()] * self.scale
-        wide = self.levels.cast(F32)
-        return (wide if is_zero(self.zero) else wide - self.zero.cast(F32)) * self.scale
-
-    def integer_zero(self) -> Expr | None:
-        """The zero point as a level, if it is one."""
-        zero, dtype = simplified(self.zero), self.levels.dtype
-        if zero.op is Op.CONST and const(zero.value, dtype).value == zero.value:
-            return const(zero.value, dtype)
-        return zero if zero.dtype == dtype else None
-
-    def block(self, depth: Sym) -> int | None:
-        """The longest runs along `depth`, from 0 on, that share their scale and zero point."""
-        parameters = self.scale, self.zero
-        divisors = [
-            term.divisor
-            for term in walk(parameters)
-            if term.op is Op.FLOORDIV and depth in term.variables and isinstance(term.divisor, int)
-        ]
-        if not divisors:
-            is_whole = all(depth not in part.variables for part in parameters)
-            return depth.extent if is_whole and isinstance(depth.extent, int) else None
-        for size in (n for n in range(min(divisors), 1, -1) if min(divisors) % n == 0):
-            number = sizes.axis("block", sizes.ceildiv(depth.extent, size))
-            within = sizes.axis("within", size)
-            parts = substitute(parameters, {depth: number * size + within})
-            if all(within not in part.variables for part in parts):
-                return size
-        return None
-
-    @property
-    def is_weight(self) -> bool:
-        return is_known(self.element())
+def dequantizer(g: Graph, value: Value) -> Dequantized | None:
+    """The form of the compute that gives `value`, if that only dequantises."""
+    node = g.producers.get(value)
+    form = Dequantized.of(node.body) if isinstance(node, Compute) else None
+    return form if form and form.inside is None else None
 
 
-def _unscaled(expr: Expr) -> Dequantized | None:
-    one = const(1, F32)
-    if expr.op is Op.CAST and expr.source.dtype in LEVEL_TYPES and expr.source.op is Op.LOAD:
-        return Dequantized(expr.source, const(0, expr.source.dtype), one)
-    if expr.op is Op.SUB and expr.left.op is Op.CAST and (form := _unscaled(expr.left)):
-        zero = expr.right.source if expr.right.op is Op.CAST else expr.right
-        return replace(form, zero=zero) if _is_parameter(zero, form.levels) else None
-    if expr.op is Op.LOAD and expr.tensor.data is not None and expr.tensor.shape == (16,):
-        (index,) = expr.indices
-        if isinstance(index, Sym) and index.op is Op.DATA and index.source.op is Op.CAST:
-            levels = index.source.source
-            if levels.op is Op.LOAD and levels.dtype.name == "uint4":
-                return Dequantized(levels, const(0, levels.dtype), one, expr.tensor)
-    return None
-
-
-def _is_parameter(expr: Expr, levels: Expr) -> bool:
-    """Whether it is one number, or is read from a tensor that is smaller than the levels."""
-    element = expr.source if expr.op is Op.CAST else expr
-    if element.op is not Op.LOAD:
-        return element.op is Op.CONST
-    is_smaller = sizes.estimate(element.tensor.size) < sizes.estimate(levels.tensor.size)
-    return is_smaller and element.variables <= levels.variables
-
-
-def is_zero(expr: Expr) -> bool:
-    return expr.op is Op.CONST and bool(expr.value == 0)
-
-
-def dequantizes(node: Node | None) -> bool:
-    return isinstance(node, Compute) and node.body.op is not Op.GUARD and bool(_form(node))
-
-
-def _form(node: Compute) -> Dequantized | None:
-    return Dequantized.of(node.body)
-
-
-def inlined(g: Graph, expr: Expr) -> Expr:
+def inlined(g: Rewriter, expr: Expr) -> Expr:
     """`expr`, reading levels where it read their dequantised values."""
 
     def rule(element: Expr) -> Expr:
-        node = g.producers.get(element.tensor)
-        is_inlined = isinstance(node, Compute) and dequantizes(node)
-        return (
-            body_at(node, element.indices) if isinstance(node, Compute) and is_inlined else element
-        )
+        return g.inlined(element) if dequantizer(g, element.tensor) else element
 
     result: Expr = replace_loads(expr, rule)
     return result
 
 
-def dequantized(g: Graph, expr: Expr) -> Dequantized | None:
+def dequantized(g: Rewriter, expr: Expr) -> Dequantized | None:
     """The form of an operand, with parameters that are the same everywhere as single numbers."""
     form = Dequantized.of(inlined(g, expr))
-    return form and replace(form, zero=simplified(form.zero), scale=simplified(form.scale))
+    if form is None:
+        return None
+    zero, dtype = simplified(form.zero), form.levels.dtype
+    if zero.op is Op.CONST and const(zero.value, dtype).value == zero.value:
+        zero = const(zero.value, dtype)
+    return replace(form, zero=zero, scale=simplified(form.scale))
+
+
+def has_byte_levels(form: Dequantized) -> bool:
+    """Whether its levels and its zero point are bytes of one type."""
+    return form.levels.dtype in BYTES and form.zero.dtype == form.levels.dtype
+
+
+def flipped(byte: Expr) -> Expr:
+    """An int8 plus 128, as a uint8, or the other way round."""
+    if byte.op is Op.CONST:
+        return const(int(byte.value) ^ _SIGN_BIT, I8 if byte.dtype == U8 else U8)
+    bits = byte.bitcast(U8) ^ _SIGN_BIT
+    return bits.bitcast(I8) if byte.dtype == U8 else bits
+
+
+def with_levels_as(g: Rewriter, form: Dequantized, dtype: DType) -> Dequantized:
+    """The same numbers from the other type of byte, if its levels have not `dtype` already."""
+    if form.levels.dtype == dtype:
+        return form
+    levels, zero = (
+        _flipped_tensor(g, part.tensor)[part.indices] if part.op is Op.LOAD else flipped(part)
+        for part in (form.levels, form.zero)
+    )
+    return replace(form, levels=levels, zero=zero)
+
+
+def _flipped_tensor(g: Rewriter, x: Value) -> Value:
+    if x.data is not None:
+        return g.derived(x, "flipped", lambda data: (data.view(U8) ^ _SIGN_BIT).view(_other(x)))
+    node = g.producers.get(x)
+    if isinstance(node, Compute) and len(node.inputs) == 1:
+        (source,) = node.inputs
+        if source.dtype == _other(x) and source.shape == x.shape:
+            if node.body is flipped(source[node.axes]):
+                return source
+    return g.compute(x.shape, lambda *i: flipped(x[i]))
+
+
+def _other(x: Value) -> DType:
+    return I8 if x.dtype == U8 else U8
 
 
 @dataclass(frozen=True)
@@ -182,3 +117,15 @@ class Quantized:
     def at(self, source: Expr) -> Expr:
         """The same conversion of another number."""
         return clamped_integer((source / self.scale).apply(Op.RINT) + self.zero, self.dtype)
+
+    def as_type(self, dtype: DType) -> Quantized:
+        """To the other type of byte, if it is to bytes and not to those of `dtype`."""
+        if self.dtype not in BYTES or self.dtype == dtype or abs(self.zero) > 255:
+            return self
+        return replace(self, dtype=dtype, zero=self.zero + (128 if dtype == U8 else -128))
+
+    def undoes(self, form: Dequantized) -> bool:
+        """Whether it gives back the levels of `form`."""
+        parameters = const(self.zero, self.dtype), const(self.scale, F32)
+        is_same = form.zero is parameters[0] and form.scale is parameters[1]
+        return is_same and form.levels.dtype == self.dtype and parameters[0].value == self.zero

@@ -2,39 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pliant.compiler.ir.builder import Graph
-from pliant.compiler.ir.graph import Block, Compute, Module, Node, Value
+from pliant.compiler.ir.graph import Block, Compute, Concat, Module, Node, Value
 from pliant.kernels.base.dtypes import Array
-from pliant.kernels.ir import sizes
 from pliant.kernels.ir.evaluate import evaluate
 from pliant.kernels.ir.expr import Expr, const, loads
+from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Sym
 from pliant.kernels.ir.terms import substitute
 
 
-def rewrite_computes(
-    module: Module, prefix: str, rule: Callable[[Graph, Compute], Compute]
-) -> Module:
-    """`rule` gives a node for the same output. The builder's `producers` has those before it."""
-    g = Graph(f"%{prefix}")
+class Rewriter(Graph):
+    """A builder whose `producers` has the nodes before the one that is being rewritten."""
 
-    def rewritten(block: Block) -> Block:
-        with g.scope() as nodes:
-            for old in block.nodes:
-                node: Node = old.with_blocks([rewritten(inner) for inner in old.blocks])
-                if node.blocks == old.blocks:
-                    node = old
-                if isinstance(node, Compute):
-                    g.origin = node.origins[-1] if node.origins else g.origin
-                    node = rule(g, node)
-                nodes.append(node)
-                g.producers.update(dict.fromkeys(node.outputs, node))
-        return block.with_nodes(nodes)
+    def __init__(self, prefix: str) -> None:
+        super().__init__(f"%{prefix}")
+        self._inlined: list[Node] = []
+        self._derived: dict[tuple[Value, str], Value] = {}
 
-    return replace(module, functions={n: rewritten(b) for n, b in module.functions.items()})
+    def rewrite(self, module: Module, rule: Callable[[Compute], Compute]) -> Module:
+        """`rule` gives a node for the same output."""
+
+        def rewritten(block: Block) -> Block:
+            with self.scope() as nodes:
+                for old in block.nodes:
+                    node: Node = old.with_blocks([rewritten(inner) for inner in old.blocks])
+                    if node.blocks == old.blocks:
+                        node = old
+                    if isinstance(node, Compute):
+                        node = self._rewritten(node, rule)
+                    nodes.append(node)
+                    self.producers.update(dict.fromkeys(node.outputs, node))
+            return block.with_nodes(nodes)
+
+        return replace(module, functions={n: rewritten(b) for n, b in module.functions.items()})
+
+    def _rewritten(self, old: Compute, rule: Callable[[Compute], Compute]) -> Compute:
+        self.origin = old.origins[-1] if old.origins else self.origin
+        self._inlined.clear()
+        new = rule(old)
+        if new.body is old.body:
+            return new
+        gone = (node for node in reversed(self._inlined) if node.output not in new.inputs)
+        origins = (origin for node in (*gone, new) for origin in node.origins)
+        return replace(new, origins=tuple(dict.fromkeys(origins)))
+
+    def inlined(self, element: Expr) -> Expr:
+        """What a load of a compute's result stands for. The new node takes over its origins."""
+        node = self.producers[element.tensor]
+        assert isinstance(node, Compute)
+        if not all(value.data is not None for value in node.inputs):  # Weights have no row.
+            self._inlined.append(node)
+        return body_at(node, element.indices)
+
+    def joined_like(self, node: Concat, parts: Sequence[Value]) -> Value:
+        """The same Concat of other tensors, which have the shapes of its own."""
+        value = self.value(parts[0].dtype, node.output.shape)
+        self.add(joined := Concat(tuple(parts), node.axis, outputs=(value,)))
+        joined.origins = node.origins
+        return value
+
+    def derived(self, source: Value, kind: str, function: Callable[[Array], Array]) -> Value:
+        """A constant that is made from another, once however many nodes read it."""
+        assert source.data is not None
+        if (source, kind) not in self._derived:
+            value = self._derived[source, kind] = self.constant(function(source.data))
+            value.labels = value.labels or source.labels[:1]
+        return self._derived[source, kind]
 
 
 def body_at(node: Compute, indices: Shape) -> Expr:
@@ -57,7 +94,7 @@ def axes_in(expr: Expr) -> tuple[Sym, ...]:
 
 def is_known(expr: Expr) -> bool:
     """Whether it can be evaluated now, at every index of its axes."""
-    is_fixed = all(variable.is_axis for variable in expr.variables)
+    is_fixed = all(v.is_axis and isinstance(v.extent, int) for v in expr.variables)
     return is_fixed and all(element.tensor.data is not None for element in loads(expr))
 
 
@@ -67,7 +104,7 @@ def content(expr: Expr, axes: Shape) -> Array:
 
 def simplified(expr: Expr) -> Expr:
     """One number in place of a parameter that is known and is the same everywhere."""
-    if not is_known(expr):
+    if expr.op is Op.CONST or not is_known(expr):
         return expr
     data = content(expr, axes_in(expr))
     is_uniform = data.size and (data == data.flat[0]).all()
@@ -81,11 +118,10 @@ def constant(g: Graph, data: Array, source: Expr) -> Value:
     return value
 
 
-def materialised(g: Graph, expr: Expr, axes: Shape) -> Expr:
-    """A load of a new constant over `axes`, in that order, that equals the known `expr`."""
-    return constant(g, content(expr, axes), expr)[axes]
-
-
-def fixed_extent(axes: tuple[Sym, ...]) -> int | None:
-    extent = sizes.product(axis.extent for axis in axes)
-    return extent if isinstance(extent, int) else None
+def materialised(g: Graph, expr: Expr) -> Expr:
+    """One number, or a load of a new constant, that equals the known `expr`."""
+    axes = axes_in(expr)
+    data = content(expr, axes)
+    if data.size and (data == data.flat[0]).all():
+        return const(data.flat[0], expr.dtype)
+    return g.constant(data)[axes]

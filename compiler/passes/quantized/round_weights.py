@@ -7,10 +7,10 @@ is spelled as a quantised file would be, and the passes after this one make it f
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Compute, Module, Value
 from pliant.compiler.library.block_rounding import (
     Rounded,
@@ -21,19 +21,21 @@ from pliant.compiler.library.block_rounding import (
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.contractions import oriented
 from pliant.compiler.passes.graph.tied_weights import are_equal, looks_up_rows
-from pliant.compiler.passes.quantized.forms import Dequantized, dequantized
+from pliant.compiler.passes.quantized.forms import dequantized
 from pliant.compiler.passes.quantized.rewriting import (
+    Rewriter,
     axes_in,
     computed,
     constant,
     content,
     is_known,
-    rewrite_computes,
 )
 from pliant.kernels.base.dtypes import BF16, F16, F32, Array
 from pliant.kernels.ir.contraction import Contraction
 from pliant.kernels.ir.expr import Expr, loads, reduction, replace_loads
+from pliant.kernels.ir.kernel import extent_of
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.quantized import Dequantized
 from pliant.kernels.ir.sizes import Sym
 
 _SHALLOWEST = 32  # A shorter sum gains nothing, and a model's first layer is its most sensitive.
@@ -48,7 +50,8 @@ def round_weights(module: Module, options: Options) -> Module:
     computes = (node for node in module.all_nodes() if isinstance(node, Compute))
     lookups = (e.tensor for node in computes for e in loads(node.body) if looks_up_rows(e))
     tables = [table for table in dict.fromkeys(lookups) if _is_embedding(table)]
-    return rewrite_computes(module, "r", _Rounder(options.quantize == "int4", tables).rewrite)
+    g = Rewriter("r")
+    return g.rewrite(module, partial(_Rounder(options.quantize == "int4", tables).rewrite, g))
 
 
 def _is_embedding(table: Value) -> bool:
@@ -65,7 +68,7 @@ class _Rounder:
         self.rounded_tables: dict[Value, list[Value]] = {}
         self.rounded_weights: dict[Expr, list[Value]] = {}
 
-    def rewrite(self, g: Graph, node: Compute) -> Compute:
+    def rewrite(self, g: Rewriter, node: Compute) -> Compute:
         def from_table(element: Expr) -> Expr:
             if element.tensor not in self.tables or not looks_up_rows(element):
                 return element
@@ -77,13 +80,13 @@ class _Rounder:
             node = replace(node, body=replace_loads(node.body, from_table))
         return self.product(g, node)
 
-    def table(self, g: Graph, element: Expr) -> list[Value]:
+    def table(self, g: Rewriter, element: Expr) -> list[Value]:
         table = element.tensor
         if table not in self.rounded_tables:
             self.rounded_tables[table] = _constants(g, round_to_int8(table.data), element)
         return self.rounded_tables[table]
 
-    def product(self, g: Graph, node: Compute) -> Compute:
+    def product(self, g: Rewriter, node: Compute) -> Compute:
         if node.body.dtype != F32 or (product := Contraction.of(node.body)) is None:
             return node
         for left, right in (product.left, product.right), (product.right, product.left):
@@ -109,7 +112,7 @@ class _Rounder:
             return own
         return next((n for n in _ACTIVATION_BLOCKS if depth.extent % n == 0), _INT4_BLOCK)
 
-    def weights(self, g: Graph, right: Expr, depth: Sym) -> Expr | None:
+    def weights(self, g: Rewriter, right: Expr, depth: Sym) -> Expr | None:
         """None for weights that are not finite, which no level can stand for."""
         others = tuple(axis for axis in axes_in(right) if axis is not depth)
         if right not in self.rounded_weights:
@@ -128,7 +131,7 @@ class _Rounder:
         return computed(g, (*others, depth), centred * scales[block])[*others, depth]
 
 
-def _constants(g: Graph, rounded: Rounded, source: Expr) -> list[Value]:
+def _constants(g: Rewriter, rounded: Rounded, source: Expr) -> list[Value]:
     parts: list[Array | None] = list(rounded)
     return [constant(g, part, source) for part in parts if part is not None]
 
@@ -138,7 +141,7 @@ def _gains(node: Compute, product: Contraction, left: Expr, weights: Expr) -> bo
     depth, axes = product.depth, tuple(axis for axis in node.axes if isinstance(axis, Sym))
     if depth not in weights.variables or oriented(_sum(product, left, weights), axes) is None:
         return False
-    count = np.prod([axis.extent for axis in axes_in(weights)])
+    count = extent_of(axes_in(weights))
     return bool(depth.extent >= _SHALLOWEST and count >= _FEWEST_WEIGHTS)
 
 
@@ -146,7 +149,7 @@ def _sum(product: Contraction, left: Expr, right: Expr) -> Expr:
     return reduction(Op.ADD, (*product.taps, product.depth), left.apply(Op.MUL, right))
 
 
-def _rounded_activations(g: Graph, left: Expr, depth: Sym, block: int) -> Expr:
+def _rounded_activations(g: Rewriter, left: Expr, depth: Sym, block: int) -> Expr:
     """Only where the depth is a whole dim of a tensor. A grouped convolution's stay float32."""
 
     def rounded(element: Expr) -> Expr:

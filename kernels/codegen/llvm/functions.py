@@ -23,6 +23,7 @@ from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.kernel import Procedure, ShapeFunction, aligned
 from pliant.kernels.ir.loops import (
+    BlockMicrokernelCall,
     Body,
     Buffer,
     For,
@@ -37,6 +38,7 @@ from pliant.kernels.ir.loops import (
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import substitute, walk
+from pliant.kernels.microkernels.block_gemm import BlockMicrokernel
 from pliant.kernels.microkernels.gemm import Microkernel
 
 _CHECKED_INTRINSICS = {Op.ADD: "llvm.sadd.with.overflow.i64", Op.MUL: "llvm.smul.with.overflow.i64"}
@@ -179,9 +181,14 @@ class _StatementEmitter(ExpressionEmitter):
                         self.f.prefetch(self.pointer(element), level=1)
 
     def call_microkernel(self, call: MicrokernelCall) -> None:
-        function = Microkernel.of(call)
+        kind = BlockMicrokernel if isinstance(call, BlockMicrokernelCall) else Microkernel
+        function = kind.of(call)
         self.unit.microkernels[function] = None
         with self.scope():
-            fields = (getattr(call, name) for name in function.params)
-            args = [self.pointer(x) if isinstance(x, Expr) else self.size(x) for x in fields]
+            args = [self.argument(getattr(call, name)) for name in function.params]
             self.f.call(VOID, function.name, *args)
+
+    def argument(self, field: Expr | Size | None) -> Value:
+        if field is None:
+            return self.f.constant(PTR, 0)
+        return self.pointer(field) if isinstance(field, Expr) else self.size(field)

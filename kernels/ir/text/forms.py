@@ -9,7 +9,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from pliant.kernels.ir.loops import Barrier, ItemMicrokernelCall, MicrokernelCall, Prefetch
+from pliant.kernels.ir.loops import (
+    Barrier,
+    BlockMicrokernelCall,
+    ItemMicrokernelCall,
+    MicrokernelCall,
+    Prefetch,
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class CallForm:
 
 STATEMENT_FORMS = (
     CallForm("microkernel", MicrokernelCall),
+    CallForm("block_microkernel", BlockMicrokernelCall),
     CallForm("item_microkernel", ItemMicrokernelCall),
     CallForm("prefetch", Prefetch, ("elements",)),
     CallForm("barrier", Barrier),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
-from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.contraction import Contraction, is_fixed
 from pliant.kernels.ir.expr import Expr, reduction, replace_loads, select
 from pliant.kernels.ir.kernel import (
     Kernel,
@@ -24,6 +24,7 @@ from pliant.kernels.ir.sizes import Size, Sym, ceildiv, maximum, minimum
 from pliant.kernels.ir.terms import rewrite, substitute
 from pliant.kernels.microkernels.tile_sizes import MAX_BLOCK_PANELS, TileSizes
 from pliant.kernels.schedule.cpu.operands import Rows
+from pliant.kernels.schedule.cpu.quantized import QuantizedGemmEmitter, has_quantized_weights
 from pliant.kernels.schedule.cpu.stages import emit_stage, emit_store, stage_cost
 from pliant.kernels.schedule.cpu.tiling import GemmEmitter
 from pliant.kernels.schedule.form import Form, Index
@@ -68,7 +69,8 @@ class GemmForm(Form):
         (self.stage,) = kernel.stages
         self.tile, self.cpu, self.reverse_panel_order = tile, cpu, kernel.reverse_panel_order
         weights = dict(kernel.weights)
-        self.gemm = gemm = GemmEmitter(
+        kind = QuantizedGemmEmitter if has_quantized_weights(self.stage, weights) else GemmEmitter
+        self.gemm = gemm = kind(
             "t", self.stage, tile, cpu, weights, kernel.seven_bit, tile.block_panels
         )
         right = gemm.contraction.right.variables
@@ -85,11 +87,16 @@ class GemmForm(Form):
         # A tile with few rows waits for its weights as long as a taller one computes.
         area = maximum(self.height, tile.rows) * tile.block_panels * gemm.width
         self.cost = area * reduction_length(self.stage)
-        if not gemm.reads_left_in_place():
+        if not gemm.reads_left_in_place() and gemm.dot.group != 2:  # Bytes are widened anyway.
             self.notes = ("its left operand is not evenly spaced in memory, so it is repacked",)
+        if not gemm.is_packed and is_fixed(gemm.contraction.right, weights):
+            self.notes += ("no tile reads its weights as they are, so each run unpacks them",)
 
     def packs(self) -> dict[Buffer, Pack]:
         return self.gemm.packs()
+
+    def formats(self) -> tuple[str, ...]:
+        return self.gemm.formats()
 
     def _in_panel_order(self, block: Size) -> Size:
         """On the odd trips of a model's loop, each thread takes its share of the weights backward,

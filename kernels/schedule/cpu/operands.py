@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pliant.kernels.base.dtypes import DType
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
-from pliant.kernels.ir.contraction import Contraction
-from pliant.kernels.ir.expr import Expr, guard, loads, scalar, select
+from pliant.kernels.ir.contraction import Contraction, is_fixed
+from pliant.kernels.ir.expr import Expr, guard, scalar, select
 from pliant.kernels.ir.kernel import Pack, Stage, extent_of, unravel_axes
 from pliant.kernels.ir.loops import PADDING, BodyBuilder, Buffer, address
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.quantized import is_zero
 from pliant.kernels.ir.sizes import Size, ceildiv
 from pliant.kernels.ir.terms import substitute
+from pliant.kernels.microkernels.dots import choose_dot
 from pliant.kernels.microkernels.tile_sizes import TileSizes
 from pliant.kernels.schedule.form import Index
 
@@ -30,11 +32,17 @@ class Rows:
 
 @dataclass(frozen=True)
 class Left:
-    """The buffer to read from, its step along the depth, and where each (row, tap) starts."""
+    """The buffer to read from, its step along the depth, and where each (row, tap) starts.
+
+    `padding` is what a row outside the buffer holds, if that is not zeros. `by_block` has the
+    scales and offsets of a quantised operand, by row, tap and block.
+    """
 
     buffer: Buffer
     step: Size
     start: Callable[[Size, Size], Expr]
+    padding: Expr | None = None
+    by_block: tuple[Buffer, ...] = ()
 
 
 class Operands:
@@ -58,47 +66,67 @@ class Operands:
     ) -> None:
         contraction = Contraction.of(stage.product)
         assert stage.product is not None and contraction is not None
-        self.sum, right = stage.product, contraction.right
-        is_seven_bit = right.op is Op.LOAD and right.tensor in seven_bit
-        self.contraction = contraction = contraction.as_multiplied(cpu, is_seven_bit)
-        self.name, self.stage, self.tile, self.cpu = name, stage, tile, cpu
-        self.is_used = is_used
+        self.sum, self.name, self.stage, self.tile, self.cpu = stage.product, name, stage, tile, cpu
+        self.weights, self.seven_bit, self.is_used = weights, seven_bit, is_used
         self.column = stage.axes[-1]
         self.width = tile.vectors * cpu.lanes
         self.panels = ceildiv(self.column.extent, self.width)
         self.panels_held = self.panels if panels_held is None else panels_held
+        self.contraction = self._as_multiplied(contraction)
         self.taps = extent_of(contraction.taps)
-        self.depth = ceildiv(contraction.depth.extent, contraction.group)
-        self.is_packed = all(element.tensor in weights for element in loads(right)) and all(
-            v.is_axis and isinstance(v.extent, int) for v in right.variables
-        )
+        self.depth = ceildiv(self.contraction.depth.extent, self.group)
+        self.is_packed = self._can_pack(contraction)
         self.holds_all_panels = self.is_packed or panels_held is None
-        used = right.variables - {self.column, contraction.depth, *contraction.taps}
-        self.batch = tuple(sorted(used, key=lambda axis: axis.name)) if self.is_packed else ()
-        panel = (self.taps, self.depth, self.width, contraction.group)
+        used = contraction.right.variables.intersection(stage.axes[:-1]) if self.is_packed else ()
+        self.batch = tuple(sorted(used, key=lambda axis: axis.name))
+        stored, line = self._line(contraction)
         if self.is_packed:
-            stored = weights[right.tensor] if right.op is Op.LOAD else right.dtype
-            shape = (*(axis.extent for axis in self.batch), self.panels, *panel)
-            self.packed = Buffer(f"{name}_weights", stored, shape)
+            self.packed = self._packed("weights", stored, line)
         else:
-            shape = (self.panels_held, *panel)
-            self.packed = self._scratch("right", contraction.right.dtype, shape)
+            shape = (self.panels_held, self.taps, self.depth, *line)
+            self.packed = self._scratch("right", self.contraction.right.dtype, shape)
+
+    def _as_multiplied(self, contraction: Contraction) -> Contraction:
+        """Sets `dot`, and `group`: how many elements of the depth one step of a call takes."""
+        left, right = contraction.left, contraction.right
+        is_seven_bit = right.op is Op.LOAD and right.tensor in self.seven_bit
+        largest = 64 if is_seven_bit else 255
+        self.dot, *types = choose_dot(self.cpu, left.dtype, [right.dtype], largest)
+        self.group = self.dot.group
+        return replace(contraction, left=left.cast(types[0]), right=right.cast(types[1]))
+
+    def _can_pack(self, contraction: Contraction) -> bool:
+        return is_fixed(contraction.right, self.weights) and not contraction.widens_right
+
+    def _line(self, contraction: Contraction) -> tuple[DType, Sequence[int]]:
+        """The type and the shape of what a panel holds for one step."""
+        right = contraction.right
+        stored = self.weights.get(right.tensor) if right.op is Op.LOAD else None
+        return right.dtype if stored is None else stored, (self.width, self.group)
+
+    def _packed(self, role: str, dtype: DType, line: Sequence[int]) -> Buffer:
+        batch = (axis.extent for axis in self.batch)
+        shape = (*batch, self.panels, self.taps, self.depth, *line)
+        return Buffer(f"{self.name}_{role}", dtype, shape)
+
+    def _pack(self, buffer: Buffer, element: Callable[..., Expr]) -> Pack:
+        shape = buffer.shape[len(self.batch) :]
+        axes = [0 if n == 1 else sizes.axis(f"pack{dim}", n) for dim, n in enumerate(shape)]
+        return Pack((*self.batch, *axes), element(*axes).cast(buffer.dtype))
 
     def _scratch(self, role: str, dtype: DType, shape: Sequence[Size]) -> Buffer:
         sized = (shape[0] * self.is_used, *shape[1:])
         return Buffer(f"{self.name}_{role}", dtype, sized, scope="scratch")
 
     def packs(self) -> dict[Buffer, Pack]:
-        if not self.is_packed:
-            return {}
-        shape = self.packed.shape[len(self.batch) :]
-        axes = [0 if n == 1 else sizes.axis(f"pack{dim}", n) for dim, n in enumerate(shape)]
-        element = self._right_element(*axes).cast(self.packed.dtype)
-        return {self.packed: Pack((*self.batch, *axes), element)}
+        return {self.packed: self._pack(self.packed, self._right_element)} if self.is_packed else {}
+
+    def formats(self) -> tuple[str, ...]:
+        return ()
 
     def _right_element(self, panel: Size, tap: Size, word: Size, lane: Size, byte: Size) -> Expr:
         contraction = self.contraction
-        column, k = panel * self.width + lane, word * contraction.group + byte
+        column, k = panel * self.width + lane, word * self.group + byte
         index = {self.column: column, contraction.depth: k, **self._tap_index(tap)}
         inside = (column < self.column.extent) * (k < contraction.depth.extent)
         return guard(inside, substitute(contraction.right, index), 0)
@@ -111,7 +139,7 @@ class Operands:
             return
         # One vector of columns at a time, so that a transposed operand's lines are used up at once.
         lanes = self.cpu.lanes
-        shape = [count, self.tile.vectors, self.taps, self.depth, self.contraction.group]
+        shape = [count, self.tile.vectors, self.taps, self.depth, self.group]
         with (
             code.loops(shape) as (p, v, tap, word, byte),
             code.loop(lanes, "vectorize", lanes) as i,
@@ -122,9 +150,8 @@ class Operands:
     def reads_left_in_place(self) -> bool:
         padded, contraction = self.contraction.padded_load(), self.contraction
         step = None if padded is None else access.step(address(padded[1]), contraction.depth)
-        if contraction.group > 1:
-            return step == 1 and contraction.depth.extent % contraction.group == 0
-        return step is not None
+        is_even = step == 1 if self.dot.group > 1 else step is not None
+        return is_even and contraction.depth.extent % self.group == 0
 
     def left(self, code: BodyBuilder, index: Index, rows: Rows) -> Left:
         contraction = self.contraction
@@ -138,12 +165,22 @@ class Operands:
             def start_of(row: Size, tap: Size) -> Expr:
                 return substitute(start, {**index, **rows.index(row), **self._tap_index(tap)})
 
-            return Left(padded[1].tensor, substitute(linear[0], index), start_of)
-        shape = (rows.limit, self.taps, self.depth * contraction.group)
+            padding = None if padded[0] == 1 else self._padding(code)
+            return Left(padded[1].tensor, substitute(linear[0], index), start_of, padding)
+        shape = (rows.limit, self.taps, self.depth * self.group)
         staged = self._scratch("left", contraction.left.dtype, shape)
         with code.loops([rows.count, self.taps]) as (row, tap):
-            with code.loop(shape[-1], "vectorize", self.cpu.lanes * contraction.group) as k:
+            with code.loop(shape[-1], "vectorize", self.cpu.lanes * self.dot.group) as k:
                 at = {**index, **rows.index(row), **self._tap_index(tap), contraction.depth: k}
                 element = guard(k < contraction.depth.extent, substitute(contraction.left, at), 0)
                 code.set(staged[row, tap, k], element)
         return Left(staged, 1, lambda row, tap: scalar(address(staged[row, tap, 0])))
+
+    def _padding(self, code: BodyBuilder) -> Expr | None:
+        if is_zero(fill := self.contraction.padding):
+            return None
+        length = sizes.minimum(self.depth, self.tile.depth) * self.group
+        row = self._scratch("padding", fill.dtype, (length,))
+        with code.loop(length, "vectorize", self.cpu.lanes * self.group) as k:
+            code.set(row[k], fill)
+        return row[0]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pliant.kernels.base.dtypes import I64
+from pliant.kernels.base.dtypes import I64, DType
 from pliant.kernels.ir import access, sizes, summation
 from pliant.kernels.ir.expr import Expr, guard, loads, select
 from pliant.kernels.ir.loops import (
@@ -33,7 +33,7 @@ _MAX_STREAMED = 4  # The most rows, and the most panels, in a tile that is bound
 _STARTS_AT_ONCE = 8
 
 
-class _Iteration(NamedTuple):
+class Iteration(NamedTuple):
     """Iteration `number` of a loop of `total`."""
 
     number: Size
@@ -45,10 +45,10 @@ class _Iteration(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     """A cache block of the sum: `taps` taps from `tap` on, by `depth` steps from `word` on."""
 
-    iteration: _Iteration
+    iteration: Iteration
     tap: Size
     taps: Size
     word: Size
@@ -60,7 +60,7 @@ class GemmEmitter(Operands):
 
     def _blocks(self) -> tuple[int, Size, Size]:
         """The taps and the depth that one call takes, and how many calls cover the whole depth."""
-        limit = min(self.tile.depth, MAX_TILE_DEPTH)
+        limit = max(min(self.tile.depth, MAX_TILE_DEPTH) * self.dot.group // self.group, 1)
         if not isinstance(self.depth, int):
             return 1, limit, sizes.maximum(ceildiv(self.depth, limit), 1)
         parts = -(-self.depth // limit)
@@ -79,14 +79,14 @@ class GemmEmitter(Operands):
             tap, word = number // depth_blocks * tap_block, number % depth_blocks * depth_block
             taps = minimum(tap_block, self.taps - tap)
             depth = minimum(depth_block, self.depth - word)
-            block = _Block(_Iteration(number, blocks), tap, taps, word, depth)
+            block = Block(Iteration(number, blocks), tap, taps, word, depth)
             with (
                 code.loop(_padded_starts(rows.count), "vectorize", _STARTS_AT_ONCE) as r,
                 code.loop(taps) as t,
             ):
                 code.set(starts[t, r], left.start(minimum(r, rows.count - 1), tap + t))
             with code.loop(count) as p:
-                self._panel(code, index, rows, left, starts, block, first, _Iteration(p, count))
+                self._panel(code, index, rows, left, starts, block, first, Iteration(p, count))
 
     def _panel(
         self,
@@ -95,15 +95,15 @@ class GemmEmitter(Operands):
         rows: Rows,
         left: Left,
         starts: Buffer,
-        block: _Block,
+        block: Block,
         first: Size,
-        panel: _Iteration,
+        panel: Iteration,
     ) -> None:
         """Run down the rows for one block of one panel."""
         p, whole_sum = panel.number, block.iteration.total == 1
         batch = (index[axis] for axis in self.batch)
-        held_at = first + p if self.holds_all_panels else p
-        right = self.packed[*batch, held_at, block.tap, block.word, 0, 0]
+        place = (*batch, first + p if self.holds_all_panels else p, block.tap, block.word)
+        right = self.packed[*place, *[0] * (self.packed.rank - len(place))]
         wide = self._widen(code, right, block, rows)
         # With one block a tile is finished at once, while its sums are still in the nearest cache.
         held = minimum(self.tile.rows, rows.limit) if whole_sum else rows.limit
@@ -118,24 +118,27 @@ class GemmEmitter(Operands):
                 result=sums[row, slot, 0],
                 result_step=sums.strides[0],
                 accumulate=block.iteration.number,
-                left=element_at(left.buffer, block.word * left.step * self.contraction.group),
+                left=element_at(left.buffer, block.word * left.step * self.group),
                 left_step=left.step,
                 starts=starts[0, top],
                 starts_step=starts.strides[0],
                 right=right,
-                right_step=self.width * self.contraction.group,
+                right_step=self._line_size,
                 rows=count,
                 max_rows=self.tile.rows,
                 columns=self.width,
                 taps=block.taps,
                 depth=block.depth,
                 ahead=right,
+                dot=self.dot.name,
+                padding=left.padding,
             )
             if self.is_packed:
                 with code.when(block.iteration.is_last), code.loop(count) as r:
                     self._prefetch_epilogue(code, {**index, **rows.index(top + r)}, first + p)
+                call = self._completed(call, left, block, top)
                 self._call_on_packed_weights(
-                    code, call, wide, rows, block, panel, _Iteration(t, tiles)
+                    code, call, wide, rows, block, panel, Iteration(t, tiles)
                 )
             else:
                 code.emit(call)
@@ -145,8 +148,21 @@ class GemmEmitter(Operands):
                 at = {**index, **rows.index(top + r)}
                 self._epilogue(code, at, first + p, lambda c: sums[row + r, slot, c])
 
+    def _completed(
+        self, call: MicrokernelCall, left: Left, block: Block, top: Size
+    ) -> MicrokernelCall:
+        """With all that it needs to read packed weights. `top` is the tile's first row."""
+        return call
+
+    def _on_widened(self, call: MicrokernelCall, wide: Expr) -> MicrokernelCall:
+        return replace(call, right=wide)
+
+    def _finished(self, total: Expr) -> Expr:
+        """The value of the contraction, from what the microkernel has summed."""
+        return total
+
     def _carry(
-        self, code: BodyBuilder, sums: Buffer, top: Size, count: Size, slot: Size, block: _Iteration
+        self, code: BodyBuilder, sums: Buffer, top: Size, count: Size, slot: Size, block: Iteration
     ) -> None:
         """Keeps a sum of very many blocks from drifting. The last block leaves it all in `sums`."""
         is_long = block.total > summation.TERMS_PER_CARRY
@@ -160,13 +176,22 @@ class GemmEmitter(Operands):
             rounded, lost = summation.carry(guard(block.number > 0, total, 0), partial)
             code.emit(Store((total, partial), (rounded, select(block.is_last, rounded, lost))))
 
-    def _size(self, block: _Block) -> Size:
-        return block.taps * block.depth * self.width * self.contraction.group
+    def _size(self, block: Block) -> Size:
+        """In elements of a packed panel."""
+        return block.taps * block.depth * self._line_size
+
+    @property
+    def _line_size(self) -> Size:
+        return self.packed.strides[len(self.batch) + 2]
+
+    @property
+    def _panel_size(self) -> Size:
+        return self.packed.strides[len(self.batch)]
 
     def _widens_once(self, rows: Size) -> Size:
         return rows > 2 * self.tile.rows
 
-    def _widen(self, code: BodyBuilder, right: Expr, block: _Block, rows: Rows) -> Expr | None:
+    def _widen(self, code: BodyBuilder, right: Expr, block: Block, rows: Rows) -> Expr | None:
         """Widens a block of narrow weights into scratch, if enough tiles of rows will read it.
 
         Widening inside the microkernel would compete with its FMAs for the same ports.
@@ -174,15 +199,18 @@ class GemmEmitter(Operands):
         dtype = self.contraction.right.dtype
         if self.packed.dtype == dtype:
             return None
-        taps, depth, _ = self._blocks()
-        size = taps * depth * self.width * self.contraction.group
-        wide = self._scratch("wide", dtype, (size * self._widens_once(rows.limit),))
+        wide = self._wide(dtype, rows)
         with (
             code.when(self._widens_once(rows.count)),
-            code.loop(self._size(block), "vectorize", self.cpu.lanes * self.contraction.group) as i,
+            code.loop(self._size(block), "vectorize", self.cpu.lanes * self.group) as i,
         ):
             code.set(wide[i], element_at(self.packed, address(right) + i).cast(dtype))
         return wide[0]
+
+    def _wide(self, dtype: DType, rows: Rows) -> Buffer:
+        taps, depth, _ = self._blocks()
+        size = taps * depth * self.width * self.group
+        return self._scratch("wide", dtype, (size * self._widens_once(rows.limit),))
 
     def _call_on_packed_weights(
         self,
@@ -190,43 +218,42 @@ class GemmEmitter(Operands):
         call: MicrokernelCall,
         wide: Expr | None,
         rows: Rows,
-        block: _Block,
-        panel: _Iteration,
-        row_tile: _Iteration,
+        block: Block,
+        panel: Iteration,
+        row_tile: Iteration,
     ) -> None:
         """With few rows, memory is the limit, so one call streams several panels at once."""
         span = min(sizes.estimate(self.panels_held), self.tile.rows, _MAX_STREAMED)
         few = min(self.tile.rows // span, _MAX_STREAMED)
         with code.when((rows.count <= few) * (panel.number // span * span + span <= panel.total)):
             with code.when(sizes.is_zero(panel.number % span)):
-                step = sizes.product(self.packed.shape[-4:])
-                code.emit(replace(call, max_rows=few, panels=span, panel_step=step))
+                code.emit(replace(call, max_rows=few, panels=span, panel_step=self._panel_size))
         with code.otherwise():
             call = self._with_prefetch(call, block, panel, row_tile)
             if wide is None:
                 code.emit(call)
                 return
             with code.when(self._widens_once(rows.count)):
-                code.emit(replace(call, right=wide))
+                code.emit(self._on_widened(call, wide))
             with code.otherwise():
                 code.emit(call)
 
     def _with_prefetch(
-        self, call: MicrokernelCall, block: _Block, panel: _Iteration, row_tile: _Iteration
+        self, call: MicrokernelCall, block: Block, panel: Iteration, row_tile: Iteration
     ) -> MicrokernelCall:
         """`call`, made to prefetch its share of the next block of weights."""
         here, size = address(call.right), self._size(block)
-        panel_size = sizes.product(self.packed.shape[-4:])
+        panel_size, start = self._panel_size, call.right.indices[: len(self.batch) + 1]
         # Next comes this block of the next panel, the first panel's next, or the next task.
-        next_task = address(self.packed[*call.right.indices[:-4], 0, 0, 0, 0]) + panel_size
+        next_task = sizes.dot(start, self.packed.strides[: len(start)]) + panel_size
         next_block = here + size - panel.number * panel_size
         onward = sizes.choose(block.iteration.is_last, next_task, next_block)
         ahead = sizes.choose(panel.is_last, onward, here + panel_size)
         itemsize = self.packed.dtype.itemsize
-        row_bytes = self.width * self.contraction.group * itemsize
+        row_bytes = self.width * min(self.group * itemsize, 4)  # Between two prefetches.
         streams = min(-(-row_bytes // _CACHE_LINE), _MAX_AHEAD_STREAMS)
         step = ceildiv(row_bytes, row_tile.total * streams)
-        fetched = row_tile.number * block.taps * block.depth * step // itemsize
+        fetched = row_tile.number * (size * itemsize // row_bytes) * step // itemsize
         return replace(
             call,
             ahead=element_at(self.packed, ahead + fetched),
@@ -263,7 +290,7 @@ class GemmEmitter(Operands):
         store = self.stage.store
         # Two vectors at once overlap the long chains of an activation.
         with code.loop(count, "vectorize", self.cpu.lanes * (2 - self.tile.vectors % 2)) as c:
-            values = rewrite(store.values, replacements={self.sum: total(c)})
+            values = rewrite(store.values, replacements={self.sum: self._finished(total(c))})
             emit_store(
                 code, Store(store.targets, values), {**index, self.column: panel * self.width + c}
             )

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from pliant.kernels.base.target import Device
 from pliant.kernels.ir import access, sizes
-from pliant.kernels.ir.contraction import Contraction
-from pliant.kernels.ir.expr import Expr, guard, loads
+from pliant.kernels.ir.contraction import Contraction, is_fixed
+from pliant.kernels.ir.expr import Expr, guard
 from pliant.kernels.ir.kernel import Kernel, Pack, extent_of, unravel_axes
 from pliant.kernels.ir.loops import Barrier, BodyBuilder, Buffer, ItemMicrokernelCall, Store
 from pliant.kernels.ir.operators import Op
@@ -90,9 +90,8 @@ class BlockGemm(WorkGroupForm):
         self.axes = (*self.batch, self.row_block, self.column_block)
         weights = dict(kernel.weights)
         self.packed = None
-        if all(element.tensor in weights for element in loads(right)) and all(
-            v.is_axis and isinstance(v.extent, int) for v in (*right.variables, *self._summed)
-        ):
+        is_known = is_fixed(right, weights) and isinstance(extent_of(self._summed), int)
+        if is_known and not contraction.widens_right:
             # A CPU has no local memory that would be nearer, so its tiles read weights in place.
             width = self.width if device.is_cpu else self.span
             shape = (ceildiv(self.column.extent, width), extent_of(self.taps), self.depth, width)

@@ -13,16 +13,14 @@ from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.ir.tensors import elementwise
-from pliant.compiler.library import packed_weights
 from pliant.compiler.library.activations import exact_gelu, swish, tanh_gelu
-from pliant.compiler.library.checks import broadcast_to, check_indices, check_rank, check_shape
+from pliant.compiler.library.checks import broadcast_to, check_rank, check_shape
 from pliant.compiler.library.gather import embedding
 from pliant.compiler.library.linalg import matmul, swap_last_axes
 from pliant.compiler.library.reductions import reduce_over
 from pliant.kernels.base.dtypes import I32
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.sizes import Size
 
 microsoft_op = functools.partial(op, domain="com.microsoft")
 
@@ -186,43 +184,3 @@ def fused_matmul(
 
     product = matmul(g, arranged(a, transA, transBatchA), arranged(b, transB, transBatchB))
     return tensors.cast(g, elementwise(g, lambda v: v * alpha, product), a.dtype)
-
-
-@microsoft_op("MatMulNBits")
-def matmul_nbits(
-    g: Graph,
-    a: Value,
-    b: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    group_indices: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    accuracy_level: int = 0,
-    bits: int = 4,
-    weight_prepacked: int = 0,
-) -> Value:
-    """`accuracy_level` only permits rounding A, which is never done here."""
-    one_of(g, "accuracy_level", accuracy_level, 0, 1, 2, 3, 4)
-    one_of(g, "bits", bits, 2, 4, 8)
-    one_of(g, "weight_prepacked", weight_prepacked, 0)
-    g.require(block_size > 0, "block_size must be positive, but is {0}", block_size)
-    g.require(min(K, N) >= 0, "K and N must not be negative, but are {0} and {1}", K, N)
-    left, blocks = tensors.widen(g, a), -(-K // block_size)
-    levels = packed_weights.unpack(g, b, N, blocks * block_size, bits)
-    scales = tensors.cast(g, tensors.reshape(g, scales, (N, blocks)), left.dtype)
-    zeros = packed_weights.block_zero_points(g, zero_points, N, blocks, bits, left.dtype)
-    if group_indices is not None:
-        check_rank(g, "g_idx", group_indices, 1)
-        group_indices = check_indices(g, "g_idx", group_indices, blocks)
-        g.require(group_indices.size >= K, f"g_idx has {{0}} elements, not {K}", group_indices.size)
-
-    def block_of(k: Size) -> Size:
-        return k // block_size if group_indices is None else group_indices[k].as_index()
-
-    weights = packed_weights.dequantize_rows(g, levels, scales, zeros, K, block_of)
-    product = matmul(g, left, swap_last_axes(g, weights))
-    return tensors.cast(g, add_terms(g, product, bias=bias), a.dtype)

@@ -1,0 +1,167 @@
+"""The GEMM microkernel for quantised weights, which unpacks them in registers.
+
+Each block of the depth has sums of its own, which are scaled and added to the tile's.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from pliant.kernels.base import llvm_builder as builder
+from pliant.kernels.base.dtypes import F32, DType
+from pliant.kernels.base.llvm_builder import I32, I64, PTR, FunctionBuilder, Type, Value, Variable
+from pliant.kernels.base.llvm_types import memory_type
+from pliant.kernels.base.target import Cpu
+from pliant.kernels.ir.loops import BlockMicrokernelCall, MicrokernelCall
+from pliant.kernels.ir.quantized import TABLE_SIZE
+from pliant.kernels.microkernels.gemm import LeftRow, Microkernel, Tile
+
+_PARAMS = {
+    "scales": PTR,
+    "zeros": PTR,
+    "scales_panel_step": I64,
+    "table": PTR,
+    "left_scales": PTR,
+    "left_offsets": PTR,
+    "left_scales_step": I64,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockMicrokernel(Microkernel):
+    """`BlockMicrokernelCall` says what the fields mean. A type is None if there is no array."""
+
+    bits: int
+    words: int
+    zero: int
+    scale_type: DType | None
+    zero_type: DType | None
+    has_table: bool
+
+    params: ClassVar[dict[str, Type]] = Microkernel.params | _PARAMS
+
+    @classmethod
+    def of(cls, call: MicrokernelCall, **more: Any) -> Self:
+        assert isinstance(call, BlockMicrokernelCall)
+        return super().of(
+            call,
+            bits=call.bits,
+            words=call.words,
+            zero=call.zero if call.left_scales is None else 0,
+            scale_type=None if call.scales is None else call.scales.dtype,
+            zero_type=None if call.zeros is None else call.zeros.dtype,
+            has_table=call.table is not None,
+        )
+
+    @property
+    def name(self) -> str:
+        zero = "table" if self.has_table else self.zero_type or str(self.zero).replace("-", "minus")
+        return f"{super().name}_{self.bits}bits_{self.words}words_{self.scale_type}_{zero}"
+
+    def tile(self, f: FunctionBuilder, cpu: Cpu, args: dict[str, Value], rows: int) -> Tile:
+        return _BlockTile(f, self, cpu, args, rows)
+
+
+class _BlockTile(Tile):
+    microkernel: BlockMicrokernel
+
+    def result_type(self) -> Type:
+        return builder.F32.vector(self.cpu.lanes)
+
+    def add_tap(self, sums: list[Variable], lefts: list[LeftRow], tap: Value) -> None:
+        with self.f.loop(0, self.args["depth"]) as block:
+            number = tap * self.args["depth"] + block
+            self.add_scaled(sums, self.block_sums(lefts, block, number), number)
+
+    def block_sums(self, lefts: list[LeftRow], block: Value, number: Value) -> list[Variable]:
+        """`number` counts the blocks of this call, and `block` those of one tap."""
+        f, kernel = self.f, self.microkernel
+        planes, per_word = 32 // self.dot.group // kernel.bits, 4 // kernel.right_type.itemsize
+        sums = self.accumulators(self.vector)
+        zeros = self.parameters("zeros", kernel.zero_type, number) if self.word.is_float else []
+        if not self.word.is_float and kernel.zero_type is None:
+            for position, total in enumerate(sums):
+                total.set(self.of_row("left_offsets", I32, position // len(self.columns), number))
+        with f.loop(0, kernel.words) as word:
+            line = number * self.args["right_step"] + word * (kernel.columns * per_word)
+            words = [
+                f.load(I32.vector(self.cpu.lanes), at) for at in self.places_of(line, per_word)
+            ]
+            for plane in range(planes):
+                columns = [self.unpacked(bits, plane, planes) for bits in words]
+                if zeros:
+                    columns = [column - zero for column, zero in zip(columns, zeros)]
+                k = (block * kernel.words + word) * planes + plane
+                self.multiply_add(sums, lefts, k, columns)
+            self.prefetch()
+        return sums
+
+    def unpacked(self, words: Value, plane: int, planes: int) -> Value:
+        """One plane of levels, as the instruction takes them."""
+        kernel, slot = self.microkernel, 32 // self.dot.group
+        mask = sum((1 << kernel.bits) - 1 << start for start in range(0, 32, slot))
+        shifted = words.apply("lshr", plane * kernel.bits)
+        levels = shifted if planes == 1 else shifted & mask
+        if not self.word.is_float:
+            return levels
+        if kernel.has_table:
+            return self.looked_up(shifted, self.args["table"])
+        if kernel.bits <= 4 and self.cpu.lanes == TABLE_SIZE:  # One step in place of three.
+            entries = self.f.lane_numbers(words.type) & mask
+            return self.permuted(self.centred(entries), shifted)
+        return self.centred(levels)
+
+    def centred(self, levels: Value) -> Value:
+        return levels.convert("sitofp", self.vector) - self.microkernel.zero
+
+    def looked_up(self, indices: Value, table: Value) -> Value:
+        """The entries at the low four bits of `indices`."""
+        f, lanes = self.f, self.cpu.lanes
+        if lanes == TABLE_SIZE:
+            return self.permuted(f.load(self.vector, table), indices)
+        if lanes == TABLE_SIZE // 2:
+            low, high = (self.permuted(f.load(self.vector, table, i), indices) for i in (0, 1))
+            return (indices << 28 < 0).select(high, low)
+        places = table.at(indices & TABLE_SIZE - 1, self.word)
+        name = f"llvm.masked.gather.{self.vector.suffix}.{places.type.suffix}"
+        every, nothing = f.constant(builder.I1.vector(lanes), 1), f.constant(self.vector, 0)
+        return f.call(self.vector, name, places, f.constant(I32, 4), every, nothing)
+
+    def permuted(self, entries: Value, indices: Value) -> Value:
+        name = "avx512.permvar.sf.512" if self.cpu.lanes == 16 else "avx2.permps"
+        return self.f.call(self.vector, f"llvm.x86.{name}", entries, indices)
+
+    def add_scaled(self, totals: list[Variable], sums: list[Variable], number: Value) -> None:
+        kernel, floats, is_integer = self.microkernel, self.result_type(), not self.word.is_float
+        scales = self.parameters("scales", kernel.scale_type, number)
+        zeros = self.parameters("zeros", kernel.zero_type, number) if is_integer else []
+        for position, (total, block_sum) in enumerate(zip(totals, sums)):
+            row, vector = divmod(position, len(self.columns))
+            factors = [block_sum.get().convert("sitofp", floats), *scales[vector : vector + 1]]
+            if zeros:
+                left_sum = self.of_row("left_offsets", I32, row, number).convert("sitofp", floats)
+                negated = self.f.emit(floats, f"fneg {left_sum}")
+                factors[0] = self.f.intrinsic("fmuladd", zeros[vector], negated, factors[0])
+            if is_integer:
+                factors.append(self.of_row("left_scales", builder.F32, row, number))
+            term = factors[0] * factors[1] if len(factors) == 3 else factors[0]
+            if len(factors) == 1:
+                total.set(total.get() + term)
+            else:
+                total.set(self.f.intrinsic("fmuladd", term, factors[-1], total.get()))
+
+    def parameters(self, name: str, stored: DType | None, number: Value) -> list[Value]:
+        """The scales or zero points of one block, as a vector of floats for each of a row's."""
+        if stored is None:
+            return []
+        line, step = number * self.microkernel.columns, self.args["scales_panel_step"]
+        places = (
+            self.args[name].at(line + step * panel + column, memory_type(stored))
+            for panel, column in self.columns
+        )
+        return [self.load(place, stored, F32, self.cpu.lanes) for place in places]
+
+    def of_row(self, name: str, kind: Type, row: int, number: Value) -> Value:
+        index = self.args["left_scales_step"] * row + number
+        return self.f.load(kind, self.args[name], index).splat(self.cpu.lanes)

@@ -1,8 +1,28 @@
+import ml_dtypes
 import numpy as np
+
+from pliant.kernels.base.target import CPU_LEVELS
+from pliant.vm.host import host_cpu
+
+# This machine's CPU, and the lower levels whose vectors and microkernels differ from its own.
+TARGETS = ["cpu"] + [
+    f"cpu:{name}"
+    for name, cpu in CPU_LEVELS.items()
+    if name in ("x86-64-v2", "x86-64-v3")
+    and cpu.architecture == host_cpu().architecture
+    and set(cpu.features) <= set(host_cpu().features)
+]
 
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def levels(dtype, *shape, seed=0):
+    """Random integers over the whole range of their type."""
+    info = ml_dtypes.iinfo(dtype)
+    rng = np.random.default_rng([seed, *shape])
+    return rng.integers(info.min, info.max, shape, endpoint=True).astype(dtype)
 
 
 def ints(*values):
@@ -19,3 +39,11 @@ def names(exe):
 
 def constant_bytes(exe):
     return sum(constant.data.nbytes for constant in exe._program.constants)
+
+
+def notes(exe):
+    return [note for row in kernels(exe) for note in row.notes]
+
+
+def argument_texts(exe):
+    return [argument.text for row in kernels(exe) for argument in row.arguments]

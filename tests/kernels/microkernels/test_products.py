@@ -3,18 +3,9 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant.kernels.base.target import CPU_LEVELS
-from pliant.vm.host import host_cpu
 from tests import oracle
-from tests.compiler.helpers import constant_bytes, ints, kernels, names, normal
+from tests.compiler.helpers import TARGETS, constant_bytes, ints, kernels, names, normal
 
-TARGETS = ["cpu"] + [
-    f"cpu:{name}"
-    for name, cpu in CPU_LEVELS.items()
-    if name in ("x86-64-v2", "x86-64-v3")
-    and cpu.architecture == host_cpu().architecture
-    and set(cpu.features) <= set(host_cpu().features)
-]
 PRODUCT = "g ({type}[n, {depth}] x) => (y) {{ y = {op}(x, w) }}"
 
 

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import pliant
 from tests import oracle
 from tests.compiler.helpers import TARGETS, argument_texts, constant_bytes, levels, normal, notes
 
@@ -55,12 +56,13 @@ def on_grid(rows, depth, block):
 
 
 def check(model, weights, block, **options):
-    vm = oracle.machine(model, **options)
+    exe = pliant.compile(model, **options)
+    vm = pliant.VirtualMachine(exe, _checked=True)
     for rows in ROWS:
         x = on_grid(rows, weights.shape[1], block)
         error = np.abs(vm.run({"x": x})["y"] - x @ weights.T)
         assert (error <= 2e-6 * (np.abs(x) @ np.abs(weights.T))).all(), rows
-    return vm.executable
+    return exe
 
 
 def source_bytes(model):

@@ -38,7 +38,7 @@ def unpack_rows(g: Graph, packed: Value, shape: sizes.Shape, bits: int) -> Value
 def block_zero_points(g: Graph, given: Value | None, shape: sizes.Shape, bits: int) -> Value:
     """uint8 ones are packed, and the default is the middle level."""
     if given is None:
-        return tensors.full(g, shape, 1 << bits - 1, U8)
+        return g.constant(1 << bits - 1, U8)
     if given.dtype == U8:
         return unpack_rows(g, given, shape, bits)
     return tensors.widen(g, tensors.reshape(g, given, shape))
@@ -59,7 +59,8 @@ def dequantize_scattered(
 
     def weight(n: Size, k: Size) -> Expr:
         block, dtype = blocks[k].as_index(), scales.dtype
-        return (levels[n, k].cast(dtype) - zeros[n, block].cast(dtype)) * scales[n, block]
+        zero = tensors.broadcast_element(zeros, scales.shape, (n, block))
+        return (levels[n, k].cast(dtype) - zero.cast(dtype)) * scales[n, block]
 
     return g.compute(levels.shape, weight)
 

@@ -237,6 +237,15 @@ class FunctionBuilder:
     def address_of(self, symbol: str) -> Value:
         return Value(self, PTR, f"@{symbol}")
 
+    def filled(self, element: bytes, count: int) -> Value:
+        """The address of a constant array of `count` equal elements."""
+        name, kind = f"fill_{element.hex()}_{count}", f"i{8 * len(element)}"
+        content = (
+            f"<{count} x {kind}> splat ({kind} {int.from_bytes(element, 'little', signed=True)})"
+        )
+        self.module.definitions[name] = f"@{name} = internal constant {content}"
+        return self.address_of(name)
+
     def stack(self, element: Type, count: int = 1, align: int = 64) -> Value:
         name = f"%{self.label()}"
         self._stack_slots.append(f"{name} = alloca {element}, i32 {count}, align {align}")

@@ -31,7 +31,7 @@ from pliant.kernels.base.llvm_types import cast, memory_type, register_type
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.codegen.llvm import scalars
 from pliant.kernels.ir import access, maths, sizes, summation
-from pliant.kernels.ir.expr import Expr, neutral
+from pliant.kernels.ir.expr import Expr, loads, neutral
 from pliant.kernels.ir.loops import Buffer, address
 from pliant.kernels.ir.operators import TRANSCENDENTALS, Op
 from pliant.kernels.ir.sizes import Size, Sym
@@ -207,7 +207,26 @@ class ExpressionEmitter:
         kind = register_type(expr.dtype).vector(self.width if self.varies(expr) else 1)
         return self.f.variable(self.f.constant(kind, 0))
 
+    def _padded_load(self, expr: Expr) -> Value | None:
+        """A vector that is all inside a tensor or all padding, read without a branch.
+
+        Across branches, LLVM holds every tap of a window until the last is loaded, and so spills.
+        """
+        condition, element, fill = expr.condition, expr.then, expr.otherwise
+        if element.op is not Op.LOAD or fill.op is not Op.CONST or self.varies(condition):
+            return None
+        if not self.varies(address(element)) or len(loads(element)) > 1 or element.dtype == BOOL:
+            return None
+        step, start = self._lane_stride(element)
+        if step != 1:
+            return None
+        kind = memory_type(element.dtype).vector(self.width)
+        inside, padding = self.pointer(element, start), self.f.filled(fill.bits, self.width)
+        return self._contiguous(self.value(condition).select(inside, padding), kind)
+
     def _guard(self, expr: Expr) -> Value:
+        if (padded := self._padded_load(expr)) is not None:
+            return padded
         condition, result = expr.condition, self._result(expr)
         self.value(condition)  # So that both sides can use its parts.
         for side in self.branch(condition):

@@ -72,7 +72,7 @@ def _dot_of_bytes(total: ir.Value, factor: ir.Value) -> ir.Value:
     """The sum is also a factor, or LLVM would lift the products out of the loop."""
     cpu = host_cpu()
     if (dot := byte_dot(cpu)).group == 4:
-        return dot.emit(total, total, factor)
+        return dot.added(total, total, dot.types[0], factor)
     # With no such instruction, one multiplication of whole vectors is faster than any dot can be.
     halves, factors = (
         value.convert("bitcast", ir.I16.vector(2 * cpu.lanes)) for value in (total, factor)

@@ -41,7 +41,7 @@ def test_the_listings_are_what_the_compiler_writes(tmp_path, request):
 
 
 def test_the_architecture_names_every_pass_and_switch():
-    names = {*OPTIMISATIONS, *(step.name for step in PASSES if step.run.__name__ != "<lambda>")}
+    names = {*OPTIMISATIONS, *(step.name for step in PASSES if step.name != "import")}
     page = ARCHITECTURE.read_text()
     assert not {name for name in names if f"`{name}`" not in page and "_dead_code" not in name}
 

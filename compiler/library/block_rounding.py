@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,25 +15,29 @@ from pliant.kernels.base.dtypes import BF16, BY_NAME, F32, I8, I32, U8, Array
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, guard, reduce, select
 from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.sizes import Size
+from pliant.kernels.ir.sizes import Shape, Size
 
 _TINY = 1e-36  # A smaller peak has no finite reciprocal, so its block rounds to 0.
 # The shares of a block's range that 4 bits may cover. Clipping its ends can lower the error.
 _COVERAGES = (1.0, 0.95, 0.9, 0.85)
+_LANES = 16
 _BLOCKS_AT_ONCE = 1 << 12  # So that the search stays in the cache.
 
 
-def round_activations(g: Graph, x: Value, axis: int, block: int) -> Value:
+def round_activations(g: Graph, x: Value, axis: int, block: int, spreads: bool = False) -> Value:
     """`x` as int8 would hold it, with a scale for each `block` elements along `axis`.
 
-    A block that holds an infinity or a NaN has such a scale, so its products are not finite.
+    If it `spreads`, each block is first mixed as `spread_weights` expects. A block that holds an
+    infinity or a NaN has such a scale, so its products are not finite.
     """
     length = x.shape[axis]
     blocks = (*tensors.replaced(x.shape, axis), sizes.ceildiv(length, block))
 
-    def element(*i: Size) -> Expr:
+    def given(*i: Size) -> Expr:
         *outer, b, k = i
         return guard(b * block + k < length, x[*outer[:axis], b * block + k, *outer[axis:]], 0)
+
+    element = _spread(g, given, blocks, block) if spreads else given
 
     def peak(*i: Size) -> Expr:
         # As integers, magnitudes keep their order, NaN is the largest, and max is one instruction.
@@ -52,6 +57,39 @@ def round_activations(g: Graph, x: Value, axis: int, block: int) -> Value:
     return g.compute(x.shape, rounded)
 
 
+def _hadamard(block: int) -> Array:
+    """It mixes elements that lie `_LANES` apart, so that whole vectors are added."""
+    signs = np.ones((1, 1), F32)
+    while len(signs) * _LANES < block:
+        signs = np.block([[signs, signs], [signs, -signs]])
+    return signs
+
+
+def _spread(
+    g: Graph, element: Callable[..., Expr], blocks: Shape, block: int
+) -> Callable[..., Expr]:
+    signs = g.constant(_hadamard(block))
+    count = signs.shape[0]
+
+    def total(*i: Size) -> Expr:
+        *outer, row, lane = i
+        return reduce(Op.ADD, [count], lambda k: element(*outer, k * _LANES + lane) * signs[row, k])
+
+    mixed = g.compute((*blocks, count, _LANES), total)
+    return lambda *i: mixed[*i[:-1], i[-1] // _LANES, i[-1] % _LANES]
+
+
+def spread_weights(weights: Array, block: int) -> Array:
+    """Weights that give the same products with spread activations. `block` is a power of two.
+
+    A transformer has a few activations that are far larger than the rest, and that would set their
+    blocks' scales. A Hadamard transform shares each of them out, which about halves the error.
+    """
+    signs = _hadamard(block)
+    mixed: Array = signs / len(signs) @ weights.reshape(-1, len(signs), _LANES)
+    return mixed.reshape(weights.shape)
+
+
 class Rounded(NamedTuple):
     """(levels - zeros) * scales. The last two have an entry for each block of the last axis."""
 
@@ -60,13 +98,15 @@ class Rounded(NamedTuple):
     zeros: Array | None = None
 
 
-def round_to_int8(weights: Array) -> Rounded:
-    """Symmetric, with one scale for each index of the first axis."""
-    weights = weights.astype(F32, copy=False)
-    peaks = np.abs(weights).max(tuple(range(1, weights.ndim)), keepdims=True)
-    scales = np.where(peaks > _TINY, peaks / 127, 1).astype(F32)
-    levels = np.rint(weights / scales).astype(I8)
-    return Rounded(levels, np.broadcast_to(scales, (*weights.shape[:-1], 1)))
+def round_to_int8(weights: Array, block: int, largest: int = 127) -> Rounded:
+    """Symmetric. The scales are exact in bfloat16, so that they take half the room."""
+    *outer, length = weights.shape
+    padded = np.pad(weights.astype(F32, copy=False), [*[(0, 0)] * len(outer), (0, -length % block)])
+    blocks = padded.reshape(*outer, -1, block)
+    peaks = np.abs(blocks).max(-1, keepdims=True)
+    scales = np.where(peaks > _TINY, peaks / largest, 1).astype(BF16).astype(F32)
+    levels = np.rint(blocks / scales).clip(-largest, largest).astype(I8)
+    return Rounded(levels.reshape(padded.shape)[..., :length], scales[..., 0])
 
 
 def round_to_int4(weights: Array, block: int) -> Rounded:

@@ -145,8 +145,9 @@ class MicrokernelCall:
 class BlockMicrokernelCall(MicrokernelCall):
     """The same for quantised weights, where each k is a block of `words` 32-bit words a column.
 
-    `right` holds levels of `bits` bits, as `microkernels.formats` lays them out. Each block's sum
-    is multiplied by `scales`, if there are any. Its zero point is in `zeros`, or else it is `zero`.
+    `right` holds levels of `bits` bits, none over `largest`, as `microkernels.formats` lays them out.
+    Each block's sum is multiplied by `scales`, if there are any. Its zero point is in `zeros`, or
+    else it is `zero`.
     Both arrays have a row for each block, and one panel's start `scales_panel_step` after the last.
     With a `table`, a level stands for that entry of it.
 
@@ -156,6 +157,7 @@ class BlockMicrokernelCall(MicrokernelCall):
 
     bits: int
     words: int
+    largest: int
     zero: int = 0
     scales: Expr | None = None
     zeros: Expr | None = None

@@ -34,6 +34,7 @@ class BlockMicrokernel(Microkernel):
 
     bits: int
     words: int
+    largest: int
     zero: int
     scale_type: DType | None
     zero_type: DType | None
@@ -48,6 +49,7 @@ class BlockMicrokernel(Microkernel):
             call,
             bits=call.bits,
             words=call.words,
+            largest=call.largest,
             zero=call.zero if call.left_scales is None else 0,
             scale_type=None if call.scales is None else call.scales.dtype,
             zero_type=None if call.zeros is None else call.zeros.dtype,
@@ -57,7 +59,7 @@ class BlockMicrokernel(Microkernel):
     @property
     def name(self) -> str:
         zero = "table" if self.has_table else self.zero_type or str(self.zero).replace("-", "minus")
-        return f"{super().name}_{self.bits}bits_{self.words}words_{self.scale_type}_{zero}"
+        return f"{super().name}_{self.bits}bits_to{self.largest}_{self.words}words_{self.scale_type}_{zero}"
 
     def tile(self, f: FunctionBuilder, cpu: Cpu, args: dict[str, Value], rows: int) -> Tile:
         return _BlockTile(f, self, cpu, args, rows)
@@ -76,25 +78,39 @@ class _BlockTile(Tile):
 
     def block_sums(self, lefts: list[LeftRow], block: Value, number: Value) -> list[Variable]:
         """`number` counts the blocks of this call, and `block` those of one tap."""
-        f, kernel = self.f, self.microkernel
+        f, kernel, widen = self.f, self.microkernel, self.dot.widen
         planes, per_word = 32 // self.dot.group // kernel.bits, 4 // kernel.right_type.itemsize
         sums = self.accumulators(self.vector)
         zeros = self.parameters("zeros", kernel.zero_type, number) if self.word.is_float else []
         if not self.word.is_float and kernel.zero_type is None:
             for position, total in enumerate(sums):
                 total.set(self.of_row("left_offsets", I32, position // len(self.columns), number))
-        with f.loop(0, kernel.words) as word:
+
+        def add_word(totals: list[Variable], word: Value, in_halves: bool) -> None:
             line = number * self.args["right_step"] + word * (kernel.columns * per_word)
-            words = [
-                f.load(I32.vector(self.cpu.lanes), at) for at in self.places_of(line, per_word)
-            ]
+            places = self.places_of(line, per_word)
+            words = [f.load(I32.vector(self.cpu.lanes), place) for place in places]
             for plane in range(planes):
                 columns = [self.unpacked(bits, plane, planes) for bits in words]
                 if zeros:
                     columns = [column - zero for column, zero in zip(columns, zeros)]
                 k = (block * kernel.words + word) * planes + plane
-                self.multiply_add(sums, lefts, k, columns)
+                self.multiply_add(totals, lefts, k, columns, in_halves)
             self.prefetch()
+
+        if widen is None or planes == 1:
+            with f.loop(0, kernel.words) as word:
+                add_word(sums, word, in_halves=False)
+            return sums
+        # Small levels can be summed in 16 bits for a while, which saves one instruction in three.
+        most = self.dot.steps(kernel.left_type, kernel.largest) // planes
+        run = next(n for n in range(most, 0, -1) if kernel.words % n == 0)
+        with f.loop(0, kernel.words, run) as first:
+            halves = self.accumulators(self.vector)
+            with f.loop(0, run) as word:
+                add_word(halves, first + word, in_halves=True)
+            for total, part in zip(sums, halves):
+                total.set(total.get() + widen(part.get()))
         return sums
 
     def unpacked(self, words: Value, plane: int, planes: int) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +17,8 @@ class Dot:
     """Adds to each 32-bit lane of a total the products of the elements in that lane of two vectors.
 
     The operands have `types`, either way round. It needs the CPU's `feature`, and vectors of so
-    many `lanes` if that is not 0. It is exact while no product is over `largest_product`.
+    many `lanes` if that is not 0. A row with `widen` takes two steps: `emit` adds pairs of products
+    to 16-bit halves of a lane, and `widen` adds those up. It is exact only while they fit.
     """
 
     name: str
@@ -26,7 +26,7 @@ class Dot:
     lanes: int
     types: tuple[DType, DType]
     emit: Callable[[Value, Value, Value], Value]
-    largest_product: float = math.inf
+    widen: Callable[[Value], Value] | None = None
 
     @property
     def group(self) -> int:
@@ -36,8 +36,20 @@ class Dot:
     def runs_on(self, cpu: Cpu) -> bool:
         return self.feature in ("", *cpu.features) and self.lanes in (0, cpu.lanes)
 
-    def added(self, total: Value, left: Value, left_type: DType, right: Value) -> Value:
+    def steps(self, left: DType, largest_right: int) -> int:
+        """How many times in a row a dot of two steps may take its first.
+
+        Only a negative sum can reach 2 ** 15, and that fits.
+        """
+        return (1 << 15) // (2 * (255 if left == U8 else 128) * largest_right)
+
+    def first_step(self, total: Value, left: Value, left_type: DType, right: Value) -> Value:
         return self.emit(total, *((left, right) if left_type == self.types[0] else (right, left)))
+
+    def added(self, total: Value, left: Value, left_type: DType, right: Value) -> Value:
+        if self.widen is None:
+            return self.first_step(total, left, left_type, right)
+        return total + self.widen(self.first_step(total.like(0), left, left_type, right))
 
 
 def _fma(total: Value, a: Value, b: Value) -> Value:
@@ -52,10 +64,19 @@ def _one_step(intrinsic: str, total: Value, a: Value, b: Value) -> Value:
     return total.function.call(total.type, f"llvm.{intrinsic}", total, *_bytes(a, b))
 
 
-def _two_steps(multiply: str, add: str, total: Value, a: Value, b: Value) -> Value:
-    f, halves = total.function, builder.I16.vector(2 * total.type.lanes)
-    pairs = f.call(halves, f"llvm.x86.{multiply}", *_bytes(a, b))
-    return total + f.call(total.type, f"llvm.x86.{add}", pairs, pairs.like(1))
+def _halves(vector: Value) -> Value:
+    return vector.convert("bitcast", builder.I16.vector(2 * vector.type.lanes))
+
+
+def _to_halves(intrinsic: str, total: Value, a: Value, b: Value) -> Value:
+    halves = _halves(total)
+    pairs = total.function.call(halves.type, f"llvm.x86.{intrinsic}", *_bytes(a, b))
+    return (halves + pairs).convert("bitcast", total.type)
+
+
+def _from_halves(intrinsic: str, total: Value) -> Value:
+    halves = _halves(total)
+    return total.function.call(total.type, f"llvm.x86.{intrinsic}", halves, halves.like(1))
 
 
 def _pairs(total: Value, a: Value, b: Value) -> Value:
@@ -72,19 +93,21 @@ def _pairs(total: Value, a: Value, b: Value) -> Value:
 
 _VNNI_512 = partial(_one_step, "x86.avx512.vpdpbusd.512")
 _VNNI_256 = partial(_one_step, "x86.avx512.vpdpbusd.256")
-_AVX512 = partial(_two_steps, "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
-_AVX2 = partial(_two_steps, "avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+_AVX512 = (
+    partial(_to_halves, "avx512.pmaddubs.w.512"),
+    partial(_from_halves, "avx512.pmaddw.d.512"),
+)
+_AVX2 = partial(_to_halves, "avx2.pmadd.ub.sw"), partial(_from_halves, "avx2.pmadd.wd")
 _SDOT = partial(_one_step, "aarch64.neon.sdot.v4i32.v16i8")
 _UDOT = partial(_one_step, "aarch64.neon.udot.v4i32.v16i8")
-_HALF_OF_INT16 = (1 << 14) - 1  # The first of the two steps clamps each pair's sum to int16.
 
 # The best come first. The last serves any bytes on any CPU, once they are widened.
 _ROWS = (
     Dot("fma", "", 0, (F32, F32), _fma),
     Dot("avx512_vnni", "avx512vnni", 16, (U8, I8), _VNNI_512),
     Dot("avx_vnni", "avxvnni", 8, (U8, I8), _VNNI_256),
-    Dot("avx512_bytes", "avx512bw", 16, (U8, I8), _AVX512, _HALF_OF_INT16),
-    Dot("avx2_bytes", "avx2", 8, (U8, I8), _AVX2, _HALF_OF_INT16),
+    Dot("avx512_bytes", "avx512bw", 16, (U8, I8), *_AVX512),
+    Dot("avx2_bytes", "avx2", 8, (U8, I8), *_AVX2),
     Dot("neon_sdot", "dotprod", 4, (I8, I8), _SDOT),
     Dot("neon_udot", "dotprod", 4, (U8, U8), _UDOT),
     Dot("int16_pairs", "", 0, (I16, I16), _pairs),
@@ -96,11 +119,10 @@ def choose_dot(
     cpu: Cpu, left: DType, rights: Sequence[DType], largest_right: int
 ) -> tuple[Dot, DType, DType]:
     """The best row for `left` and any of `rights`, and the types that it takes them in."""
-    largest_product = (255 if left == U8 else 128) * largest_right
     for dot in _ROWS:
         for right in rights:
             fits = dot.types in ((left, right), (right, left))
-            if fits and dot.runs_on(cpu) and largest_product <= dot.largest_product:
+            if fits and dot.runs_on(cpu) and (not dot.widen or dot.steps(left, largest_right)):
                 return dot, left, right
     return _ROWS[-1], I16, I16
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pliant.kernels.base.dtypes import F32, I8, I32, U8, U16, DType, dtype_name, is_signed
+from pliant.kernels.base.dtypes import F32, I8, I32, U8, U16, DType, dtype_name
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.blocks import BlockProduct
@@ -24,7 +24,8 @@ from pliant.kernels.microkernels.dots import Dot, choose_dot
 class WeightFormat:
     """Levels of `dtype` in blocks of `block`, in panels of `width` columns, for `dot` to read.
 
-    They are stored without a sign, unless `dot` wants whole signed bytes.
+    They are stored without a sign, unless `dot` wants whole signed bytes. That adds `shift` to each
+    level, and so to the zero point. None is then over `largest`.
     """
 
     dtype: DType
@@ -33,23 +34,22 @@ class WeightFormat:
     dot: Dot
     left_type: DType
     is_stored_signed: bool
+    shift: int
+    largest: int
 
     @staticmethod
-    def of(product: BlockProduct, width: int, cpu: Cpu) -> WeightFormat:
+    def of(product: BlockProduct, width: int, cpu: Cpu, seven_bit: bool = False) -> WeightFormat:
         dtype = product.weights.levels.dtype
-        bits: int = limits(dtype).bits
+        low, high = (-64, 64) if seven_bit else (int(limits(dtype).min), int(limits(dtype).max))
         rights = [F32] if product.left.dtype == F32 else [U8, I8]
-        dot, left, right = choose_dot(cpu, product.left.dtype, rights, (1 << bits) - 1)
-        return WeightFormat(dtype, product.size, width, dot, left, right == I8 and bits == 8)
+        dot, left, right = choose_dot(cpu, product.left.dtype, rights, high - low)
+        is_signed = right == I8 and high - low > 127
+        shift = -low if not is_signed else 0 if dtype == I8 else -128
+        return WeightFormat(dtype, product.size, width, dot, left, is_signed, shift, high + shift)
 
     @property
     def bits(self) -> int:
         return int(limits(self.dtype).bits)
-
-    @property
-    def shift(self) -> int:
-        """What is added to each level, and so to the zero point, when it is stored."""
-        return (is_signed(self.dtype) - self.is_stored_signed) << self.bits - 1
 
     @property
     def planes(self) -> int:

@@ -175,12 +175,18 @@ class Tile:
         ]
 
     def multiply_add(
-        self, sums: list[Variable], lefts: list[LeftRow], k: Value, columns: list[Value]
+        self,
+        sums: list[Variable],
+        lefts: list[LeftRow],
+        k: Value,
+        columns: list[Value],
+        in_halves: bool = False,
     ) -> None:
+        add = self.dot.first_step if in_halves else self.dot.added
         for row, (pointer, step) in enumerate(lefts):
             factor = self.f.load(self.word, pointer, k * step).splat(self.cpu.lanes)
             for total, column in zip(sums[row * len(columns) :], columns):
-                total.set(self.dot.added(total.get(), factor, self.microkernel.left_type, column))
+                total.set(add(total.get(), factor, self.microkernel.left_type, column))
 
     def right_vector(self, place: Value) -> Value:
         stored, wanted = self.microkernel.right_type, self.microkernel.left_type

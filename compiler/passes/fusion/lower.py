@@ -96,7 +96,7 @@ class _Lowering:
             stages=tuple(Stage.of(self.renamed(stage.terms())) for stage in fused.stages),
             body=map_terms(node.body, self.renamed) if isinstance(node, Routine) else (),
             weights=tuple((self.buffers[w], narrowest(w, self.options)) for w in weights),
-            seven_bit=tuple(self.buffers[w] for w in weights if _has_seven_bits(w)),
+            seven_bit=tuple(self.buffers[w] for w in weights if has_seven_bits(w)),
             reverse_panel_order=self.renamed(self.is_odd_trip),
         )
         return Launch(
@@ -118,7 +118,7 @@ def _weights(stages: Sequence[Stage]) -> list[Value]:
     return list(dict.fromkeys(e.tensor for e in operands if e.tensor.data is not None))
 
 
-def _has_seven_bits(value: Value) -> bool:
+def has_seven_bits(value: Value) -> bool:
     assert value.data is not None
     return value.dtype == I8 and bool(np.all((value.data >= -64) & (value.data <= 64)))
 

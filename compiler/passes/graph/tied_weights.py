@@ -16,7 +16,7 @@ import numpy as np
 from pliant.compiler.ir.graph import Compute, Module, Node, Value, axes_of
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.contractions import quantized_weights
-from pliant.compiler.passes.fusion.lower import narrowest
+from pliant.compiler.passes.fusion.lower import has_seven_bits, narrowest
 from pliant.kernels.base.dtypes import F32, Array
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction
@@ -103,7 +103,7 @@ def _tied_levels(table: Value, node: Compute, options: Options) -> _Reader | Non
     if found is None or not _holds(table, found[0].weights.levels, found[0].within):
         return None
     product, width = found[0], _panel_width(table, options)
-    format_ = WeightFormat.of(product, width, options.target.cpu)
+    format_ = WeightFormat.of(product, width, options.target.cpu, has_seven_bits(table))
     axes = axes_of((sizes.ceildiv(table.shape[0], width), product.block.extent, *format_.shape))
     panel, block, word, lane, slot = axes
 

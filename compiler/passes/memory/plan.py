@@ -96,7 +96,8 @@ class _Planner:
         callee = node.callee
         tensors = dict(zip((*callee.inputs, *callee.outputs), (*node.arguments, *node.results)))
         for result, operand in (map(tensors.__getitem__, pair) for pair in callee.overwrites):
-            new, old = self.storage_of(result), self.storage_of(operand)
+            # A result that has moved already is no longer local, so it takes no second operand.
+            new, old = self.roots.get(result, result), self.storage_of(operand)
             if new is old or new not in local or old not in local or old.device != new.device:
                 continue
             is_only_view = sum(self.storage_of(value) is old for value in node.arguments) == 1

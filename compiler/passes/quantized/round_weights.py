@@ -7,7 +7,6 @@ is spelled as a quantised file would be, and the passes after this one make it f
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from pliant.compiler.library.block_rounding import (
     round_activations,
     round_to_int4,
     round_to_int8,
+    spread_weights,
 )
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.contractions import oriented
@@ -31,18 +31,22 @@ from pliant.compiler.passes.quantized.rewriting import (
     is_known,
 )
 from pliant.kernels.base.dtypes import BF16, F16, F32, Array
+from pliant.kernels.ir.blocks import LONGEST_BLOCK
 from pliant.kernels.ir.contraction import Contraction
 from pliant.kernels.ir.expr import Expr, loads, reduction, replace_loads
 from pliant.kernels.ir.kernel import extent_of
 from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.quantized import Dequantized
-from pliant.kernels.ir.sizes import Sym
+from pliant.kernels.ir.quantized import Dequantized, is_zero
+from pliant.kernels.ir.sizes import Size, Sym
+from pliant.kernels.ir.terms import free_variables, rewrite
+from pliant.kernels.microkernels.dots import byte_dot
 
 _SHALLOWEST = 32  # A shorter sum gains nothing, and a model's first layer is its most sensitive.
 _FEWEST_WEIGHTS = 1 << 12
 _SMALLEST_TABLE = 1 << 16
 _NARROWEST_TABLE = 96  # Tables of rotary angles are narrower than embeddings.
-_ACTIVATION_BLOCKS = (64, 48, 32, 16)
+_BLOCKS = (128, 64, 32, 48, 16)  # The first that divides the depth is taken.
+_SPREAD_BLOCKS = (128, 64)
 _INT4_BLOCK = 32
 
 
@@ -51,7 +55,7 @@ def round_weights(module: Module, options: Options) -> Module:
     lookups = (e.tensor for node in computes for e in loads(node.body) if looks_up_rows(e))
     tables = [table for table in dict.fromkeys(lookups) if _is_embedding(table)]
     g = Rewriter("r")
-    return g.rewrite(module, partial(_Rounder(options.quantize == "int4", tables).rewrite, g))
+    return g.rewrite(module, _Rounder(g, options, tables).rewrite)
 
 
 def _is_embedding(table: Value) -> bool:
@@ -63,72 +67,94 @@ def _is_embedding(table: Value) -> bool:
 class _Rounder:
     """Tables keep 8 bits, and so does an output layer that shares one: it is the most sensitive."""
 
-    def __init__(self, to_int4: bool, tables: list[Value]) -> None:
-        self.to_int4, self.tables = to_int4, tables
+    def __init__(self, g: Rewriter, options: Options, tables: list[Value]) -> None:
+        self.g, self.to_int4, self.tables = g, options.quantize == "int4", tables
+        # A CPU that multiplies bytes in two steps would overflow on weights of over 7 bits.
+        takes_two_steps = options.target.device is None and byte_dot(options.target.cpu).widen
+        self.largest = 64 if takes_two_steps else 127
         self.rounded_tables: dict[Value, list[Value]] = {}
-        self.rounded_weights: dict[Expr, list[Value]] = {}
+        self.rounded_weights: dict[tuple[Expr, bool], list[Value]] = {}
 
-    def rewrite(self, g: Rewriter, node: Compute) -> Compute:
+    def rewrite(self, node: Compute) -> Compute:
         def from_table(element: Expr) -> Expr:
             if element.tensor not in self.tables or not looks_up_rows(element):
                 return element
-            levels, scales = self.table(g, element)
-            row, _ = element.indices
-            return (levels[element.indices].cast(F32) * scales[row, 0]).cast(element.dtype)
+            levels, scales = self.table(element.tensor, element)
+            row, k = element.indices
+            scale = scales[row, k // _block_for(element.tensor.shape[1])]
+            return (levels[row, k].cast(F32) * scale).cast(element.dtype)
 
         if any(value in self.tables for value in node.inputs):
             node = replace(node, body=replace_loads(node.body, from_table))
-        return self.product(g, node)
+        return self.product(node)
 
-    def table(self, g: Rewriter, element: Expr) -> list[Value]:
-        table = element.tensor
+    def table(self, table: Value, source: Expr) -> list[Value]:
+        assert table.data is not None
         if table not in self.rounded_tables:
-            self.rounded_tables[table] = _constants(g, round_to_int8(table.data), element)
+            rounded = round_to_int8(table.data, _block_for(table.shape[1]))
+            self.rounded_tables[table] = _constants(self.g, rounded, source)
         return self.rounded_tables[table]
 
-    def product(self, g: Rewriter, node: Compute) -> Compute:
+    def product(self, node: Compute) -> Compute:
         if node.body.dtype != F32 or (product := Contraction.of(node.body)) is None:
             return node
         for left, right in (product.left, product.right), (product.right, product.left):
-            form = dequantized(g, right)
+            form = dequantized(self.g, right)
             weights = right if form is None else form.element()
             if is_known(weights) and not is_known(left) and _gains(node, product, left, weights):
-                if form is None and (rounded := self.weights(g, right, product.depth)) is not None:
-                    right = rounded
-                elif form is None:
-                    return node
-                if dequantized(g, left) is None:
-                    left = _rounded_activations(g, left, product.depth, self.block(product, form))
-                return replace(node, body=reduction(Op.ADD, node.body.axes, left * right))
+                term = self.term(left, right, form, product.depth)
+                return node if term is None else replace(node, body=_sum(product, *term))
         return node
 
-    def block(self, product: Contraction, form: Dequantized | None) -> int:
-        """How many activations share a scale. It divides the weights' blocks, and the depth too."""
-        depth = product.depth
-        assert isinstance(depth.extent, int)
-        if form is None and self.to_int4:
-            return _INT4_BLOCK
-        if form is not None and (own := form.block(depth)) and own < depth.extent:
-            return own
-        return next((n for n in _ACTIVATION_BLOCKS if depth.extent % n == 0), _INT4_BLOCK)
-
-    def weights(self, g: Rewriter, right: Expr, depth: Sym) -> Expr | None:
-        """None for weights that are not finite, which no level can stand for."""
-        others = tuple(axis for axis in axes_in(right) if axis is not depth)
-        if right not in self.rounded_weights:
+    def term(
+        self, left: Expr, right: Expr, form: Dequantized | None, depth: Sym
+    ) -> tuple[Expr, Expr] | None:
+        """Both factors, rounded. None for weights that are not finite, which no level stands for."""
+        g, block = self.g, _block_for(depth.extent)
+        element = None if dequantized(g, left) else _whole_rows(left, depth)
+        spreads = False
+        if form is not None:
+            own = form.block(depth) if form.varies_along(depth) else None
+            block = min(own or block, LONGEST_BLOCK)
+        else:
+            others = tuple(axis for axis in axes_in(right) if axis is not depth)
             data = content(right, (*others, depth))
             if not np.isfinite(data).all():
                 return None
-            is_tied = any(are_equal(data, t.data) for t in self.tables if t.data is not None)
-            to_int4 = self.to_int4 and not is_tied
-            rounded = round_to_int4(data, _INT4_BLOCK) if to_int4 else round_to_int8(data)
-            self.rounded_weights[right] = _constants(g, rounded, right)
-        levels, scales, *zeros = self.rounded_weights[right]
-        block = (*others, depth // _INT4_BLOCK if zeros else 0)
-        centred = levels[*others, depth].cast(F32)
-        if zeros:
-            centred -= zeros[0][block].cast(F32)
-        return computed(g, (*others, depth), centred * scales[block])[*others, depth]
+            tied = next(
+                (t for t in self.tables if t.data is not None and are_equal(data, t.data)), None
+            )
+            if tied is not None:
+                parts = self.table(tied, right)
+            else:
+                block = _INT4_BLOCK if self.to_int4 else block
+                spreads = element is not None and block in _SPREAD_BLOCKS
+                parts = self.weights(right, data, block, spreads)
+            levels, scales, *zeros = parts
+            at = (*others, depth // block)
+            centred = levels[*others, depth].cast(F32)
+            if zeros:
+                centred -= zeros[0][at].cast(F32)
+            right = computed(g, (*others, depth), centred * scales[at])[*others, depth]
+        if element is not None:
+            axis = element.indices.index(depth)
+            rounded = round_activations(g, element.tensor, axis, block, spreads)[element.indices]
+            left = rewrite(left, replacements={element: rounded})
+        return left, right
+
+    def weights(self, source: Expr, data: Array, block: int, spreads: bool) -> list[Value]:
+        if (source, spreads) not in self.rounded_weights:
+            data = spread_weights(data, block) if spreads else data
+            if self.to_int4:
+                rounded = round_to_int4(data, block)
+            else:
+                rounded = round_to_int8(data, block, self.largest)
+            self.rounded_weights[source, spreads] = _constants(self.g, rounded, source)
+        return self.rounded_weights[source, spreads]
+
+
+def _block_for(depth: Size) -> int:
+    return next((block for block in _BLOCKS if depth % block == 0), _INT4_BLOCK)
 
 
 def _constants(g: Rewriter, rounded: Rounded, source: Expr) -> list[Value]:
@@ -149,17 +175,15 @@ def _sum(product: Contraction, left: Expr, right: Expr) -> Expr:
     return reduction(Op.ADD, (*product.taps, product.depth), left.apply(Op.MUL, right))
 
 
-def _rounded_activations(g: Rewriter, left: Expr, depth: Sym, block: int) -> Expr:
-    """Only where the depth is a whole dim of a tensor. A grouped convolution's stay float32."""
+def _whole_rows(left: Expr, depth: Sym) -> Expr | None:
+    """The load that `left` is, apart from padding, if the depth is a whole dim of its tensor.
 
-    def rounded(element: Expr) -> Expr:
-        x, indices = element.tensor, element.indices
-        if element.dtype != F32 or indices.count(depth) != 1:
-            return element
-        axis = indices.index(depth)
-        if x.shape[axis] != depth.extent:
-            return element
-        return round_activations(g, x, axis, block)[indices]
-
-    result: Expr = replace_loads(left, rounded)
-    return result
+    A grouped convolution's is not, so its activations stay float32.
+    """
+    while left.op is Op.GUARD and is_zero(left.otherwise) and depth not in left.condition.variables:
+        left = left.then
+    if left.op is not Op.LOAD or left.indices.count(depth) != 1:
+        return None
+    axis = left.indices.index(depth)
+    is_alone = depth not in free_variables(left.indices[:axis] + left.indices[axis + 1 :])
+    return left if is_alone and left.tensor.shape[axis] == depth.extent else None

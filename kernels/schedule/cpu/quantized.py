@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 
-from pliant.kernels.base.dtypes import BF16, F16, F32, I8, I32, INTEGERS, U8, DType
+from pliant.kernels.base.dtypes import BF16, F16, F32, I8, I32, U8, DType
 from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction, is_fixed
-from pliant.kernels.ir.expr import Expr, guard
+from pliant.kernels.ir.expr import Expr, guard, loads
 from pliant.kernels.ir.kernel import Pack, Stage
 from pliant.kernels.ir.loops import (
     BlockMicrokernelCall,
@@ -39,7 +39,9 @@ class QuantizedGemmEmitter(GemmEmitter):
     def _as_multiplied(self, contraction: Contraction) -> Contraction:
         product = contraction.in_blocks()
         assert product is not None
-        self.product, self.format = product, WeightFormat.of(product, self.width, self.cpu)
+        is_seven_bit = any(e.tensor in self.seven_bit for e in loads(product.weights.levels))
+        self.product = product
+        self.format = WeightFormat.of(product, self.width, self.cpu, is_seven_bit)
         self.dot, self.group = self.format.dot, self.format.pitch
         k = sizes.axis(product.within.name, product.block.extent * self.group)
         index = product.index(k, self.group)
@@ -80,7 +82,7 @@ class QuantizedGemmEmitter(GemmEmitter):
         if self.zero is not None:
             return None
         zero, levels = self.product.weights.zero.dtype, self.format.dtype
-        is_byte = zero == levels and zero in INTEGERS and self.format.bits <= 8
+        is_byte = zero == levels and self.format.shift != 64  # Seven bits bound only the levels.
         byte = I8 if self.format.is_stored_signed else U8
         return self._packed("zeros", byte if is_byte else F32, (self.width,))
 
@@ -138,6 +140,7 @@ class QuantizedGemmEmitter(GemmEmitter):
             **vars(call),
             bits=self.format.bits,
             words=self.format.words,
+            largest=self.format.largest,
             zero=self.zero or 0,
             scales=scales,
             zeros=zeros,

@@ -125,3 +125,15 @@ def test_a_narrowing_store_with_a_tail_of_one_stays_in_bounds(to):
 def test_what_no_output_needs_is_not_run():
     text = "g (float[n] x) => (y) { dead = Exp(x)  s = Shape(dead)  y = Reshape(x, s) }"
     assert names(oracle.check(text, {"x": normal(3)})) == ["copy"]
+
+
+@pytest.mark.parametrize("operands", ["a, b", "b, a"])
+def test_a_result_overwrites_only_one_of_two_operands_that_die(operands):
+    model = oracle.parse(
+        f"""g (float[8, 8] x) => (y) {{
+            a = CumSum(x, zero)  b = CumSum(x, one)  s = Sub({operands})  y = CumSum(s, zero)
+        }}""",
+        zero=np.int64(0),
+        one=np.int64(1),
+    )
+    oracle.check(model, {"x": normal(8, 8)})

@@ -15,7 +15,7 @@ from pliant.kernels.base.errors import InputError, RunError, TargetError
 from pliant.vm.debug.profile import Profile, read_log
 from pliant.vm.encoder import EncodedProgram
 from pliant.vm.externals import call_python
-from pliant.vm.io.arguments import HookCall, shown_arguments
+from pliant.vm.io.arguments import HookCall, overwrite, shown_arguments
 from pliant.vm.io.strings import StringTable
 from pliant.vm.linker import LinkedProgram
 from pliant.vm.memory.allocator import Allocator
@@ -210,7 +210,9 @@ class Runner:
         fetch = None if row.device == "cpu" else self._queue().fetch
         arguments = shown_arguments(row, self._hooked_words, has_run, strings, owner, fetch)
         if has_run:
-            return HookCall(row, "after", arguments, tuple(words))
+            device = (fetch, self._queue().store) if fetch else None
+            replace = functools.partial(overwrite, row, self._hooked_words, device)
+            return HookCall(row, "after", arguments, tuple(words), replace)
         return HookCall(row, "before", arguments)
 
     def _owner(self, io_arrays: object) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pliant.vm.io.strings import StringTable
@@ -13,6 +13,7 @@ from pliant.vm.program.dtypes import STRING, Array, stored_type
 from pliant.vm.program.program import Argument, PackedFunction, Polynomial
 
 Fetch = Callable[[int, int], Array]  # From a device's address and a size to a copy of those bytes.
+Store = Callable[[int, Array], None]  # Copies bytes to a device's address.
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class HookCall:
     when: Literal["before", "after"]
     arguments: tuple[tuple[Argument, Array | int | None], ...]
     results: tuple[int, ...] = ()
+    # Replaces the values of the result at a position. `pliant verify` needs that.
+    _overwrite: Callable[[int, Array], None] | None = field(default=None, repr=False, compare=False)
 
 
 def evaluate_polynomial(polynomial: Polynomial, words: Sequence[int]) -> int:
@@ -55,6 +58,27 @@ def tensor_view(
         owner = copy = fetch(address - before, sum(map(abs, reaches)) + dtype.itemsize)
         address = address_of(copy) + before
     return view(address, dtype, shape, strides, writable=writable, owner=owner)
+
+
+def overwrite(
+    row: PackedFunction,
+    words: Sequence[int],
+    device: tuple[Fetch, Store] | None,
+    position: int,
+    values: Array,
+) -> None:
+    """On a device the tensor's whole span goes there and back, which keeps what is in its gaps."""
+    spans: list[tuple[int, Array]] = []
+
+    def fetch(address: int, size: int) -> Array:
+        assert device
+        spans.append((address, device[0](address, size)))
+        return spans[-1][1]
+
+    tensor = tensor_view(row, position, words, writable=True, owner=None, fetch=device and fetch)
+    tensor[...] = values
+    if device and spans:
+        device[1](*spans[0])
 
 
 def shown_arguments(

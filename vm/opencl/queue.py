@@ -72,6 +72,11 @@ class DeviceQueue:
             self._download(address_of(copy), address, size)
         return copy
 
+    def store(self, address: int, data: Array) -> None:
+        """Copies bytes to the device, before anything later runs."""
+        with explained(self._program.device, "take a tensor from the hook"):
+            self._upload(address, address_of(data), data.nbytes).wait()
+
     def _allocate(self, size: int, note: str) -> int:
         what = f"the device's storage for {note}"
         self._program.require_room(size, what, _SMALLER_BUFFERS_HINT)

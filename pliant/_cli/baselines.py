@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from pliant._cli.values import Feed
 from pliant.kernels.base.dtypes import STRING
 from pliant.kernels.base.errors import Error
 from pliant.vm.program.program import Port
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 # From inputs to outputs, both by name.
 Run: TypeAlias = Callable[[Feed], Feed]
@@ -64,6 +68,10 @@ def openvino(path: Path, threads: int) -> Run:
     }
 
 
+def default_reference() -> str:
+    return "onnxruntime" if importlib.util.find_spec("onnxruntime") else "reference"
+
+
 def every_tensor(engine: str, path: Path, threads: int) -> Run:
     """Run the model node by node as it is written, and return what each top-level node computes."""
     import onnx
@@ -74,6 +82,11 @@ def every_tensor(engine: str, path: Path, threads: int) -> Run:
         model.graph.output.extend(
             onnx.ValueInfoProto(name=n) for n in node.output if n not in known
         )
+    return as_written(engine, model, threads, path.resolve().parent)
+
+
+def as_written(engine: str, model: ModelProto, threads: int, folder: Path | None = None) -> Run:
+    """With no optimisations. `folder` has the weights that are not in the model."""
     if engine == "reference":
         from onnx.reference import ReferenceEvaluator
 
@@ -82,8 +95,9 @@ def every_tensor(engine: str, path: Path, threads: int) -> Run:
     runtime = _import_onnxruntime()
     options = _options(runtime, threads)
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    folder = str(path.resolve().parent)
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    if folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder))
     return _session(runtime, model.SerializeToString(), options)
 
 

@@ -12,7 +12,7 @@ from pliant.kernels.base.errors import Error, RunError
 from pliant.vm.io.arguments import HookCall
 from pliant.vm.program.program import PackedFunction, Program
 
-_READ, _WRITTEN = ("input", "inout"), ("output", "inout")
+_READ, WRITTEN = ("input", "inout"), ("output", "inout")
 
 
 def tensors(call: HookCall, roles: Collection[str]) -> Iterator[tuple[str, Array]]:
@@ -28,7 +28,7 @@ def observable(program: Program) -> list[str]:
         names += [
             argument.name
             for argument in function.arguments
-            if argument.role in (*_READ, *_WRITTEN)
+            if argument.role in (*_READ, *WRITTEN)
             and (argument.strides is not None or function.kind == "external")
         ]
     return [name for name in dict.fromkeys(names) if name]
@@ -63,7 +63,7 @@ class Recorder:
         self.writers: dict[str, PackedFunction] = {}
 
     def __call__(self, call: HookCall) -> None:
-        for name, value in tensors(call, _WRITTEN if call.when == "after" else ("input",)):
+        for name, value in tensors(call, WRITTEN if call.when == "after" else ("input",)):
             if name in self._names:
                 if call.when == "after":
                     self.writers[name] = call.function
@@ -84,7 +84,7 @@ class NanTrap:
                 name for name, value in tensors(call, ["input"]) if _nans(value).any()
             ]
             return
-        for name, value in tensors(call, _WRITTEN):
+        for name, value in tensors(call, WRITTEN):
             if (nans := _nans(value)).any():
                 first = [int(index) for index in np.unravel_index(nans.argmax(), nans.shape)]
                 function = call.function

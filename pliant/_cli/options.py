@@ -13,8 +13,7 @@ def add_tolerance(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance",
         type=above_zero,
-        default=1e-3,
-        help="the error allowed, relative to a tensor's largest value (default: 0.001)",
+        help="the error allowed, relative to a tensor's largest value (default: by its type)",
     )
 
 

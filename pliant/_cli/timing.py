@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from pliant._cli import text
 from pliant._cli.baselines import Run
 from pliant._cli.values import Feed
 from pliant.kernels.base.errors import FileError
+
+if TYPE_CHECKING:
+    from pliant._cli.checks.judge import Finding
 
 _ROUNDS = 3
 _SETTLE_SECONDS = 0.05  # For the last engine's threads, which spin a while before they sleep.
@@ -36,6 +40,7 @@ class Measurement:
     label: str
     timings: dict[str, Timing]
     errors: dict[str, float]
+    findings: dict[str, Finding]  # Only where outputs differ by more than float32 would explain.
     peak_bytes: int
 
 

@@ -84,20 +84,6 @@ def test_verify_agrees(cli, engine):
     )
 
 
-def test_verify_finds_the_first_node_inside_a_fused_kernel(cli, monkeypatch):
-    every_tensor = baselines.every_tensor
-
-    def disagreeing_from_root(*args):
-        run = every_tensor(*args)
-        return lambda feed: {n: v * (1 if n == "product" else 2) for n, v in run(feed).items()}
-
-    monkeypatch.setattr(baselines, "every_tensor", disagreeing_from_root)
-    words = cli("verify model.onnx --inputs x.npy", status=1).words
-    assert "first at Sqrt node /root tensor root" in words
-    assert "5.0e-01 of its largest value" in words
-    assert "beyond the tolerance: y" in words
-
-
 VIEWS = """
     g (float[n, 2, 5, 6] x) => (y)
     <float[3, 2, 1, 1] w = {1, 2, 3, 4, 5, 6}, int64[1] one = {1}, int64[1] last = {3},

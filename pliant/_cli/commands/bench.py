@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib.util
 import math
 import resource
@@ -11,15 +12,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pliant
 from pliant._cli import baselines, cases, files, models, options
 from pliant._cli.text import complain, counted, duration, figure, print_json, say, size, table
 from pliant._cli.timing import Measurement, plot, time_in_turns
-from pliant._cli.values import Feed
 from pliant.kernels.base.errors import Error
 from pliant.vm.debug.comparison import relative_error
 
+if TYPE_CHECKING:
+    from pliant._cli.checks.judge import Finding
+    from pliant._cli.checks.rivals import Referee
+
+_CLOSE = 1e-3  # Outputs within this share of their largest value need no closer look.
 BASELINES = {"onnxruntime": baselines.onnxruntime, "openvino": baselines.openvino}
 
 
@@ -63,12 +69,21 @@ def main(args: argparse.Namespace) -> int:
         with baselines.blamed_on(engine):
             others[engine] = BASELINES[engine](source, vm.threads)
         loads[engine] = time.perf_counter() - start
+    referee = functools.cache(lambda: _referee(args, executable, source, vm.threads))
     measurements = []
     for case, peak in zip(chosen, peaks):
         feed = baselines.exact_types(case.feed, executable.inputs)
-        errors = {engine: _error(vm.run(feed), engine, run, feed) for engine, run in others.items()}
+        errors, findings = {}, {}
+        for engine, run in others.items():
+            ours = vm.run(feed)
+            with baselines.blamed_on(engine):
+                theirs = run(feed)
+            each = (relative_error(ours[name], theirs.get(name)) for name in ours)
+            errors[engine] = max(each, default=0.0)
+            if errors[engine] > (args.tolerance or _CLOSE):
+                findings[engine] = referee().worst(feed, ours, theirs)
         timings = time_in_turns({"pliant": vm.run, **others}, feed, args.seconds)
-        measurements.append(Measurement(case.label, timings, errors, peak))
+        measurements.append(Measurement(case.label, timings, errors, findings, peak))
 
     if args.json:
         whole = {"threads": vm.threads, "load_seconds": loads, "peak_process_bytes": process_peak}
@@ -82,19 +97,39 @@ def main(args: argparse.Namespace) -> int:
         say(f"Ran on {counted(vm.threads, 'thread')}{memory}.")
     if args.plot:
         plot(measurements, f"{args.model.name} on {counted(vm.threads, 'thread')}", args.plot)
+    if not any(measurement.findings for measurement in measurements):
+        return 0
+    return _explain(measurements, source, quietly=args.json)
+
+
+def _referee(
+    args: argparse.Namespace, executable: pliant.Executable, source: Path, threads: int
+) -> Referee:
+    from pliant._cli.checks.rivals import Referee
+
+    quantize = bool(getattr(args, "quantize", None))
+    return Referee(executable, source, threads, args.tolerance, quantize)
+
+
+def _explain(measurements: Sequence[Measurement], source: Path, quietly: bool) -> int:
+    """Says how the results differ, and returns the exit status."""
+    from pliant._cli.checks.judge import Verdict
+    from pliant._cli.checks.report import described
+
     for measurement in measurements:
-        for engine, error in measurement.errors.items():
-            if error > args.tolerance:
-                message = f"results differ from {engine}'s by {error:.1e} on {measurement.label}"
-                complain(message, f"pliant verify {source} finds the first node that differs")
+        for engine, finding in measurement.findings.items():
+            error = measurement.errors[engine]
+            message = f"differ from {engine}'s by {error:.1e} on {measurement.label}"
+            details = f"In {finding.name}, {described(finding.difference)}"
+            if finding.verdict is Verdict.FAULT:
+                hint = f"pliant verify {source} finds the first node that differs"
+                complain(f"results {message}. {details}", hint)
                 return 1
+            if not quietly:
+                is_theirs = finding.verdict is Verdict.INEXACT_REFERENCE
+                cause = f"{engine} is the inexact one" if is_theirs else "that is rounding"
+                say(f"Results {message}, and {cause}. {details}.")
     return 0
-
-
-def _error(ours: Feed, engine: str, run: baselines.Run, feed: Feed) -> float:
-    with baselines.blamed_on(engine):
-        theirs = run(feed)
-    return max((relative_error(ours[name], theirs.get(name)) for name in ours), default=0.0)
 
 
 def _peak_memory() -> int:
@@ -128,4 +163,16 @@ def _document(measurement: Measurement) -> object:
         "peak_bytes": measurement.peak_bytes,
         "timings": {engine: asdict(timing) for engine, timing in measurement.timings.items()},
         "errors": {name: error if math.isfinite(error) else None for name, error in errors.items()},
+        "differences": {name: _difference(each) for name, each in measurement.findings.items()},
+    }
+
+
+def _difference(finding: Finding) -> object:
+    found = finding.difference
+    return {
+        "verdict": finding.verdict.name.lower(),
+        "tensor": finding.name,
+        "count": found.count,
+        "index": found.index,
+        "size": found.size if math.isfinite(found.size) else None,
     }

@@ -1,0 +1,1 @@
+"""Telling rounding from faults, for `verify` and `bench --against`. These modules import onnx."""

@@ -1,0 +1,117 @@
+"""Findings, as text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pliant._cli.checks.examination import Examination, Step
+from pliant._cli.checks.judge import Finding, Verdict
+from pliant._cli.text import counted, fields, say, table
+from pliant._cli.values import summary, value_type
+from pliant.vm.debug.comparison import Difference
+
+
+def described(found: Difference) -> str:
+    if found.index is None:
+        return "the shapes differ"
+    got, want = (f"{v:.7g}" if isinstance(v, float) else repr(v) for v in (found.got, found.want))
+    text = f"{found.count:,} of {counted(found.total, 'element')}, the worst at {list(found.index)}"
+    text += f": {got} against {want}"
+    if math.isfinite(found.size):
+        text += f", off by {found.size:.3g} ({found.share:.1e} of its largest value)"
+    return text
+
+
+def agreement(label: str, engine: str, whole: Examination, outputs: Sequence[Finding]) -> None:
+    findings = [step.finding for step in whole.steps if not step.rounded]
+    close = [each.difference.share for each in findings if each.verdict is Verdict.AGREES]
+    rounding, inexact = (
+        [each for each in findings if each.verdict is verdict]
+        for verdict in (Verdict.ROUNDING, Verdict.INEXACT_REFERENCE)
+    )
+    tensors = counted(len(whole.steps), "tensor")
+    if inexact:
+        say(f"{label}: no fault in {tensors}. {engine} is the inexact one in {len(inexact):,}.")
+    elif rounding or whole.rounded:
+        say(f"{label}: agrees with {engine} on {tensors}, apart from rounding.")
+    else:
+        largest = max(close, default=0)
+        say(f"{label}: agrees with {engine} on {tensors}. The largest error is {largest:.1e}.")
+    rows = []
+    for title, some in ("rounding", rounding), ("inexact", inexact):
+        if some:
+            worst = max(some, key=lambda each: each.difference.share)
+            text = f"{counted(len(some), 'tensor')}, most of all {worst.name}"
+            rows += [(title, f"{text}: {described(worst.difference)}"), _exact(worst, engine)]
+    fields([*rows, *_outputs(outputs, engine)], indent=2)
+
+
+def fault(
+    label: str, engine: str, blamed: Examination, outputs: Sequence[Finding], note: str
+) -> None:
+    say(f"{label}: differs from {engine}.", "bold")
+    rows = _step(blamed.fault, blamed, engine) if blamed.fault else []
+    wrong = [each.name for each in outputs if each.verdict is Verdict.FAULT]
+    verdict = f"beyond the tolerance: {', '.join(wrong)}" if wrong else "within the tolerance"
+    fields([*rows, ("outputs", verdict), *_outputs(outputs, engine), ("note", note)], indent=2)
+
+
+def costs(whole: Examination, outputs: Sequence[Finding]) -> None:
+    """What rounded weights cost in each kernel on its own, and in each output of a free run."""
+    rows = []
+    for kernel, format in whole.rounded.items():
+        steps = [step for step in whole.steps if kernel in step.rounded]
+        own = [step for step in steps if step.result.kernel is kernel] or steps[:1]
+        error = f"{max(step.finding.difference.rms for step in own):.2e}" if own else "not seen"
+        nodes = zip(kernel.nodes, kernel.op_types)
+        products = (node for node, op in nodes if any(p in op for p in ("MatMul", "Gemm", "Conv")))
+        rows.append(
+            [next(products, kernel.nodes[0] if kernel.nodes else kernel.name), format, error]
+        )
+    say()
+    if rows:
+        table(["node", "weights", ">relative RMS error"], rows)
+    else:
+        say("No weights were rounded.")
+    say()
+    rows = [[each.name, f"{each.difference.rms:.2e}"] for each in outputs]
+    table(["output of a free run", ">relative RMS error"], rows)
+
+
+def _step(step: Step, blamed: Examination, engine: str) -> list[tuple[str, str]]:
+    name, ours, kernel = step.result.name, step.result.value, step.result.kernel
+    node, theirs = blamed.judge.graph.producers[name], blamed.judge.tensors[name]
+    return [
+        ("first at", f"{node.op_type} node {node.name or 'without a name'}"),
+        ("tensor", name),
+        ("kernel", f"#{kernel.index} {kernel.name}" if kernel else ""),
+        ("error", described(step.finding.difference)),
+        _exact(step.finding, engine),
+        ("pliant", f"{value_type(ours)}  {summary(ours)}"),
+        (engine, f"{value_type(theirs)}  {summary(theirs)}"),
+    ]
+
+
+def _exact(finding: Finding, engine: str) -> tuple[str, str]:
+    if not finding.exact:
+        return "", ""
+    ours, theirs = (f"{each.size:.3g}" for each in finding.exact)
+    return "recomputed", f"pliant is off by {ours}, and {engine} by {theirs}"
+
+
+def _outputs(outputs: Sequence[Finding], engine: str) -> list[tuple[str, str]]:
+    causes = {
+        Verdict.ROUNDING: "differs by rounding",
+        Verdict.INEXACT_REFERENCE: f"differs because {engine} is inexact",
+        Verdict.FAULT: "differs",
+    }
+    rows = [
+        ("output", f"{each.name} {causes[each.verdict]}: {described(each.difference)}")
+        for each in outputs
+        if each.verdict in causes and each.difference.count
+    ]
+    if agreeing := [each.difference.share for each in outputs if each.verdict is Verdict.AGREES]:
+        text = f"{len(agreeing)} of {len(outputs)} within {max(agreeing):.1e} in a free run"
+        rows.insert(0, ("outputs", text))
+    return rows

@@ -1,0 +1,242 @@
+"""`verify` and `bench --against` pass rounding, and fail faults.
+
+A fault is injected by compiling another model in the place of the one that the reference runs.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import pliant
+from pliant._cli import baselines, models
+
+VERIFY = "verify model.onnx --inputs x.npy"
+BENCH = "bench model.onnx --inputs x.npy --seconds 0.001 --against onnxruntime"
+RANDOM = np.random.default_rng(0)
+X = RANDOM.standard_normal((64, 64), np.float32)
+W, V = RANDOM.standard_normal((2, 64, 64), np.float32) / 8
+BYTES = RANDOM.integers(-127, 128, (64, 64), np.int8)
+
+
+def model(nodes, x="float", y="float", **weights):
+    header = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+    made = onnx.parser.parse_model(f"{header} g ({x}[n, 64] x) => ({y}[n, m] y) {{ {nodes} }}")
+    for node in made.graph.node:
+        node.name = f"/{node.output[0]}"
+    made.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items()
+    )
+    return made
+
+
+def floats(gain, dtype=np.float32):
+    name = "float" if dtype == np.float32 else "float16"
+    nodes = "p = MatMul(x, w)  s = Mul(p, gain)  t = Tanh(s)  y = MatMul(t, v)"
+    return model(nodes, name, name, w=W.astype(dtype), v=V.astype(dtype), gain=dtype(gain))
+
+
+def halves(gain):
+    return floats(gain, np.float16)
+
+
+def qdq(gain):
+    nodes = """
+        p = MatMul(x, w)  s = Mul(p, gain)
+        q = QuantizeLinear(s, step, zero)  d = DequantizeLinear(q, step, zero)
+        r = MatMul(d, v)
+        q2 = QuantizeLinear(r, step, zero)  y = DequantizeLinear(q2, step, zero)"""
+    return model(nodes, w=W, v=V, gain=np.float32(gain), step=np.float32(0.03), zero=np.int8(0))
+
+
+def dynamic(gain):
+    nodes = """
+        p = MatMul(x, w)  s = Mul(p, gain)
+        q, step, zero = DynamicQuantizeLinear(s)
+        sums = MatMulInteger(q, bytes, zero)  wide = Cast<to = 1>(sums)  y = Mul(wide, step)"""
+    return model(nodes, w=W, bytes=BYTES, gain=np.float32(gain))
+
+
+def qlinear(gain):
+    nodes = "y = QLinearMatMul(x, one, zero, bytes, gain, zero, step, zero)"
+    scales = {"one": np.float32(1), "gain": np.float32(gain), "step": np.float32(1000)}
+    return model(nodes, "int8", "int8", bytes=BYTES, zero=np.int8(0), **scales)
+
+
+def four_bits(gain):
+    nodes = """y = com.microsoft.MatMulNBits
+        <K = 64, N = 64, bits = 4, block_size = 32, accuracy_level = 4>(x, b, scales)"""
+    packed = BYTES.view(np.uint8)[:, :32].reshape(64, 2, 16)
+    return model(nodes, b=packed, scales=np.full(128, gain, np.float32))
+
+
+@pytest.fixture
+def given(cli, monkeypatch):
+    """Saves the model for the reference, and has Pliant compile `instead` in its place."""
+
+    def give(healthy, instead=None, only_fused=False):
+        onnx.save(healthy, "model.onnx")
+        onnx.save(instead or healthy, "instead.onnx")
+        dtype = helper.tensor_dtype_to_np_dtype(healthy.graph.input[0].type.tensor_type.elem_type)
+        np.save("x", BYTES.T if dtype == np.int8 else X.astype(dtype))
+        compile_model = models.compile_model
+
+        def swapped(args, keep=()):
+            path = Path("model.onnx" if only_fused and keep else "instead.onnx")
+            return compile_model(argparse.Namespace(**vars(args) | {"model": path}), keep=keep)
+
+        monkeypatch.setattr(models, "compile_model", swapped)
+
+    return give
+
+
+# A gain this close to 1 stands for another order of summing. It tips a few close calls.
+@pytest.mark.parametrize(
+    ("make", "gain"),
+    [(floats, 1.00002), (halves, 1), (qdq, 1.00002), (dynamic, 1.00002), (four_bits, 1)],
+)
+def test_rounding_passes(cli, given, make, gain):
+    given(make(1), make(gain))
+    cli(VERIFY)
+    cli(BENCH)
+
+
+@pytest.mark.parametrize("make", [qdq, qlinear])
+def test_tipped_levels_are_reported_as_rounding(cli, given, make):
+    given(make(1), make(1.00004))
+    words = cli(VERIFY).words
+    assert "apart from rounding" in words
+    assert "of 4,096 elements, the worst at [" in words
+    assert "that is rounding" in cli(BENCH).words
+    (case,) = cli(f"{BENCH} --json").json["cases"]
+    found = case["differences"]["onnxruntime"]
+    assert (found["verdict"], found["tensor"], len(found["index"])) == ("rounding", "y", 2)
+    assert 0 < found["count"] < 200
+    assert found["size"] == pytest.approx(0.03 if make is qdq else 1, rel=1e-4)
+    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
+    assert [key for key in found if f"`{key}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("make", "gain", "node"),
+    [
+        (floats, 1.0005, "Mul node /s"),
+        (halves, 1.005, "Mul node /s"),
+        (qdq, 1.002, "Mul node /s"),
+        (dynamic, 1.0005, "Mul node /s"),
+        (qlinear, 1.002, "QLinearMatMul node /y"),
+        (four_bits, 1.03, "MatMulNBits node /y"),
+    ],
+)
+def test_a_small_fault_is_traced_to_its_node(cli, given, make, gain, node):
+    given(make(1), make(gain))
+    assert f"first at {node}" in cli(VERIFY, status=1).words
+
+
+@pytest.mark.parametrize(
+    ("make", "gain"),
+    [(floats, 1.003), (halves, 1.01), (qdq, 1.01), (dynamic, 1.003), (qlinear, 1.002)],
+)
+def test_bench_fails_a_small_fault(cli, given, make, gain):
+    given(make(1), make(gain))
+    assert "of 4,096 elements, the worst at [" in cli(BENCH, status=1).err
+
+
+@pytest.mark.parametrize(("make", "gain"), [(floats, 1.001), (qdq, 1.01)])
+def test_a_fault_that_only_shows_when_fused_is_caught(cli, given, make, gain):
+    given(make(1), make(gain), only_fused=True)
+    assert "agrees when the nodes of this kernel are compiled apart" in cli(VERIFY, status=1).words
+
+
+@pytest.mark.parametrize("make", [floats, halves, qdq])
+def test_a_fault_that_only_shows_in_a_free_run_is_caught(cli, given, monkeypatch, make):
+    given(make(1))
+    run = pliant.VirtualMachine.run
+
+    def spoiled(vm, feed, hook=None):
+        return {name: y * (1 if hook else 1.1) for name, y in run(vm, feed, hook=hook).items()}
+
+    monkeypatch.setattr(pliant.VirtualMachine, "run", spoiled)
+    assert "beyond the tolerance: y" in cli(VERIFY, status=1).words
+
+
+@pytest.mark.parametrize(("dtype", "name", "by"), [(np.int8, "int8", 2), (np.int32, "int32", 1)])
+def test_one_wrong_integer_is_located(cli, given, dtype, name, by):
+    def make(offsets):
+        first = "QuantizeLinear(x, step, zero)" if name == "int8" else "Cast<to = 6>(x)"
+        weights = {"step": np.float32(0.1), "zero": dtype(0), "offsets": offsets}
+        return model(f"q = {first}  y = Add(q, offsets)", y=name, **weights)
+
+    wrong = np.ones((64, 64), dtype)
+    wrong[3, 5] += by
+    given(make(np.ones_like(wrong)), make(wrong))
+    right = int(np.rint(X[3, 5] / 0.1) if name == "int8" else X[3, 5]) + 1
+    expected = (
+        f"1 of 4,096 elements, the worst at [3, 5]: {right + by} against {right}, off by {by}"
+    )
+    assert expected in cli(VERIFY, status=1).words
+
+
+def test_an_explicit_tolerance_decides(cli, given):
+    given(floats(1), floats(1.003))
+    for command in VERIFY, BENCH:
+        cli(f"{command} --tolerance 0.02")
+        cli(f"{command} --tolerance 0.001", status=1)
+
+
+@pytest.mark.parametrize("target", ["cpu", "opencl"])
+def test_each_kernel_gets_the_references_inputs(cli, given, target):
+    def make(gain):
+        nodes = "s = Mul(x, gain)  p = Sin(s)  y = MatMul(p, w)"
+        return model(nodes, gain=np.float32(gain), w=W)
+
+    # An error that is small beside `s` is large beside its sine, unless `s` has been replaced.
+    given(make(10), make(10.01))
+    words = cli(f"{VERIFY} --target {target} --keep s --keep p --tolerance 0.0015", status=1).words
+    assert "each kernel agrees when it is given the reference's inputs" in words
+
+
+def test_a_tensor_that_is_written_in_two_goes_is_replaced_once(cli, given):
+    nodes = 'a = Relu(x)  b = ScatterElements<reduction = "add">(x, at, a)  y = MatMul(b, w)'
+    given(model(nodes, at=np.zeros((64, 64), np.int64), w=W))
+    assert "agrees with onnxruntime" in cli(VERIFY).out
+
+
+def test_quantisers_are_kept_so_that_their_steps_hide_no_fault(cli, given):
+    given(qdq(1), qdq(1.0003))
+    cli(BENCH)  # It has only the fused kernels, and these stay within what close calls explain.
+    assert "first at Mul node /s" in cli(VERIFY, status=1).words
+
+
+@pytest.fixture
+def saturating(monkeypatch):
+    """ONNX Runtime as it is without VNNI, where each pair of products is clipped to 16 bits."""
+
+    def run(feed):
+        pairs = (feed["x"].astype(np.int32)[:, :, None] * BYTES).reshape(-1, 32, 2, 64).sum(2)
+        return {"y": pairs.clip(-(2**15), 2**15 - 1).sum(1, np.int32)}
+
+    monkeypatch.setattr(baselines, "every_tensor", lambda *_: run)
+    monkeypatch.setattr("pliant._cli.commands.bench.BASELINES", {"onnxruntime": lambda *_: run})
+    return lambda weights: model("y = MatMulInteger(x, w)", "uint8", "int32", w=weights)
+
+
+def test_an_inexact_reference_is_blamed(cli, given, saturating):
+    given(saturating(BYTES))
+    np.save("x", BYTES.view(np.uint8))
+    words = cli(VERIFY).words
+    assert "onnxruntime is the inexact one" in words
+    assert "pliant is off by 0, and onnxruntime by" in words
+    assert "onnxruntime is the inexact one" in cli(BENCH).words
+
+
+def test_an_inexact_reference_excuses_no_fault(cli, given, saturating):
+    wrong = BYTES.copy()
+    wrong[0, 0] ^= 1
+    given(saturating(BYTES), saturating(wrong))
+    np.save("x", BYTES.view(np.uint8))
+    assert "first at MatMulInteger node /y" in cli(VERIFY, status=1).words
+    cli(BENCH, status=1)

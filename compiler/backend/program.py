@@ -42,5 +42,6 @@ def write_program(
         strings=module.strings,
         fused_away=table.fused_away(),
         metadata=module.metadata,
+        quantize=options.quantize or "",
         opencl=write_device_code(table.code, options.target.device),
     )

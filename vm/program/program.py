@@ -161,5 +161,6 @@ class Program:
     # For tensors of the model that no kernel stores: ONNX name -> the row that computes it.
     fused_away: dict[str, int] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    quantize: str = ""  # What the compiler was asked to round the weights to, if anything.
     opencl: DeviceCode | None = None
     listings: bytes = field(default=b"", repr=False)  # See `listings.py`.

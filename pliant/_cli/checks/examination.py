@@ -5,22 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import pliant
-from pliant._cli.checks import kernels, weights
+from pliant._cli.checks import kernels
 from pliant._cli.checks.graph import rounds
 from pliant._cli.checks.judge import Finding, Judge, Verdict
 from pliant._cli.checks.kernels import Result
 from pliant._cli.values import Feed
-from pliant.kernels.base.dtypes import FLOATS, NARROW_FLOATS
-from pliant.vm.program.program import PackedFunction
+from pliant.kernels.base.dtypes import BOOL, FLOATS, NARROW_FLOATS
+
+_CHOICES = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 
 
 @dataclass(frozen=True)
 class Step:
-    """`rounded` has the weight format of each kernel with rounded weights that had a part in it."""
-
     result: Result
     finding: Finding
-    rounded: dict[PackedFunction, str]
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,6 @@ class Examination:
     executable: pliant.Executable
     judge: Judge
     steps: list[Step]
-    rounded: dict[PackedFunction, str]
 
     @property
     def fault(self) -> Step | None:
@@ -38,66 +35,43 @@ class Examination:
 
     def outputs(self, ours: Feed, theirs: Feed) -> list[Finding]:
         """Judges a free run, in which nothing was kept or replaced."""
-        if self.rounded and not self.judge.tolerance:
-            findings = [weights.cost(name, value, theirs.get(name)) for name, value in ours.items()]
-        else:
-            findings = self.judge.outputs(ours, theirs)
+        findings = self.judge.outputs(ours, theirs)
         if self.fault or self.judge.tolerance or not self._is_coarse():
             return findings
         # Every kernel is right, and what rounding does to a choice or a count has no bound.
         return [
             replace(finding, verdict=Verdict.ROUNDING)
-            if finding.verdict is Verdict.FAULT and _is_discrete(finding, theirs)
+            if finding.verdict is Verdict.FAULT and self._is_chosen(finding.name)
             else finding
             for finding in findings
         ]
 
     def _is_coarse(self) -> bool:
         graph, tensors = self.judge.graph, self.judge.tensors.values()
-        nodes = (each for node in graph.producers.values() for each in (node, *graph.inside(node)))
+        nodes = graph.with_bodies(graph.producers.values())
         has_halves = any(getattr(value, "dtype", None) in NARROW_FLOATS for value in tensors)
-        return bool(self.rounded) or has_halves or any(map(rounds, nodes))
+        return bool(self.judge.quantize) or has_halves or any(map(rounds, nodes))
 
-
-def _is_discrete(finding: Finding, theirs: Feed) -> bool:
-    dtype = getattr(theirs.get(finding.name), "dtype", None)
-    if dtype is None:
-        return False
-    return finding.difference.index is None or (dtype not in FLOATS and dtype.itemsize > 2)
+    def _is_chosen(self, name: str) -> bool:
+        """Whether it holds indices or truth values, or follows from a choice among values."""
+        graph, dtype = self.judge.graph, getattr(self.judge.tensors[name], "dtype", None)
+        if dtype is not None and dtype not in FLOATS and (dtype == BOOL or dtype.itemsize > 2):
+            return True
+        nodes = graph.with_bodies(graph.region([name], graph.constants))
+        return any(node.op_type in _CHOICES for node in nodes)
 
 
 def examine(
-    executable: pliant.Executable, threads: int | None, feed: Feed, judge: Judge, quantize: bool
+    executable: pliant.Executable, threads: int | None, feed: Feed, judge: Judge
 ) -> Examination:
-    rounded = weights.formats(executable._program.packed_functions, quantize)
+    # Rounded weights differ on purpose, and keep the names of what they were made from.
+    rounded = {each.name for each in executable._program.constants} if judge.quantize else ()
     steps = []
     for result in kernels.results(pliant.VirtualMachine(executable, threads), feed, judge):
-        name, own = result.name, _rounded_in(result, judge, rounded)
-        if own and not judge.tolerance:
-            most = weights.limit(own.values())
-            finding = weights.cost(name, result.value, judge.tensors[name], most)
-        else:
-            finding = judge.tensor(name, result.value, result.shared)
-        steps.append(Step(result, finding, own))
+        if result.name in rounded and not result.kernel:
+            continue
+        finding = judge.tensor(result.name, result.value, result.shared)
+        steps.append(Step(result, finding))
         if finding.verdict is Verdict.FAULT:
             break
-    return Examination(executable, judge, steps, rounded)
-
-
-def _rounded_in(
-    result: Result, judge: Judge, rounded: dict[PackedFunction, str]
-) -> dict[PackedFunction, str]:
-    """A kernel's result may have no name, so that its error first shows in a later tensor."""
-    if not rounded:
-        return {}
-    region = judge.graph.region([result.name], set(result.shared))
-    names = {each.name for node in region for each in (node, *judge.graph.inside(node))}
-    return {
-        kernel: format
-        for kernel, format in rounded.items()
-        if kernel is result.kernel or (not _is_shown(kernel, result) and names & set(kernel.nodes))
-    }
-
-
-def _is_shown(kernel: PackedFunction, result: Result) -> bool:
-    return all(each.name in result.shared for each in kernel.arguments if each.role == "output")
+    return Examination(executable, judge, steps)

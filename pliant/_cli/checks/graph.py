@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Container, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -11,7 +12,8 @@ from onnx import NodeProto, numpy_helper
 
 from pliant.kernels.base.dtypes import Array
 
-QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
+_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
+_PRODUCTS = re.compile("MatMul|Gemm|Conv|Einsum|Attention|Embed|RNN|GRU|LSTM")
 
 
 class Graph:
@@ -43,12 +45,24 @@ class Graph:
                 waiting += (name for name in reads(self._nodes[at]) if name not in known)
         return [self._nodes[at] for at in sorted(places)]
 
-    def quantised(self) -> list[str]:
-        """What the quantisers are given in a run, and the levels that they make of it."""
+    def around(self, chosen: Callable[[NodeProto], bool]) -> list[str]:
+        """The first operand and result of each chosen node, where a run computes them."""
         nodes = self.region((output.name for output in self.model.graph.output), self.constants)
-        quantisers = (node for node in nodes if node.op_type in QUANTISERS)
-        names = (name for node in quantisers for name in (node.input[0], node.output[0]))
+        names = (
+            name for node in filter(chosen, nodes) for name in (*node.input[:1], *node.output[:1])
+        )
         return [n for n in dict.fromkeys(names) if n in self.producers and n not in self.constants]
+
+    def has_weights(self, node: NodeProto) -> bool:
+        """Whether `quantize` may round it: it is a product by a constant, or a look-up in one."""
+        if node.op_type == "Gather":
+            return node.input[0] in self.constants
+        if multiplies(node):
+            return not self.constants.isdisjoint(node.input)
+        return any(map(multiplies, self.inside(node)))
+
+    def with_bodies(self, nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+        return (each for node in nodes for each in (node, *self.inside(node)))
 
     def inside(self, node: NodeProto) -> Iterator[NodeProto]:
         """The nodes of its bodies, or of the function that it calls, at any depth."""
@@ -65,7 +79,11 @@ class Graph:
 
 def rounds(node: NodeProto) -> bool:
     """Whether it rounds to levels, so that a tiny change in an operand can move a whole step."""
-    return node.op_type in QUANTISERS or attribute(node, "accuracy_level") == 4
+    return node.op_type in _QUANTISERS or attribute(node, "accuracy_level") == 4
+
+
+def multiplies(node: NodeProto) -> bool:
+    return bool(_PRODUCTS.search(node.op_type))
 
 
 def attribute(node: NodeProto, name: str) -> int:

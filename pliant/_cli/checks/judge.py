@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import enum
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from onnx import NodeProto
 
 from pliant._cli.checks import opinions
-from pliant._cli.checks.graph import Graph, rounds
+from pliant._cli.checks.graph import Graph, multiplies, rounds
 from pliant._cli.values import Feed, Value
 from pliant.kernels.base.dtypes import BF16, F16, FLOATS, INTEGERS, NARROW_FLOATS, DType
 from pliant.vm.debug.comparison import Difference, difference
@@ -26,6 +27,7 @@ _FEW = 1 / 500  # The share of a quantised tensor that may be off by a level wit
 _NUDGE = 1 / 256  # Of a level. Well above float32's errors, and well below any fault's.
 _SMALL = 100  # A tensor with fewer elements says little in one trial.
 _UNMEASURED = 0.05  # The spread that stands in for that of quantisers in a body.
+_UNMEASURED_INT4 = 0.25
 
 
 class Verdict(enum.IntEnum):
@@ -63,11 +65,15 @@ class _Allowance:
 
 @dataclass(frozen=True)
 class Judge:
-    """`tensors` are the inputs and all that the reference computed. `tolerance` is the user's."""
+    """`tensors` are the inputs and all that the reference computed. `tolerance` is the user's.
+
+    `quantize` is what the compiler was asked to round the weights to, if anything.
+    """
 
     graph: Graph
     tensors: Feed
     tolerance: float | None
+    quantize: str
 
     def outputs(self, ours: Feed, theirs: Feed) -> list[Finding]:
         """Those of a whole run, in which errors pile up."""
@@ -119,14 +125,16 @@ class Judge:
         finding = Finding(name, Verdict.FAULT, found)
         with contextlib.suppress(opinions.NoOpinionError):
             if not admitted(found) and not (self.tolerance and dtype in FLOATS):
-                hidden = any(rounds(inner) for node in nodes for inner in self.graph.inside(node))
                 if roundings:
                     allowances.append(trials.spread(name, has_levels and roundings == 1))
-                if hidden:
-                    allowances.append(_Allowance(4 * _UNMEASURED, 2 * _UNMEASURED))
+                allowances += self._unmeasured(nodes)
+                if self.quantize and any(map(self.graph.has_weights, nodes)):
+                    # What rounding does to a choice or a count has no bound.
+                    is_float = dtype in FLOATS
+                    allowances.append(trials.cost(name) if is_float else _Allowance(math.inf))
             if admitted(found):
                 return replace(finding, verdict=Verdict.ROUNDING)
-            exact = _like(trials.run(0).get(name), theirs)
+            exact = _like(trials.exact().get(name), theirs)
             mine, its = (difference(value, exact, plain.error) for value in (ours, theirs))
             finding = replace(finding, exact=(mine, its))
             if admitted(mine):
@@ -138,39 +146,54 @@ class Judge:
                 return replace(finding, verdict=Verdict.ROUNDING)
         return finding
 
+    def _unmeasured(self, nodes: Sequence[NodeProto]) -> list[_Allowance]:
+        """For what is rounded in a body or a function, where no trial reaches."""
+        inner = [each for node in nodes for each in self.graph.inside(node)]
+        spreads = [_UNMEASURED] if any(map(rounds, inner)) else []
+        if self.quantize and any(map(multiplies, inner)):
+            spreads.append(_UNMEASURED_INT4 if self.quantize == "int4" else _UNMEASURED)
+        return [_Allowance(4 * spread, 2 * spread) for spread in spreads]
+
 
 class _Trials:
-    """Runs of some nodes, by their nudge. That of 0 is the exact one."""
+    """Runs of some nodes, each made once and only if it is needed."""
 
     def __init__(self, judge: Judge, nodes: Sequence[NodeProto]) -> None:
-        self._arguments = judge.graph, nodes, judge.tensors
-        self._results: dict[float, Feed] = {}
-
-    def run(self, nudge: float) -> Feed:
-        if nudge not in self._results:
-            self._results[nudge] = (
-                opinions.nudged(*self._arguments, nudge)
-                if nudge
-                else opinions.exactly(*self._arguments)
-            )
-        return self._results[nudge]
+        given = judge.graph, nodes, judge.tensors
+        self._theirs = judge.tensors
+        self.exact = cache(partial(opinions.exactly, *given))
+        self._nudged = cache(partial(opinions.nudged, *given))
+        self._quantised = cache(partial(opinions.quantised, *given, judge.quantize))
 
     def spread(self, name: str, rounds_last: bool) -> _Allowance:
         """How far two right engines can be apart, from how far tipping the close calls moves it."""
 
-        def between(nudge: float) -> Difference:
-            return difference(self.run(nudge)[name], self.run(-nudge)[name])
+        def between(trial: int) -> Difference:
+            nudge = _NUDGE * 2**trial
+            return difference(self._nudged(nudge)[name], self._nudged(-nudge)[name])
 
-        samples = [between(_NUDGE)]
-        total = samples[0].total
-        if total < _SMALL:
-            samples += (between(_NUDGE * times) for times in (2, 4, 8))
-        finite = [sample for sample in samples if math.isfinite(sample.share)]
-        share = max((sample.share for sample in finite), default=0)
-        rms = max((sample.rms for sample in finite), default=0)
-        margin = 2 + 8 / math.sqrt(max(total, 1))
-        # With nothing after the one rounding, no element can move by more than a level.
-        return _Allowance(share * (1.5 if rounds_last else 2 * margin), rms * margin)
+        return _measured(between, rounds_last)
+
+    def cost(self, name: str) -> _Allowance:
+        """How far off `quantize` can be, from how far off plain rounding is."""
+
+        def off(trial: int) -> Difference:
+            return difference(self._quantised(1 + trial / 16)[name], self._theirs[name])
+
+        return _measured(off, rounds_last=False)
+
+
+def _measured(sample: Callable[[int], Difference], rounds_last: bool) -> _Allowance:
+    samples = [sample(0)]
+    total = samples[0].total
+    if total < _SMALL:
+        samples += map(sample, (1, 2, 3))
+    finite = [each for each in samples if math.isfinite(each.share)]
+    share = max((each.share for each in finite), default=0)
+    rms = max((each.rms for each in finite), default=0)
+    margin = 2 + 8 / math.sqrt(max(total, 1))
+    # With nothing after the one rounding, no element can move by more than a level.
+    return _Allowance(share * (1.5 if rounds_last else 2 * margin), rms * margin)
 
 
 def _dtype(value: Value) -> DType:

@@ -1,9 +1,9 @@
-"""Computing a few nodes again, one at a time: more exactly, or with their roundings nudged."""
+"""Computing a few nodes again, one at a time: more exactly, or rounded in another way."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import onnx
@@ -16,6 +16,8 @@ from pliant.kernels.base.dtypes import BF16, F16, F32, F64, Array, DType
 
 # ONNX's evaluator has these only in their later versions, which do all that the first ones did.
 _OLDEST_EVALUATED = {"QuantizeLinear": 19, "DequantizeLinear": 19}
+_QUICKEST = [("onnxruntime", F32), ("reference", F32)]
+_ACTIVATION_BLOCK, _INT4_BLOCK = 64, 32
 
 
 class NoOpinionError(Exception):
@@ -27,12 +29,43 @@ def exactly(graph: Graph, nodes: Sequence[NodeProto], tensors: Feed) -> Feed:
 
     `tensors` has the reference's value of all that the nodes read, apart from weights.
     """
-    return _compute(graph, nodes, tensors, [("reference", F64), ("onnxruntime", F32)], 0)
+    return _compute(graph, nodes, tensors, [("reference", F64), ("onnxruntime", F32)])
 
 
 def nudged(graph: Graph, nodes: Sequence[NodeProto], tensors: Feed, nudge: float) -> Feed:
     """With all that is about to be rounded moved by `nudge` of a level, which tips close calls."""
-    return _compute(graph, nodes, tensors, [("onnxruntime", F32), ("reference", F32)], nudge)
+
+    def alter(node: NodeProto, feed: Feed) -> None:
+        if rounds(node):
+            _nudge(node, feed, nudge)
+
+    return _compute(graph, nodes, tensors, _QUICKEST, alter)
+
+
+def quantised(
+    graph: Graph, nodes: Sequence[NodeProto], tensors: Feed, format: str, coarser: float
+) -> Feed:
+    """With weights and their operands rounded plainly, which costs no less than `quantize` does.
+
+    The steps are `coarser` times as large as the format's, so that trials can differ.
+    """
+
+    def alter(node: NodeProto, feed: Feed) -> None:
+        if not graph.has_weights(node) or any(graph.inside(node)):
+            return
+        for name, x in feed.items():
+            if isinstance(x, np.ndarray) and x.dtype == F32 and x.size and np.isfinite(x).all():
+                if name not in graph.constants:
+                    largest, block = 127, _ACTIVATION_BLOCK
+                elif x.ndim < 2:  # A bias.
+                    continue
+                elif format == "int4" and node.op_type != "Gather":
+                    largest, block = 7, _INT4_BLOCK
+                else:
+                    largest, block = 127, max(x.shape)
+                feed[name] = _rounded(x, largest / coarser, block, range(x.ndim))
+
+    return _compute(graph, nodes, tensors, _QUICKEST, alter)
 
 
 def _compute(
@@ -40,7 +73,7 @@ def _compute(
     nodes: Sequence[NodeProto],
     tensors: Feed,
     engines: Sequence[tuple[str, DType]],
-    nudge: float,
+    alter: Callable[[NodeProto, Feed], None] | None = None,
 ) -> Feed:
     computed: Feed = {}
     for node in nodes:
@@ -53,8 +86,8 @@ def _compute(
                 name: _widened(computed.get(name, value), value, None if has_body else wide)
                 for name, value in given.items()
             }
-            if nudge and rounds(node):
-                _nudge(node, feed, nudge)
+            if alter:
+                alter(node, feed)
             # Each engine has exceptions of its own, and ONNX Runtime may not be installed.
             with contextlib.suppress(Exception), np.errstate(all="ignore"):
                 computed |= baselines.as_written(engine, _alone(graph, node, feed), threads=1)(feed)
@@ -82,17 +115,22 @@ def _nudge(node: NodeProto, feed: Feed, nudge: float) -> None:
     elif node.op_type == "DynamicQuantizeLinear":
         moved = x + nudge * (x.max(initial=0) - x.min(initial=0)) / 255
     elif node.op_type == "MatMulNBits":  # An engine is free to round A or not.
-        moved = _in_8_bits(x, attribute(node, "block_size")) if nudge > 0 else x
+        moved = _rounded(x, 127, attribute(node, "block_size"), [-1]) if nudge > 0 else x
     else:  # A QLinear op rounds inside. Its result's scale gives the nudge at the 64th level.
         moved, position = operand(6) * (1 + nudge / 64), 6
     feed[node.input[position]] = np.asarray(moved, operand(position).dtype)
 
 
-def _in_8_bits(x: Array, block: int) -> Array:
-    largest = np.maximum.reduceat(np.abs(x), np.arange(0, x.shape[-1], block), axis=-1)
-    step = np.repeat(np.where(largest, largest / 127, 1), block, axis=-1)[..., : x.shape[-1]]
-    rounded: Array = np.rint(x / step) * step
-    return rounded
+def _rounded(x: Array, largest: float, block: int, axes: Iterable[int]) -> Array:
+    """A block's peak gets the `largest` level. Of blocks along several axes, the coarsest wins."""
+    magnitudes, peaks = np.abs(x), np.zeros_like(x)
+    for axis in axes:
+        places = np.arange(x.shape[axis])
+        each = np.maximum.reduceat(magnitudes, places[::block], axis)
+        np.maximum(peaks, each.take(places // block, axis), out=peaks)
+    steps = peaks / largest
+    steps = np.where(steps, steps, 1)
+    return np.asarray(np.rint(x / steps) * steps, x.dtype)
 
 
 def _alone(graph: Graph, node: NodeProto, feed: Feed) -> onnx.ModelProto:

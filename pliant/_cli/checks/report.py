@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pliant._cli.checks.examination import Examination, Step
 from pliant._cli.checks.judge import Finding, Verdict
-from pliant._cli.text import counted, fields, say, table
+from pliant._cli.text import counted, fields, say
 from pliant._cli.values import summary, value_type
 from pliant.vm.debug.comparison import Difference
 
@@ -24,7 +24,7 @@ def described(found: Difference) -> str:
 
 
 def agreement(label: str, engine: str, whole: Examination, outputs: Sequence[Finding]) -> None:
-    findings = [step.finding for step in whole.steps if not step.rounded]
+    findings = [step.finding for step in whole.steps]
     close = [each.difference.share for each in findings if each.verdict is Verdict.AGREES]
     rounding, inexact = (
         [each for each in findings if each.verdict is verdict]
@@ -33,7 +33,7 @@ def agreement(label: str, engine: str, whole: Examination, outputs: Sequence[Fin
     tensors = counted(len(whole.steps), "tensor")
     if inexact:
         say(f"{label}: no fault in {tensors}. {engine} is the inexact one in {len(inexact):,}.")
-    elif rounding or whole.rounded:
+    elif rounding:
         say(f"{label}: agrees with {engine} on {tensors}, apart from rounding.")
     else:
         largest = max(close, default=0)
@@ -55,28 +55,6 @@ def fault(
     wrong = [each.name for each in outputs if each.verdict is Verdict.FAULT]
     verdict = f"beyond the tolerance: {', '.join(wrong)}" if wrong else "within the tolerance"
     fields([*rows, ("outputs", verdict), *_outputs(outputs, engine), ("note", note)], indent=2)
-
-
-def costs(whole: Examination, outputs: Sequence[Finding]) -> None:
-    """What rounded weights cost in each kernel on its own, and in each output of a free run."""
-    rows = []
-    for kernel, format in whole.rounded.items():
-        steps = [step for step in whole.steps if kernel in step.rounded]
-        own = [step for step in steps if step.result.kernel is kernel] or steps[:1]
-        error = f"{max(step.finding.difference.rms for step in own):.2e}" if own else "not seen"
-        nodes = zip(kernel.nodes, kernel.op_types)
-        products = (node for node, op in nodes if any(p in op for p in ("MatMul", "Gemm", "Conv")))
-        rows.append(
-            [next(products, kernel.nodes[0] if kernel.nodes else kernel.name), format, error]
-        )
-    say()
-    if rows:
-        table(["node", "weights", ">relative RMS error"], rows)
-    else:
-        say("No weights were rounded.")
-    say()
-    rows = [[each.name, f"{each.difference.rms:.2e}"] for each in outputs]
-    table(["output of a free run", ">relative RMS error"], rows)
 
 
 def _step(step: Step, blamed: Examination, engine: str) -> list[tuple[str, str]]:

@@ -15,15 +15,9 @@ from pliant.vm.debug.comparison import difference
 
 class Referee:
     def __init__(
-        self,
-        executable: pliant.Executable,
-        source: Path,
-        threads: int,
-        tolerance: float | None,
-        quantize: bool,
+        self, executable: pliant.Executable, source: Path, threads: int, tolerance: float | None
     ) -> None:
-        self._executable, self._threads = executable, threads
-        self._tolerance, self._quantize = tolerance, quantize
+        self._executable, self._threads, self._tolerance = executable, threads, tolerance
         self._engine = baselines.default_reference()
         with baselines.blamed_on(self._engine):
             self._graph = Graph(source)
@@ -32,11 +26,12 @@ class Referee:
     def worst(self, feed: Feed, ours: Feed, theirs: Feed) -> Finding:
         """Rounding can hide a small fault in the outputs, so each kernel is checked as well."""
         with baselines.blamed_on(self._engine):
-            judge = Judge(self._graph, feed | self._reference(feed), self._tolerance)
+            tensors = feed | self._reference(feed)
+        judge = Judge(self._graph, tensors, self._tolerance, self._executable._program.quantize)
         if self._tolerance:  # The user has said what matters.
             findings = judge.outputs(ours, theirs)
         else:
-            whole = examine(self._executable, self._threads, feed, judge, self._quantize)
+            whole = examine(self._executable, self._threads, feed, judge)
             findings = whole.outputs(ours, theirs)
             if whole.fault and all(each.verdict is not Verdict.FAULT for each in findings):
                 return whole.fault.finding

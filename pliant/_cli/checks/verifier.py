@@ -7,15 +7,15 @@ import functools
 
 import pliant
 from pliant._cli import baselines, cases, models
-from pliant._cli.checks import report
+from pliant._cli.checks import costs, report
 from pliant._cli.checks.examination import Examination, examine
-from pliant._cli.checks.graph import Graph
+from pliant._cli.checks.graph import Graph, rounds
 from pliant._cli.checks.judge import Judge, Verdict
 
 
 class Verifier:
     def __init__(self, args: argparse.Namespace) -> None:
-        self._args, self._quantize = args, bool(getattr(args, "quantize", None))
+        self._args = args
         self._compiled = functools.cache(lambda *keep: models.compile_model(args, keep=keep))
         self.executable: pliant.Executable = self._compiled()
         self.vm = pliant.VirtualMachine(self.executable, args.threads)
@@ -29,16 +29,17 @@ class Verifier:
             ours = self.vm.run(case.feed)
         feed = baselines.exact_types(case.feed, self.executable.inputs)
         with baselines.blamed_on(args.against):
-            judge = Judge(self._graph, feed | self._reference(feed), args.tolerance)
+            tensors = feed | self._reference(feed)
+        judge = Judge(self._graph, tensors, args.tolerance, args.quantize or "")
 
         def examined(*keep: str) -> Examination:
             with case.explaining_errors():
-                return examine(self._compiled(*keep), args.threads, feed, judge, self._quantize)
+                return examine(self._compiled(*keep), args.threads, feed, judge)
 
         whole = blamed = examined()
         outputs, note = whole.outputs(ours, judge.tensors), ""
         # What is allowed for a rounding inside a kernel could hide a small fault.
-        if not whole.fault and (hidden := self._hidden_levels(whole)):
+        if not whole.fault and (hidden := self._hidden(whole)):
             blamed = examined(*hidden)
         if inside := self._inside_fault(blamed):
             apart = examined(*(() if blamed is whole else hidden), *inside)
@@ -50,20 +51,23 @@ class Verifier:
         is_right = not blamed.fault and all(each.verdict is not Verdict.FAULT for each in outputs)
         if is_right:
             report.agreement(case.label, args.against, whole, outputs)
-            if self._quantize:
-                report.costs(whole, outputs)
+            if args.quantize:
+                costs.show(blamed, outputs)
         else:
             if not blamed.fault:
                 note = "each kernel agrees when it is given the reference's inputs"
             report.fault(case.label, args.against, blamed, outputs, note)
         return is_right
 
-    def _hidden_levels(self, whole: Examination) -> list[str]:
-        """The tensors around quantisers that were not seen, if anything had to be excused."""
+    def _hidden(self, whole: Examination) -> list[str]:
+        """The tensors around each rounding that were not seen, if anything had to be excused."""
         if all(step.finding.verdict is Verdict.AGREES for step in whole.steps):
             return []
-        seen = {step.result.name for step in whole.steps}
-        return [name for name in self._graph.quantised() if name not in seen]
+        graph, seen = self._graph, {step.result.name for step in whole.steps}
+        names = graph.around(
+            lambda node: rounds(node) or (bool(self._args.quantize) and graph.has_weights(node))
+        )
+        return names if not seen.issuperset(names) else []
 
     def _inside_fault(self, blamed: Examination) -> list[str]:
         """The tensors that the kernel at fault computes without storing them."""

@@ -107,8 +107,7 @@ def _referee(
 ) -> Referee:
     from pliant._cli.checks.rivals import Referee
 
-    quantize = bool(getattr(args, "quantize", None))
-    return Referee(executable, source, threads, args.tolerance, quantize)
+    return Referee(executable, source, threads, args.tolerance)
 
 
 def _explain(measurements: Sequence[Measurement], source: Path, quietly: bool) -> int:

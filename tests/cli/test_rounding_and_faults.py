@@ -4,6 +4,8 @@ A fault is injected by compiling another model in the place of the one that the 
 """
 
 import argparse
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -151,15 +153,19 @@ def test_a_fault_that_only_shows_when_fused_is_caught(cli, given, make, gain):
     assert "agrees when the nodes of this kernel are compiled apart" in cli(VERIFY, status=1).words
 
 
-@pytest.mark.parametrize("make", [floats, halves, qdq])
-def test_a_fault_that_only_shows_in_a_free_run_is_caught(cli, given, monkeypatch, make):
-    given(make(1))
+@pytest.fixture
+def spoiled_free_run(monkeypatch):
     run = pliant.VirtualMachine.run
 
     def spoiled(vm, feed, hook=None):
         return {name: y * (1 if hook else 1.1) for name, y in run(vm, feed, hook=hook).items()}
 
     monkeypatch.setattr(pliant.VirtualMachine, "run", spoiled)
+
+
+@pytest.mark.parametrize("make", [floats, halves, qdq])
+def test_a_fault_that_only_shows_in_a_free_run_is_caught(cli, given, spoiled_free_run, make):
+    given(make(1))
     assert "beyond the tolerance: y" in cli(VERIFY, status=1).words
 
 
@@ -240,3 +246,110 @@ def test_an_inexact_reference_excuses_no_fault(cli, given, saturating):
     np.save("x", BYTES.view(np.uint8))
     assert "first at MatMulInteger node /y" in cli(VERIFY, status=1).words
     cli(BENCH, status=1)
+
+
+def test_only_the_worst_outputs_are_described(cli, given):
+    def make(gain):
+        nodes = "  ".join(f"y{n} = Pow(gain, n{n})  z{n} = Mul(x, y{n})" for n in range(1, 6))
+        powers = {f"n{n}": np.float32(n) for n in range(1, 6)}
+        made = model(f"{nodes}  y = Neg(x)", gain=np.float32(gain), **powers)
+        made.graph.output.extend(onnx.ValueInfoProto(name=f"z{n}") for n in range(1, 6))
+        return made
+
+    given(make(1), make(1.1))
+    words = cli(VERIFY, status=1).words
+    assert re.findall(r"output (z\d) differs", words) == ["z5", "z4", "z3"]
+    assert "and 2 more" in words
+
+
+def test_an_order_that_rounding_changes_is_no_fault(cli, given):
+    def make(gain):
+        nodes = """
+            s = Mul(x, gain)  q = QuantizeLinear(s, step, zero)  d = DequantizeLinear(q, step, zero)
+            top, at = TopK(d, k)  y = GatherElements<axis = 1>(w, at)"""
+        levels = {"step": np.float32(0.03), "zero": np.int8(0)}
+        return model(nodes, w=W, gain=np.float32(gain), k=np.int64([64]), **levels)
+
+    given(make(1), make(1.00004))
+    assert "y differs by rounding" in cli(VERIFY).words
+    given(make(1), make(1.01))
+    assert "first at Mul node /s" in cli(VERIFY, status=1).words
+
+
+def costs(words):
+    return {name: float(error) for name, error in re.findall(r"(\S+) (\d\.\d\de-\d\d)", words)}
+
+
+def without_formats(words):
+    return re.sub(r" int\d( in blocks of \d+)?", "", words)
+
+
+# Rounding costs a step over the root of 12, and a step is a block's peak over its largest level.
+@pytest.mark.parametrize(("format", "least", "most"), [("int8", 0.006, 0.01), ("int4", 0.06, 0.1)])
+def test_the_cost_of_quantize_is_shown_for_each_layer(cli, given, format, least, most):
+    given(floats(1))
+    found = costs(without_formats(cli(f"{VERIFY} --quantize {format}").words))
+    assert list(found) == ["/p", "/y", "y"]
+    assert least < found["/p"] < most and least < found["/y"] < most
+    rounded = pliant.VirtualMachine(pliant.compile("model.onnx", quantize=format)).run({"x": X})
+    exact = np.tanh(X @ W) @ V
+    error = np.linalg.norm(rounded["y"] - exact) / np.linalg.norm(exact)
+    assert found["y"] == pytest.approx(error, rel=0.01)
+    assert found["y"] > 1.2 * found["/y"]
+
+
+def test_a_rounded_table_is_a_layer(cli, given):
+    nodes = "e = Gather(table, x)  y = ReduceSum<keepdims = 0>(e, one)"
+    given(model(nodes, "int64", table=np.tile(W, (8, 2)), one=np.int64([1])))
+    np.save("x", np.abs(BYTES.astype(np.int64)))
+    assert 0.004 < costs(without_formats(cli(f"{VERIFY} --quantize int8").words))["/e"] < 0.008
+
+
+def test_the_format_of_packed_weights_is_shown(cli, given, monkeypatch):
+    given(floats(1))
+    compile_model = models.compile_model
+
+    def relabelled(args, keep=()):
+        program, text = compile_model(args, keep)._program, "packed int4 in blocks of 16 [64, 64]"
+        rows = tuple(
+            replace(row, arguments=tuple(replace(each, text=text) for each in row.arguments))
+            if "/p" in row.nodes
+            else row
+            for row in program.packed_functions
+        )
+        return pliant.Executable(replace(program, packed_functions=rows))
+
+    monkeypatch.setattr(models, "compile_model", relabelled)
+    words = cli(f"{VERIFY} --quantize int4").words
+    assert "/p int4 in blocks of 16" in words and "/y int4 in blocks of 16" not in words
+
+
+def test_a_model_with_nothing_to_round_says_so(cli, given):
+    given(model("y = Tanh(x)"))
+    assert "Rounding changed no layer's result" in cli(f"{VERIFY} --quantize int8").words
+
+
+@pytest.mark.parametrize(("format", "gain"), [("int8", 1.03), ("int4", 1.3)])
+def test_quantize_excuses_no_fault_in_a_rounded_layer(cli, given, format, gain):
+    def make(weights):
+        return model("y = MatMul(x, w)", w=weights)
+
+    given(make(W), make(W * np.float32(gain)))
+    assert "first at MatMul node /y" in cli(f"{VERIFY} --quantize {format}", status=1).words
+    cli(f"{BENCH} --quantize {format}", status=1)
+
+
+def test_quantize_excuses_no_fault_that_is_fused_with_a_rounded_layer(cli, given):
+    given(floats(1), floats(1.0005))
+    assert "first at Mul node /s" in cli(f"{VERIFY} --quantize int4", status=1).words
+
+
+def test_quantize_excuses_no_fault_in_a_free_run(cli, given, spoiled_free_run):
+    given(floats(1))
+    assert "beyond the tolerance: y" in cli(f"{VERIFY} --quantize int8", status=1).words
+
+
+def test_bench_knows_that_a_saved_file_was_quantized(cli, given):
+    given(floats(1))
+    pliant.compile("model.onnx", quantize="int4").save("model.plx")
+    assert "that is rounding" in cli(BENCH.replace(".onnx", ".plx")).words

@@ -25,7 +25,7 @@ def show(layers: Examination, outputs: Sequence[Finding]) -> None:
                 continue
             format = _format(node, kernels, step.result.kernel)
             if format or step.finding.verdict is not Verdict.AGREES:
-                row = [node.name or node.output[0], format, f"{step.finding.difference.rms:.2e}"]
+                row = [node.name or node.output[0], format, _error(step.finding)]
                 rows.setdefault(node.output[0], row)
     say()
     if not rows:
@@ -35,8 +35,13 @@ def show(layers: Examination, outputs: Sequence[Finding]) -> None:
     else:
         table(["layer", ">relative RMS error"], (row[::2] for row in rows.values()))
     say()
-    errors = ([each.name, f"{each.difference.rms:.2e}"] for each in outputs)
+    errors = ([each.name, _error(each)] for each in outputs)
     table(["output of a free run", ">relative RMS error"], errors)
+
+
+def _error(finding: Finding) -> str:
+    found = finding.difference
+    return "the shapes differ" if found.count and found.index is None else f"{found.rms:.2e}"
 
 
 def _format(

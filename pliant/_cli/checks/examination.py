@@ -41,7 +41,7 @@ class Examination:
         # Every kernel is right, and what rounding does to a choice or a count has no bound.
         return [
             replace(finding, verdict=Verdict.ROUNDING)
-            if finding.verdict is Verdict.FAULT and self._is_chosen(finding.name)
+            if finding.verdict is Verdict.FAULT and self._is_chosen(finding)
             else finding
             for finding in findings
         ]
@@ -52,9 +52,12 @@ class Examination:
         has_halves = any(getattr(value, "dtype", None) in NARROW_FLOATS for value in tensors)
         return bool(self.judge.quantize) or has_halves or any(map(rounds, nodes))
 
-    def _is_chosen(self, name: str) -> bool:
-        """Whether it holds indices or truth values, or follows from a choice among values."""
-        graph, dtype = self.judge.graph, getattr(self.judge.tensors[name], "dtype", None)
+    def _is_chosen(self, finding: Finding) -> bool:
+        """Whether it is a shape, indices or truth values, or follows from a choice among values."""
+        if finding.difference.index is None:
+            return True
+        graph, name = self.judge.graph, finding.name
+        dtype = getattr(self.judge.tensors[name], "dtype", None)
         if dtype is not None and dtype not in FLOATS and (dtype == BOOL or dtype.itemsize > 2):
             return True
         nodes = graph.with_bodies(graph.region([name], graph.constants))

@@ -48,6 +48,10 @@ class Finding:
     difference: Difference
     exact: tuple[Difference, Difference] | None = None
 
+    @property
+    def gravity(self) -> tuple[Verdict, float]:
+        return self.verdict, self.difference.share
+
 
 @dataclass(frozen=True)
 class _Allowance:

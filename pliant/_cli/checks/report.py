@@ -11,6 +11,8 @@ from pliant._cli.text import counted, fields, say
 from pliant._cli.values import summary, value_type
 from pliant.vm.debug.comparison import Difference
 
+_MOST_OUTPUTS = 3  # A decoder has two for each layer.
+
 
 def described(found: Difference) -> str:
     if found.index is None:
@@ -41,7 +43,7 @@ def agreement(label: str, engine: str, whole: Examination, outputs: Sequence[Fin
     rows = []
     for title, some in ("rounding", rounding), ("inexact", inexact):
         if some:
-            worst = max(some, key=lambda each: each.difference.share)
+            worst = max(some, key=lambda each: each.gravity)
             text = f"{counted(len(some), 'tensor')}, most of all {worst.name}"
             rows += [(title, f"{text}: {described(worst.difference)}"), _exact(worst, engine)]
     fields([*rows, *_outputs(outputs, engine)], indent=2)
@@ -54,7 +56,7 @@ def fault(
     rows = _step(blamed.fault, blamed, engine) if blamed.fault else []
     wrong = [each.name for each in outputs if each.verdict is Verdict.FAULT]
     verdict = f"beyond the tolerance: {', '.join(wrong)}" if wrong else "within the tolerance"
-    fields([*rows, ("outputs", verdict), *_outputs(outputs, engine), ("note", note)], indent=2)
+    fields([*rows, ("free run", verdict), *_outputs(outputs, engine), ("note", note)], indent=2)
 
 
 def _step(step: Step, blamed: Examination, engine: str) -> list[tuple[str, str]]:
@@ -72,7 +74,7 @@ def _step(step: Step, blamed: Examination, engine: str) -> list[tuple[str, str]]
 
 
 def _exact(finding: Finding, engine: str) -> tuple[str, str]:
-    if not finding.exact:
+    if not finding.exact or finding.difference.index is None:
         return "", ""
     ours, theirs = (f"{each.size:.3g}" for each in finding.exact)
     return "recomputed", f"pliant is off by {ours}, and {engine} by {theirs}"
@@ -84,11 +86,14 @@ def _outputs(outputs: Sequence[Finding], engine: str) -> list[tuple[str, str]]:
         Verdict.INEXACT_REFERENCE: f"differs because {engine} is inexact",
         Verdict.FAULT: "differs",
     }
+    differing = [each for each in outputs if each.verdict in causes and each.difference.count]
+    differing.sort(key=lambda each: each.gravity, reverse=True)
     rows = [
         ("output", f"{each.name} {causes[each.verdict]}: {described(each.difference)}")
-        for each in outputs
-        if each.verdict in causes and each.difference.count
+        for each in differing[:_MOST_OUTPUTS]
     ]
+    if rest := len(differing[_MOST_OUTPUTS:]):
+        rows.append(("output", f"and {rest:,} more"))
     if agreeing := [each.difference.share for each in outputs if each.verdict is Verdict.AGREES]:
         text = f"{len(agreeing)} of {len(outputs)} within {max(agreeing):.1e} in a free run"
         rows.insert(0, ("outputs", text))

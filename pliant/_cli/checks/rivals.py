@@ -35,7 +35,7 @@ class Referee:
             findings = whole.outputs(ours, theirs)
             if whole.fault and all(each.verdict is not Verdict.FAULT for each in findings):
                 return whole.fault.finding
-        worst = max(findings, key=lambda each: (each.verdict, each.difference.share))
+        worst = max(findings, key=lambda each: each.gravity)
         if worst.verdict is Verdict.AGREES:  # It is within its type's tolerance, so none counted.
             found = difference(ours[worst.name], theirs[worst.name])
             return Finding(worst.name, Verdict.ROUNDING, found)

@@ -60,7 +60,7 @@ class Verifier:
         return is_right
 
     def _hidden(self, whole: Examination) -> list[str]:
-        """The tensors around each rounding that were not seen, if anything had to be excused."""
+        """The tensors around each rounding, if anything was excused and some were not seen."""
         if all(step.finding.verdict is Verdict.AGREES for step in whole.steps):
             return []
         graph, seen = self._graph, {step.result.name for step in whole.steps}

@@ -25,19 +25,31 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def parser(
-    description: str | None, default: Sequence[str] = zoo.NAMES, results: bool = True
+    description: str | None, default: Sequence[str] = ("float",), results: bool = True
 ) -> argparse.ArgumentParser:
     """`default` is the models to take when none is named."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", default=default, metavar="NAME[/CASE]", help=", ".join(zoo.NAMES))
+    choices = f"a group ({', '.join(zoo.GROUPS)}) or a model ({', '.join(zoo.NAMES)})"
+    about = f"{choices}; by default {', '.join(default)}"
+    add("names", nargs="*", default=default, metavar="NAME[/CASE]", help=about)
     add("--zoo", type=_folder, default=zoo.DEFAULT_FOLDER, help="where the models are kept")
     if results:
         add("--out", type=_folder, default=str(BUILD), help="the folder for results and .plx files")
         add("--reuse", action="store_true", help="keep .plx files that are older than the compiler")
     return parser
+
+
+def add_race_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--threads", type=_counts, default="1,2", help="thread counts (default: %(default)s)")
+    add("--seconds", type=float, default=1.5, help="for each case (default: %(default)s)")
+
+
+def _counts(text: str) -> list[int]:
+    return [int(count) for count in text.split(",")]
 
 
 def _folder(text: str) -> Path:
@@ -47,12 +59,17 @@ def _folder(text: str) -> Path:
 
 
 def models(args: argparse.Namespace) -> list[zoo.Model]:
-    return [zoo.get(name, args.zoo) for name in args.names]
+    names = (name for given in args.names for name in zoo.GROUPS.get(given, [given]))
+    return [zoo.get(name, args.zoo) for name in dict.fromkeys(names)]
 
 
-def compiled(args: argparse.Namespace, model: zoo.Model, fixed_case: str = "") -> Path:
+def compiled(
+    args: argparse.Namespace, model: zoo.Model, fixed_case: str = "", quantize: str = ""
+) -> Path:
     """The model's .plx, compiled if it is out of date. `fixed_case` pins every input's shape."""
-    path: Path = args.out / f"{model.name}{fixed_case and '-'}{fixed_case}.plx"
+    # A dot sets the mode apart, since "bert-int8" is the name of another model.
+    stem = f"{model.name}{fixed_case and '-'}{fixed_case}{quantize and '.'}{quantize}"
+    path: Path = args.out / f"{stem}.plx"
     sources = [model.path, *(ROOT / "pliant").glob("*.py")]
     for package in "compiler", "kernels", "serialization", "vm":
         sources += (ROOT / package).rglob("*.py")
@@ -61,7 +78,7 @@ def compiled(args: argparse.Namespace, model: zoo.Model, fixed_case: str = "") -
         feed = model.feed(fixed_case) if fixed_case else {}
         shapes = {name: value.shape for name, value in feed.items()}
         with Worker() as worker:
-            worker.run(jobs.compile_model, model.path, path, shapes or None)
+            worker.run(jobs.compile_model, model.path, path, shapes or None, quantize or None)
     return path
 
 
@@ -84,6 +101,14 @@ def show(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]]) -> N
     for row in rows:
         table.add_row(*row)
     console.print(table, "", soft_wrap=False)
+
+
+def show_times(threads: int, rows: Sequence[Mapping[str, str]]) -> None:
+    """A race's table, less the columns that are empty."""
+    if rows:
+        headers = [header for header in rows[0] if any(row[header] != "-" for row in rows)]
+        title = f"Milliseconds on {threads} thread{'s' * (threads > 1)}"
+        show(title, headers, [[row[header] for header in headers] for row in rows])
 
 
 def save(args: argparse.Namespace, name: str, results: Mapping[str, Any]) -> None:
@@ -109,13 +134,25 @@ class Attempts:
         try:
             yield
         except WorkerError as error:
-            self.failures[label] = str(error)
-            console.print(f"{label} failed: {error}")
+            self.fail(label, str(error))
+
+    def fail(self, label: str, why: str) -> None:
+        if self.failures.get(label) != why:
+            console.print(f"{label} failed: {why}")
+        self.failures[label] = why
 
     def save(self, args: argparse.Namespace, name: str, results: Mapping[str, Any]) -> int:
         """Save the results with the failures, and return the exit status."""
         save(args, name, {**results, "failures": self.failures})
         return 1 if self.failures else 0
+
+
+def shown(value: float | None, spec: str) -> str:
+    return "-" if value is None else format(value, spec)
+
+
+def milliseconds(seconds: float | None) -> str:
+    return "-" if seconds is None else format(seconds * 1e3, ".0f" if seconds >= 0.1 else "#.3g")
 
 
 def megabytes(size: float) -> str:

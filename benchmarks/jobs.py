@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benchmarks.engines import Array, Engine, Feed, Pliant
+from benchmarks.work import Work, work_of
 from benchmarks.zoo.sweeps import Sweep
 
 if TYPE_CHECKING:
@@ -18,13 +19,16 @@ if TYPE_CHECKING:
 
 
 def compile_model(
-    source: Path, output: Path, shapes: Mapping[str, Sequence[int]] | None = None
+    source: Path,
+    output: Path,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    quantize: str | None = None,
 ) -> tuple[float, int]:
     """Return the seconds that importing, compiling and saving took, and the number of kernels."""
     start = time.perf_counter()
     import pliant
 
-    executable = pliant.compile(source, shapes=shapes)
+    executable = pliant.compile(source, shapes=shapes, quantize=quantize)
     executable.save(output)
     kernels = sum(function.kind == "kernel" for function in executable.packed_functions)
     return time.perf_counter() - start, kernels
@@ -49,10 +53,8 @@ def median_seconds(engine: Engine, feed: Feed, duration: float) -> float:
     return sorted(times)[(len(times) - 1) // 2]
 
 
-def work(engine: Pliant, feed: Feed) -> tuple[int, int]:
-    """The floating-point operations and kernel launches of one run."""
-    calls = [call for call in engine.vm.profile(feed).calls if call.function.kind == "kernel"]
-    return sum(call.flops for call in calls), sum(call.count for call in calls)
+def work(engine: Pliant, feed: Feed) -> Work:
+    return work_of(engine.executable._program, engine.vm.profile(feed))
 
 
 def mean_seconds(engine: Engine, feed: Feed, calls: int) -> float:

@@ -12,7 +12,7 @@ from pliant._cli.checks.judge import Finding, Verdict
 from pliant._cli.text import say, table
 from pliant.vm.program.program import PackedFunction
 
-_FORMAT = re.compile(r"packed (u?int\d[^\[]*?) ?\[")
+_FORMAT = re.compile(r"packed (?!scales|zero points)(.+), as ")
 
 
 def show(layers: Examination, outputs: Sequence[Finding]) -> None:

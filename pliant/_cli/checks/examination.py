@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import pliant
 from pliant._cli.checks import kernels
-from pliant._cli.checks.graph import rounds
 from pliant._cli.checks.judge import Finding, Judge, Verdict
 from pliant._cli.checks.kernels import Result
+from pliant._cli.checks.levels import rounds
 from pliant._cli.values import Feed
 from pliant.kernels.base.dtypes import BOOL, FLOATS, NARROW_FLOATS
 

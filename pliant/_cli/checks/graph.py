@@ -12,7 +12,6 @@ from onnx import NodeProto, numpy_helper
 
 from pliant.kernels.base.dtypes import Array
 
-_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
 _PRODUCTS = re.compile("MatMul|Gemm|Conv|Einsum|Attention|Embed|RNN|GRU|LSTM")
 
 
@@ -77,17 +76,8 @@ class Graph:
             waiting += inner
 
 
-def rounds(node: NodeProto) -> bool:
-    """Whether it rounds to levels, so that a tiny change in an operand can move a whole step."""
-    return node.op_type in _QUANTISERS or attribute(node, "accuracy_level") == 4
-
-
 def multiplies(node: NodeProto) -> bool:
     return bool(_PRODUCTS.search(node.op_type))
-
-
-def attribute(node: NodeProto, name: str) -> int:
-    return next((int(each.i) for each in node.attribute if each.name == name), 0)
 
 
 def reads(node: NodeProto) -> set[str]:

@@ -13,7 +13,8 @@ import numpy as np
 from onnx import NodeProto
 
 from pliant._cli.checks import opinions
-from pliant._cli.checks.graph import Graph, multiplies, rounds
+from pliant._cli.checks.graph import Graph, multiplies
+from pliant._cli.checks.levels import rounds
 from pliant._cli.values import Feed, Value
 from pliant.kernels.base.dtypes import BF16, F16, FLOATS, INTEGERS, NARROW_FLOATS, DType
 from pliant.vm.debug.comparison import Difference, difference

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+import copy
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
 from onnx import NodeProto, helper
 
 from pliant._cli import baselines
-from pliant._cli.checks.graph import Graph, attribute, reads, rounds
+from pliant._cli.checks import levels
+from pliant._cli.checks.graph import Graph, reads
 from pliant._cli.values import Feed, Value
-from pliant.kernels.base.dtypes import BF16, F16, F32, F64, Array, DType
+from pliant.kernels.base.dtypes import BF16, F16, F32, F64, DType
 
 # ONNX's evaluator has these only in their later versions, which do all that the first ones did.
 _OLDEST_EVALUATED = {"QuantizeLinear": 19, "DequantizeLinear": 19}
@@ -36,8 +38,8 @@ def nudged(graph: Graph, nodes: Sequence[NodeProto], tensors: Feed, nudge: float
     """With all that is about to be rounded moved by `nudge` of a level, which tips close calls."""
 
     def alter(node: NodeProto, feed: Feed) -> None:
-        if rounds(node):
-            _nudge(node, feed, nudge)
+        if levels.rounds(node):
+            levels.nudge(node, feed, nudge)
 
     return _compute(graph, nodes, tensors, _QUICKEST, alter)
 
@@ -63,7 +65,7 @@ def quantised(
                     largest, block = 7, _INT4_BLOCK
                 else:
                     largest, block = 127, max(x.shape)
-                feed[name] = _rounded(x, largest / coarser, block, range(x.ndim))
+                feed[name] = levels.rounded(x, largest / coarser, block, range(x.ndim))
 
     return _compute(graph, nodes, tensors, _QUICKEST, alter)
 
@@ -86,11 +88,14 @@ def _compute(
                 name: _widened(computed.get(name, value), value, None if has_body else wide)
                 for name, value in given.items()
             }
+            altered = copy.copy(node)
             if alter:
-                alter(node, feed)
+                alter(altered, feed)
+            levels.unsign_weights(altered, feed)
             # Each engine has exceptions of its own, and ONNX Runtime may not be installed.
             with contextlib.suppress(Exception), np.errstate(all="ignore"):
-                computed |= baselines.as_written(engine, _alone(graph, node, feed), threads=1)(feed)
+                model = _alone(graph, altered, feed)
+                computed |= baselines.as_written(engine, model, threads=1)(feed)
                 break
         else:
             raise NoOpinionError
@@ -105,46 +110,18 @@ def _widened(value: Value, declared: Value, wide: DType | None) -> Value:
         return value.astype(wide if widens else declared.dtype, copy=False)
 
 
-def _nudge(node: NodeProto, feed: Feed, nudge: float) -> None:
-    def operand(position: int) -> Array:
-        return np.asarray(feed[node.input[position]])
-
-    x, position = operand(0), 0
-    if node.op_type == "QuantizeLinear":
-        moved = x + nudge * np.abs(operand(1)).min()
-    elif node.op_type == "DynamicQuantizeLinear":
-        moved = x + nudge * (x.max(initial=0) - x.min(initial=0)) / 255
-    elif node.op_type == "MatMulNBits":  # An engine is free to round A or not.
-        moved = _rounded(x, 127, attribute(node, "block_size"), [-1]) if nudge > 0 else x
-    else:  # A QLinear op rounds inside. Its result's scale gives the nudge at the 64th level.
-        moved, position = operand(6) * (1 + nudge / 64), 6
-    feed[node.input[position]] = np.asarray(moved, operand(position).dtype)
-
-
-def _rounded(x: Array, largest: float, block: int, axes: Iterable[int]) -> Array:
-    """A block's peak gets the `largest` level. Of blocks along several axes, the coarsest wins."""
-    magnitudes, peaks = np.abs(x), np.zeros_like(x)
-    for axis in axes:
-        places = np.arange(x.shape[axis])
-        each = np.maximum.reduceat(magnitudes, places[::block], axis)
-        np.maximum(peaks, each.take(places // block, axis), out=peaks)
-    steps = peaks / largest
-    steps = np.where(steps, steps, 1)
-    return np.asarray(np.rint(x / steps) * steps, x.dtype)
-
-
 def _alone(graph: Graph, node: NodeProto, feed: Feed) -> onnx.ModelProto:
     """A model of one node, which has no leave to round its operands."""
     attributes = [each for each in node.attribute if each.name != "accuracy_level"]
-    copy = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
-    copy.attribute.extend(attributes)
+    exact = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
+    exact.attribute.extend(attributes)
     inputs = [_declared(name, value) for name, value in feed.items()]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
     oldest = _OLDEST_EVALUATED.get(node.op_type, 0)
     opsets = {each.domain: each.version for each in graph.model.opset_import}
     opsets[""] = max(opsets.pop("ai.onnx", opsets.get("", 1)), oldest)
     return helper.make_model(
-        helper.make_graph([copy], "node", inputs, outputs),
+        helper.make_graph([exact], "node", inputs, outputs),
         ir_version=max(graph.model.ir_version, 4),
         opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
         functions=graph.model.functions,

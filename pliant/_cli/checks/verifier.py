@@ -9,8 +9,9 @@ import pliant
 from pliant._cli import baselines, cases, models
 from pliant._cli.checks import costs, report
 from pliant._cli.checks.examination import Examination, examine
-from pliant._cli.checks.graph import Graph, rounds
+from pliant._cli.checks.graph import Graph
 from pliant._cli.checks.judge import Judge, Verdict
+from pliant._cli.checks.levels import rounds
 
 
 class Verifier:

@@ -5,7 +5,6 @@ A fault is injected by compiling another model in the place of the one that the 
 
 import argparse
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +67,32 @@ def qlinear(gain):
     return model(nodes, "int8", "int8", bytes=BYTES, zero=np.int8(0), **scales)
 
 
+def averages(gain):
+    """With one scale for operand and result, a quarter of the averages lie between two levels."""
+    nodes = """
+        image = Reshape(x, shape)
+        mean = com.microsoft.QLinearAveragePool
+            <kernel_shape = [2, 2], strides = [2, 2]>(image, one, zero, one, zero)
+        sum = com.microsoft.QLinearAdd(mean, gain, zero, mean, one, zero, two, zero)
+        y = Flatten(sum)"""
+    scales = {"one": np.float32(0.1), "two": np.float32(0.2), "gain": np.float32(0.1 * gain)}
+    return model(nodes, "int8", "int8", shape=np.int64([-1, 1, 8, 8]), zero=np.int8(0), **scales)
+
+
+def qgemm(gain):
+    nodes = """
+        q = QuantizeLinear(x, step, middle)
+        p = com.microsoft.QGemm(q, step, middle, bytes, gain, zero, "", coarse, middle)
+        y = DequantizeLinear(p, coarse, middle)"""
+    scales = {"step": np.float32(0.03), "gain": np.float32(gain), "coarse": np.float32(20)}
+    return model(nodes, bytes=BYTES, zero=np.int8(0), middle=np.uint8(128), **scales)
+
+
+def dynamic_in_one(gain):
+    nodes = "s = Mul(x, gain)  y = com.microsoft.DynamicQuantizeMatMul(s, bytes, step)"
+    return model(nodes, bytes=BYTES, gain=np.float32(gain), step=np.float32(0.01))
+
+
 def four_bits(gain):
     nodes = """y = com.microsoft.MatMulNBits
         <K = 64, N = 64, bits = 4, block_size = 32, accuracy_level = 4>(x, b, scales)"""
@@ -106,6 +131,14 @@ def test_rounding_passes(cli, given, make, gain):
     cli(BENCH)
 
 
+# Without VNNI, ONNX Runtime saturates in the products, and no other engine has these ops.
+@pytest.mark.parametrize("make", [averages, qgemm, dynamic_in_one])
+def test_rounding_passes_in_the_ops_of_onnx_runtime(cli, given, make):
+    given(make(1), make(1.00002))
+    cli(VERIFY)
+    cli(BENCH)
+
+
 @pytest.mark.parametrize("make", [qdq, qlinear])
 def test_tipped_levels_are_reported_as_rounding(cli, given, make):
     given(make(1), make(1.00004))
@@ -130,6 +163,9 @@ def test_tipped_levels_are_reported_as_rounding(cli, given, make):
         (qdq, 1.002, "Mul node /s"),
         (dynamic, 1.0005, "Mul node /s"),
         (qlinear, 1.002, "QLinearMatMul node /y"),
+        (averages, 1.05, "QLinearAdd node /sum"),
+        (qgemm, 1.005, "QGemm node /p"),
+        (dynamic_in_one, 1.0005, "Mul node /s"),
         (four_bits, 1.03, "MatMulNBits node /y"),
     ],
 )
@@ -281,7 +317,7 @@ def costs(words):
 
 
 def without_formats(words):
-    return re.sub(r" int\d( in blocks of \d+)?", "", words)
+    return re.sub(r" u?int\d( in blocks of \d+| by column)?", "", words)
 
 
 # Rounding costs a step over the root of 12, and a step is a block's peak over its largest level.
@@ -305,23 +341,10 @@ def test_a_rounded_table_is_a_layer(cli, given):
     assert 0.004 < costs(without_formats(cli(f"{VERIFY} --quantize int8").words))["/e"] < 0.008
 
 
-def test_the_format_of_packed_weights_is_shown(cli, given, monkeypatch):
+def test_the_format_of_packed_weights_is_shown(cli, given):
     given(floats(1))
-    compile_model = models.compile_model
-
-    def relabelled(args, keep=()):
-        program, text = compile_model(args, keep)._program, "packed int4 in blocks of 16 [64, 64]"
-        rows = tuple(
-            replace(row, arguments=tuple(replace(each, text=text) for each in row.arguments))
-            if "/p" in row.nodes
-            else row
-            for row in program.packed_functions
-        )
-        return pliant.Executable(replace(program, packed_functions=rows))
-
-    monkeypatch.setattr(models, "compile_model", relabelled)
     words = cli(f"{VERIFY} --quantize int4").words
-    assert "/p int4 in blocks of 16" in words and "/y int4 in blocks of 16" not in words
+    assert re.findall(r"(/\w) uint4 in blocks of 32 \d", words) == ["/p", "/y"]
 
 
 def test_a_model_with_nothing_to_round_says_so(cli, given):

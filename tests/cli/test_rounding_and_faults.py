@@ -53,6 +53,25 @@ def qdq(gain):
     return model(nodes, w=W, v=V, gain=np.float32(gain), step=np.float32(0.03), zero=np.int8(0))
 
 
+def convolutions(gain):
+    """Weights and activations are both levels, so that the products are of integers."""
+    nodes = """
+        image = Reshape(x, shape)
+        q = QuantizeLinear(image, step, zero)  d = DequantizeLinear(q, step, zero)
+        w = DequantizeLinear(bytes, fine, zero)  c = Conv<pads = [1, 1, 1, 1]>(d, w)
+        q2 = QuantizeLinear(c, step, zero)  d2 = DequantizeLinear(q2, step, zero)
+        v = DequantizeLinear(bytes, gain, zero)  c2 = Conv<pads = [1, 1, 1, 1]>(d2, v)
+        q3 = QuantizeLinear(c2, step, zero)  d3 = DequantizeLinear(q3, step, zero)
+        y = Flatten(d3)"""
+    scales = {
+        "step": np.float32(0.03),
+        "fine": np.float32(0.0013),
+        "gain": np.float32(0.0013 * gain),
+    }
+    weights = BYTES[:36].reshape(16, 16, 3, 3)
+    return model(nodes, shape=np.int64([-1, 16, 4, 4]), bytes=weights, zero=np.int8(0), **scales)
+
+
 def dynamic(gain):
     nodes = """
         p = MatMul(x, w)  s = Mul(p, gain)
@@ -123,7 +142,14 @@ def given(cli, monkeypatch):
 # A gain this close to 1 stands for another order of summing. It tips a few close calls.
 @pytest.mark.parametrize(
     ("make", "gain"),
-    [(floats, 1.00002), (halves, 1), (qdq, 1.00002), (dynamic, 1.00002), (four_bits, 1)],
+    [
+        (floats, 1.00002),
+        (halves, 1),
+        (qdq, 1.00002),
+        (convolutions, 1.00002),
+        (dynamic, 1.00002),
+        (four_bits, 1),
+    ],
 )
 def test_rounding_passes(cli, given, make, gain):
     given(make(1), make(gain))
@@ -161,6 +187,7 @@ def test_tipped_levels_are_reported_as_rounding(cli, given, make):
         (floats, 1.0005, "Mul node /s"),
         (halves, 1.005, "Mul node /s"),
         (qdq, 1.002, "Mul node /s"),
+        (convolutions, 1.002, "Conv node /c2"),
         (dynamic, 1.0005, "Mul node /s"),
         (qlinear, 1.002, "QLinearMatMul node /y"),
         (averages, 1.05, "QLinearAdd node /sum"),
@@ -253,6 +280,19 @@ def test_quantisers_are_kept_so_that_their_steps_hide_no_fault(cli, given):
     assert "first at Mul node /s" in cli(VERIFY, status=1).words
 
 
+def test_a_fault_that_later_levels_swallow_is_caught(cli, given):
+    def make(gain):
+        made = convolutions(gain)
+        made.graph.node[-1].output[0] = "flat"
+        made.graph.node.append(helper.make_node("Min", ["flat", "least"], ["y"]))
+        made.graph.initializer.append(numpy_helper.from_array(np.float32(-3.8), "least"))
+        return made
+
+    given(make(1), make(1.01))
+    words = cli(VERIFY, status=1).words
+    assert "first at Conv node /c2" in words and "free run within the tolerance" in words
+
+
 @pytest.fixture
 def saturating(monkeypatch):
     """ONNX Runtime as it is without VNNI, where each pair of products is clipped to 16 bits."""
@@ -272,6 +312,14 @@ def test_an_inexact_reference_is_blamed(cli, given, saturating):
     words = cli(VERIFY).words
     assert "onnxruntime is the inexact one" in words
     assert "pliant is off by 0, and onnxruntime by" in words
+    assert "onnxruntime is the inexact one" in cli(BENCH).words
+
+
+def test_bench_blames_an_engine_that_strays_from_the_model_as_written(cli, given, monkeypatch):
+    given(qdq(1))
+    onnx.save(qdq(1.0001), "optimised.onnx")
+    rivals = {"onnxruntime": lambda *_: baselines.onnxruntime(Path("optimised.onnx"), 1)}
+    monkeypatch.setattr("pliant._cli.commands.bench.BASELINES", rivals)
     assert "onnxruntime is the inexact one" in cli(BENCH).words
 
 
@@ -338,7 +386,9 @@ def test_a_rounded_table_is_a_layer(cli, given):
     nodes = "e = Gather(table, x)  y = ReduceSum<keepdims = 0>(e, one)"
     given(model(nodes, "int64", table=np.tile(W, (8, 2)), one=np.int64([1])))
     np.save("x", np.abs(BYTES.astype(np.int64)))
-    assert 0.004 < costs(without_formats(cli(f"{VERIFY} --quantize int8").words))["/e"] < 0.008
+    words = cli(f"{VERIFY} --quantize int4").words
+    assert "/e int8" in words
+    assert 0.004 < costs(without_formats(words))["/e"] < 0.008
 
 
 def test_the_format_of_packed_weights_is_shown(cli, given):

@@ -10,6 +10,7 @@ from onnx import NodeProto
 from pliant._cli.checks.examination import Examination
 from pliant._cli.checks.judge import Finding, Verdict
 from pliant._cli.text import say, table
+from pliant.kernels.base.dtypes import I8
 from pliant.vm.program.program import PackedFunction
 
 _FORMAT = re.compile(r"packed (?!scales|zero points)(.+), as ")
@@ -49,5 +50,8 @@ def _format(
 ) -> str:
     """A node without a name is known only by the kernel that wrote its result."""
     own = [kernel for kernel in kernels if node.name in kernel.nodes] or filter(None, [writer])
-    matches = (_FORMAT.match(argument.text) for kernel in own for argument in kernel.arguments)
+    arguments = [argument for kernel in own for argument in kernel.arguments]
+    if node.op_type == "Gather":  # A table is not packed.
+        return "int8" if any(argument.dtype == I8 for argument in arguments) else ""
+    matches = (_FORMAT.match(argument.text) for argument in arguments)
     return ", ".join(dict.fromkeys(match[1] for match in matches if match))

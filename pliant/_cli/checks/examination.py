@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pliant
 from pliant._cli.checks import kernels
+from pliant._cli.checks.graph import reads
 from pliant._cli.checks.judge import Finding, Judge, Verdict
 from pliant._cli.checks.kernels import Result
 from pliant._cli.checks.levels import rounds
 from pliant._cli.values import Feed
-from pliant.kernels.base.dtypes import BOOL, FLOATS, NARROW_FLOATS
+from pliant.kernels.base.dtypes import BOOL, FLOATS, I8, NARROW_FLOATS, U8
 
 _CHOICES = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 
@@ -69,12 +71,35 @@ def examine(
 ) -> Examination:
     # Rounded weights differ on purpose, and keep the names of what they were made from.
     rounded = {each.name for each in executable._program.constants} if judge.quantize else ()
-    steps = []
+    steps: list[Step] = []
     for result in kernels.results(pliant.VirtualMachine(executable, threads), feed, judge):
         if result.name in rounded and not result.kernel:
             continue
         finding = judge.tensor(result.name, result.value, result.shared)
+        if finding.verdict is Verdict.FAULT:
+            finding = replace(finding, verdict=_inherited(result, steps, judge))
         steps.append(Step(result, finding))
         if finding.verdict is Verdict.FAULT:
             break
     return Examination(executable, judge, steps)
+
+
+def _inherited(result: Result, earlier: Sequence[Step], judge: Judge) -> Verdict:
+    """Levels may be stored twice, in two signs or layouts, and only the named copy is replaced.
+
+    A kernel that reads the other copy passes on its differences, which have been judged already.
+    """
+    nodes = judge.graph.region([result.name], {*result.shared, *judge.graph.constants})
+    operands = {name for node in nodes for name in reads(node)}.intersection(result.shared)
+    if result.kernel:
+        operands -= {argument.name for argument in result.kernel.arguments}
+    sources = [
+        step
+        for step in earlier
+        if step.result.name in operands and step.finding.difference.count
+        if getattr(step.result.value, "dtype", None) in (I8, U8)
+    ]
+    own = {step.result.name: step.result.value for step in sources}
+    if own and judge.follows_from(own, result.name, result.value, result.shared):
+        return max(step.finding.verdict for step in sources)
+    return Verdict.FAULT

@@ -95,6 +95,19 @@ class Judge:
         trials = _Trials(self, nodes)
         return self._judge(name, ours, self.tensors[name], shared, trials, _PILING_UP**loops)
 
+    def follows_from(self, own: Feed, name: str, ours: Value, shared: Collection[str]) -> bool:
+        """Whether it is right, had it been computed from `own` values of some `shared` tensors."""
+        nodes = self.graph.region([name], {*shared, *self.graph.constants})
+        tensors = self.tensors | own
+        try:
+            exact = opinions.exactly(self.graph, nodes, tensors)[name]
+        except opinions.NoOpinionError:
+            return False
+        if isinstance(exact, np.ndarray):
+            exact = exact.astype(_dtype(self.tensors[name]))
+        other = replace(self, tensors=tensors | {name: exact})
+        return other.tensor(name, ours, shared).verdict is not Verdict.FAULT
+
     def _judge(
         self,
         name: str,

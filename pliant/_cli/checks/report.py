@@ -25,14 +25,16 @@ def described(found: Difference) -> str:
     return text
 
 
-def agreement(label: str, engine: str, whole: Examination, outputs: Sequence[Finding]) -> None:
-    findings = [step.finding for step in whole.steps]
+def agreement(label: str, engine: str, steps: Sequence[Step], outputs: Sequence[Finding]) -> None:
+    """Of a tensor that is in several `steps`, the gravest finding counts."""
+    ranked = sorted((step.finding for step in steps), key=lambda each: each.gravity)
+    findings = {each.name: each for each in ranked}.values()
     close = [each.difference.share for each in findings if each.verdict is Verdict.AGREES]
     rounding, inexact = (
         [each for each in findings if each.verdict is verdict]
         for verdict in (Verdict.ROUNDING, Verdict.INEXACT_REFERENCE)
     )
-    tensors = counted(len(whole.steps), "tensor")
+    tensors = counted(len(findings), "tensor")
     if inexact:
         say(f"{label}: no fault in {tensors}. {engine} is the inexact one in {len(inexact):,}.")
     elif rounding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import pliant
@@ -11,6 +12,8 @@ from pliant._cli.checks.graph import Graph
 from pliant._cli.checks.judge import Finding, Judge, Verdict
 from pliant._cli.values import Feed
 from pliant.vm.debug.comparison import difference
+
+_MUCH_CLOSER = 10
 
 
 class Referee:
@@ -39,4 +42,11 @@ class Referee:
         if worst.verdict is Verdict.AGREES:  # It is within its type's tolerance, so none counted.
             found = difference(ours[worst.name], theirs[worst.name])
             return Finding(worst.name, Verdict.ROUNDING, found)
+        if worst.verdict is Verdict.ROUNDING:
+            # An engine's optimised kernels can be inexact, and still within what rounding allows.
+            mine, its = (
+                difference(each[worst.name], tensors[worst.name]) for each in (ours, theirs)
+            )
+            if _MUCH_CLOSER * mine.rms < its.rms:
+                return replace(worst, verdict=Verdict.INEXACT_REFERENCE)
         return worst

@@ -39,7 +39,7 @@ class Verifier:
 
         whole = blamed = examined()
         outputs, note = whole.outputs(ours, judge.tensors), ""
-        # What is allowed for a rounding inside a kernel could hide a small fault.
+        # A rounding whose operand or result is not seen could hide a small fault.
         if not whole.fault and (hidden := self._hidden(whole)):
             blamed = examined(*hidden)
         if inside := self._inside_fault(blamed):
@@ -51,7 +51,7 @@ class Verifier:
 
         is_right = not blamed.fault and all(each.verdict is not Verdict.FAULT for each in outputs)
         if is_right:
-            report.agreement(case.label, args.against, whole, outputs)
+            report.agreement(case.label, args.against, [*whole.steps, *blamed.steps], outputs)
             if args.quantize:
                 costs.show(blamed, outputs)
         else:
@@ -61,9 +61,7 @@ class Verifier:
         return is_right
 
     def _hidden(self, whole: Examination) -> list[str]:
-        """The tensors around each rounding, if anything was excused and some were not seen."""
-        if all(step.finding.verdict is Verdict.AGREES for step in whole.steps):
-            return []
+        """The tensors around each rounding, if some were not seen."""
         graph, seen = self._graph, {step.result.name for step in whole.steps}
         names = graph.around(
             lambda node: rounds(node) or (bool(self._args.quantize) and graph.has_weights(node))

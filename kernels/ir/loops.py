@@ -145,7 +145,7 @@ class MicrokernelCall:
 class BlockMicrokernelCall(MicrokernelCall):
     """The same for quantised weights, where each k is a block of `words` 32-bit words a column.
 
-    `right` holds levels of `bits` bits, none over `largest`, as `microkernels.formats` lays them out.
+    `right` holds levels of `bits` bits, up to `largest`, as `microkernels.formats` lays them out.
     Each block's sum is multiplied by `scales`, if there are any. Its zero point is in `zeros`, or
     else it is `zero`.
     Both arrays have a row for each block, and one panel's start `scales_panel_step` after the last.

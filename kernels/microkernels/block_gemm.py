@@ -59,7 +59,8 @@ class BlockMicrokernel(Microkernel):
     @property
     def name(self) -> str:
         zero = "table" if self.has_table else self.zero_type or str(self.zero).replace("-", "minus")
-        return f"{super().name}_{self.bits}bits_to{self.largest}_{self.words}words_{self.scale_type}_{zero}"
+        levels = f"{self.bits}bits_to{self.largest}_{self.words}words"
+        return f"{super().name}_{levels}_{self.scale_type}_{zero}"
 
     def tile(self, f: FunctionBuilder, cpu: Cpu, args: dict[str, Value], rows: int) -> Tile:
         return _BlockTile(f, self, cpu, args, rows)

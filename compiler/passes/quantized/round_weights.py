@@ -109,7 +109,7 @@ class _Rounder:
     def term(
         self, left: Expr, right: Expr, form: Dequantized | None, depth: Sym
     ) -> tuple[Expr, Expr] | None:
-        """Both factors, rounded. None for weights that are not finite, which no level stands for."""
+        """Both factors, rounded. None if a weight is not finite, since no level stands for it."""
         g, block = self.g, _block_for(depth.extent)
         element = None if dequantized(g, left) else _whole_rows(left, depth)
         spreads = False

@@ -13,7 +13,7 @@ from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.quantization import nearest_integer
 from pliant.kernels.base.dtypes import BF16, BY_NAME, F32, I8, I32, U8, Array
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, guard, reduce, select
+from pliant.kernels.ir.expr import Expr, fma, guard, reduce, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Size
 
@@ -68,12 +68,15 @@ def _hadamard(block: int) -> Array:
 def _spread(
     g: Graph, element: Callable[..., Expr], blocks: Shape, block: int
 ) -> Callable[..., Expr]:
-    signs = g.constant(_hadamard(block))
-    count = signs.shape[0]
+    signs, count = g.constant(_hadamard(block)), block // _LANES
 
     def total(*i: Size) -> Expr:
+        """Written out, since a sum over an axis would be taken for a matrix product."""
         *outer, row, lane = i
-        return reduce(Op.ADD, [count], lambda k: element(*outer, k * _LANES + lane) * signs[row, k])
+        result = element(*outer, lane)
+        for k in range(1, count):
+            result = fma(element(*outer, k * _LANES + lane), signs[row, k], result)
+        return result
 
     mixed = g.compute((*blocks, count, _LANES), total)
     return lambda *i: mixed[*i[:-1], i[-1] // _LANES, i[-1] % _LANES]

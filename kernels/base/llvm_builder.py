@@ -362,7 +362,8 @@ class Module:
         ]
         # Without these, LLVM splits 512-bit vectors in two on the CPUs that have them.
         wide = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        attributes = f"attributes #0 = {{ nounwind {wide} }}"
+        # Without a frame pointer, it cannot align the stack for the vectors that it spills.
+        attributes = f'attributes #0 = {{ nounwind {wide} "frame-pointer"="all" }}'
         return "\n".join([*external, *self.definitions.values(), attributes])
 
 

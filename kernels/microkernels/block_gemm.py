@@ -17,6 +17,7 @@ from pliant.kernels.ir.loops import BlockMicrokernelCall, MicrokernelCall
 from pliant.kernels.ir.quantized import TABLE_SIZE
 from pliant.kernels.microkernels.gemm import LeftRow, Microkernel, Tile
 
+_STREAM_AHEAD = 1024  # Bytes. Unpacking keeps the CPU from reading far enough ahead by itself.
 _PARAMS = {
     "scales": PTR,
     "zeros": PTR,
@@ -69,19 +70,26 @@ class BlockMicrokernel(Microkernel):
 class _BlockTile(Tile):
     microkernel: BlockMicrokernel
 
-    def result_type(self) -> Type:
+    @property
+    def floats(self) -> Type:
         return builder.F32.vector(self.cpu.lanes)
 
-    def add_tap(self, sums: list[Variable], lefts: list[LeftRow], tap: Value) -> None:
-        with self.f.loop(0, self.args["depth"]) as block:
-            number = tap * self.args["depth"] + block
-            self.add_scaled(sums, self.block_sums(lefts, block, number), number)
+    def emit(self) -> None:
+        """A block's sums take all the registers, so the tile's own stay in memory."""
+        f, depth = self.f, self.args["depth"]
+        with f.when(self.args["accumulate"].eq(0)):
+            for place in self.results():
+                f.store(f.constant(self.floats, 0), place)
+        for tap, lefts in self.taps():
+            with f.loop(0, depth) as block:
+                number = tap * depth + block
+                self.add_scaled(self.block_sums(lefts, block, number), number)
 
     def block_sums(self, lefts: list[LeftRow], block: Value, number: Value) -> list[Variable]:
         """`number` counts the blocks of this call, and `block` those of one tap."""
         f, kernel, widen = self.f, self.microkernel, self.dot.widen
         planes, per_word = 32 // self.dot.group // kernel.bits, 4 // kernel.right_type.itemsize
-        sums = self.accumulators(self.vector)
+        sums = self.accumulators()
         zeros = self.parameters("zeros", kernel.zero_type, number) if self.word.is_float else []
         if not self.word.is_float and kernel.zero_type is None:
             for position, total in enumerate(sums):
@@ -91,6 +99,9 @@ class _BlockTile(Tile):
             line = number * self.args["right_step"] + word * (kernel.columns * per_word)
             places = self.places_of(line, per_word)
             words = [f.load(I32.vector(self.cpu.lanes), place) for place in places]
+            if kernel.panels:
+                for place in places[:: 16 // self.cpu.lanes]:
+                    f.prefetch(place.at(_STREAM_AHEAD), level=1)
             for plane in range(planes):
                 columns = [self.unpacked(bits, plane, planes) for bits in words]
                 if zeros:
@@ -99,15 +110,15 @@ class _BlockTile(Tile):
                 self.multiply_add(totals, lefts, k, columns, in_halves)
             self.prefetch()
 
-        if widen is None or planes == 1:
+        most = self.dot.steps(kernel.left_type, kernel.largest) // planes
+        if widen is None or most < 2:
             with f.loop(0, kernel.words) as word:
                 add_word(sums, word, in_halves=False)
             return sums
         # Small levels can be summed in 16 bits for a while, which saves one instruction in three.
-        most = self.dot.steps(kernel.left_type, kernel.largest) // planes
         run = next(n for n in range(most, 0, -1) if kernel.words % n == 0)
         with f.loop(0, kernel.words, run) as first:
-            halves = self.accumulators(self.vector)
+            halves = self.accumulators()
             with f.loop(0, run) as word:
                 add_word(halves, first + word, in_halves=True)
             for total, part in zip(sums, halves):
@@ -149,24 +160,24 @@ class _BlockTile(Tile):
         name = "avx512.permvar.sf.512" if self.cpu.lanes == 16 else "avx2.permps"
         return self.f.call(self.vector, f"llvm.x86.{name}", entries, indices)
 
-    def add_scaled(self, totals: list[Variable], sums: list[Variable], number: Value) -> None:
-        kernel, floats, is_integer = self.microkernel, self.result_type(), not self.word.is_float
+    def add_scaled(self, sums: list[Variable], number: Value) -> None:
+        f, kernel, is_integer = self.f, self.microkernel, not self.word.is_float
         scales = self.parameters("scales", kernel.scale_type, number)
         zeros = self.parameters("zeros", kernel.zero_type, number) if is_integer else []
-        for position, (total, block_sum) in enumerate(zip(totals, sums)):
-            row, vector = divmod(position, len(self.columns))
-            factors = [block_sum.get().convert("sitofp", floats), *scales[vector : vector + 1]]
+        count, places = len(self.columns), self.results()
+        for row in range(self.rows):
+            by_row = [self.of_row("left_scales", builder.F32, row, number)] if is_integer else []
             if zeros:
-                left_sum = self.of_row("left_offsets", I32, row, number).convert("sitofp", floats)
-                negated = self.f.emit(floats, f"fneg {left_sum}")
-                factors[0] = self.f.intrinsic("fmuladd", zeros[vector], negated, factors[0])
-            if is_integer:
-                factors.append(self.of_row("left_scales", builder.F32, row, number))
-            term = factors[0] * factors[1] if len(factors) == 3 else factors[0]
-            if len(factors) == 1:
-                total.set(total.get() + term)
-            else:
-                total.set(self.f.intrinsic("fmuladd", term, factors[-1], total.get()))
+                left_sum = self.of_row("left_offsets", I32, row, number)
+                negated = f.emit(self.floats, f"fneg {left_sum.convert('sitofp', self.floats)}")
+            for vector in range(count):
+                term = sums[row * count + vector].get().convert("sitofp", self.floats)
+                if zeros:
+                    term = f.intrinsic("fmuladd", zeros[vector], negated, term)
+                *first, last = [*scales[vector : vector + 1], *by_row] or [term.like(1)]
+                place = places[row * count + vector]
+                term = term * first[0] if first else term
+                f.store(f.intrinsic("fmuladd", term, last, f.load(self.floats, place)), place)
 
     def parameters(self, name: str, stored: DType | None, number: Value) -> list[Value]:
         """The scales or zero points of one block, as a vector of floats for each of a row's."""

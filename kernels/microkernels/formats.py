@@ -91,7 +91,11 @@ class WeightFormat:
         """A level as it is stored, as an int32."""
         if self.planes == 1:
             return slot.bitcast(I8 if self.is_stored_signed else U8).cast(I32)
-        return (slot.cast(I32) >> scalar(plane * self.bits, I32)) & (1 << self.bits) - 1
+        return self.field(slot, plane).cast(I32)
+
+    def field(self, slot: Expr, plane: Size) -> Expr:
+        """One of the several levels in a slot, in a slot of its own."""
+        return (slot >> scalar(plane * self.bits, slot.dtype)) & (1 << self.bits) - 1
 
     def read(self, slot_at: Callable[[Size, Size], Expr], k: Size) -> Expr:
         """The level at place `k` of a block, as an int32. `slot_at` takes a word and a slot."""

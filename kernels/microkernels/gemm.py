@@ -6,6 +6,7 @@ costs under 2% from a depth of 128, and lets all the kernels of a model share a 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -116,28 +117,31 @@ class Tile:
         self.ahead = f.variable(args["ahead"])
 
     def emit(self) -> None:
-        f, args = self.f, self.args
-        sums = self.accumulators(self.result_type())
-        with f.loop(0, args["taps"]) as tap:
-            self.add_tap(sums, [self.left_row(tap, row) for row in range(self.rows)], tap)
-        places = [
-            args["result"].at(args["result_step"] * row + v * self.cpu.lanes, self.word)
+        f, sums = self.f, self.accumulators()
+        for tap, lefts in self.taps():
+            self.add_tap(sums, lefts, tap)
+        # Earlier blocks' sums are added last, so that they do not round each term of this one.
+        with f.when(self.args["accumulate"].ne(0)):
+            for total, place in zip(sums, self.results()):
+                total.set(total.get() + f.load(total.type, place))
+        for total, place in zip(sums, self.results()):
+            f.store(total.get(), place)
+
+    def taps(self) -> Iterator[tuple[Value, list[LeftRow]]]:
+        with self.f.loop(0, self.args["taps"]) as tap:
+            yield tap, [self.left_row(tap, row) for row in range(self.rows)]
+
+    def results(self) -> list[Value]:
+        """Where each accumulator goes."""
+        return [
+            self.args["result"].at(self.args["result_step"] * row + v * self.cpu.lanes, self.word)
             for row in range(self.rows)
             for v in range(len(self.columns))
         ]
-        # Earlier blocks' sums are added last, so that they do not round each term of this one.
-        with f.when(args["accumulate"].ne(0)):
-            for total, place in zip(sums, places):
-                total.set(total.get() + f.load(total.type, place))
-        for total, place in zip(sums, places):
-            f.store(total.get(), place)
 
-    def result_type(self) -> Type:
-        return self.vector
-
-    def accumulators(self, kind: Type) -> list[Variable]:
+    def accumulators(self) -> list[Variable]:
         count = self.rows * len(self.columns)
-        return [self.f.variable(self.f.constant(kind, 0)) for _ in range(count)]
+        return [self.f.variable(self.f.constant(self.vector, 0)) for _ in range(count)]
 
     def add_tap(self, sums: list[Variable], lefts: list[LeftRow], tap: Value) -> None:
         f, depth, panels = self.f, self.args["depth"], self.microkernel.panels

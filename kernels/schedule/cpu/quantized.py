@@ -18,6 +18,8 @@ from pliant.kernels.ir.loops import (
     Buffer,
     MicrokernelCall,
     Store,
+    address,
+    element_at,
 )
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
@@ -155,9 +157,23 @@ class QuantizedGemmEmitter(GemmEmitter):
         return total * self.product.weights.scale if self.scales is None else total
 
     def _widen(self, code: BodyBuilder, right: Expr, block: Block, rows: Rows) -> Expr | None:
-        """For floats only. Unpacking bytes takes a small share of an integer tile's time."""
-        if self.dot.group > 1:
+        if self.dot.group == 1:
+            return self._dequantized(code, right, block, rows)
+        format_, run = self.format, self.width * self.dot.group
+        if format_.planes == 1:
             return None
+        wide = self._wide(format_.slot_type, rows)
+        with (
+            code.when(self._widens_once(rows.count)),
+            code.loop(block.taps * block.depth * format_.words) as word,
+            code.loop(run, "vectorize", self.cpu.lanes * self.dot.group) as i,
+        ):
+            slot, planes = element_at(self.packed, address(right) + word * run + i), format_.planes
+            targets = tuple(wide[(word * planes + plane) * run + i] for plane in range(planes))
+            code.emit(Store(targets, tuple(format_.field(slot, plane) for plane in range(planes))))
+        return wide[0]
+
+    def _dequantized(self, code: BodyBuilder, right: Expr, block: Block, rows: Rows) -> Expr:
         *panel, first_tap, first = right.indices[: len(self.batch) + 3]
         wide, format_, table = self._wide(F32, rows), self.format, self.product.weights.table
         with (
@@ -180,11 +196,11 @@ class QuantizedGemmEmitter(GemmEmitter):
         return wide[0]
 
     def _on_widened(self, call: MicrokernelCall, wide: Expr) -> MicrokernelCall:
+        planes = self.format.planes
+        call = replace(call, right=wide, ahead_step=sizes.ceildiv(call.ahead_step, planes))
+        if self.dot.group > 1:
+            assert isinstance(call, BlockMicrokernelCall)
+            line, words = call.right_step * planes, call.words * planes
+            return replace(call, right_step=line, bits=call.bits * planes, words=words)
         plain = MicrokernelCall(**{f.name: getattr(call, f.name) for f in fields(MicrokernelCall)})
-        return replace(
-            plain,
-            right=wide,
-            right_step=self.width,
-            depth=call.depth * self.group,
-            ahead_step=sizes.ceildiv(call.ahead_step, self.format.planes),
-        )
+        return replace(plain, right_step=self.width, depth=call.depth * self.group)

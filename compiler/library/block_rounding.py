@@ -21,6 +21,7 @@ _TINY = 1e-36  # A smaller peak has no finite reciprocal, so its block rounds to
 # The shares of a block's range that 4 bits may cover. Clipping its ends can lower the error.
 _COVERAGES = (1.0, 0.95, 0.9, 0.85)
 _LANES = 16
+_UINT4 = BY_NAME["uint4"]
 _BLOCKS_AT_ONCE = 1 << 12  # So that the search stays in the cache.
 
 
@@ -120,9 +121,9 @@ def round_to_int4(weights: Array, block: int) -> Rounded:
     pieces = np.array_split(rows, -(-len(rows) // _BLOCKS_AT_ONCE))
     levels, scales, zeros = map(np.concatenate, zip(*map(_best_int4, pieces)))
     return Rounded(
-        levels.reshape(padded.shape)[..., :length].view(BY_NAME["uint4"]),
+        levels.reshape(padded.shape)[..., :length].view(_UINT4),
         scales.reshape(*outer, -1),
-        zeros.reshape(*outer, -1).astype(U8),
+        zeros.reshape(*outer, -1).astype(U8).view(_UINT4),
     )
 
 

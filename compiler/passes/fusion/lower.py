@@ -19,6 +19,7 @@ from pliant.kernels.ir.expr import Expr, fail, load, loads
 from pliant.kernels.ir.kernel import Kernel, Stage
 from pliant.kernels.ir.loops import Buffer, Store, map_terms
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.quantized import LEVEL_TYPES
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import Term, rewrite, walk
 
@@ -88,6 +89,7 @@ class _Lowering:
         node = self.node
         fused = node if isinstance(node, Fused) else Fused((), ())
         weights = _weights(fused.stages)
+        levels = sum(sizes.estimate(w.size) for w in weights if w.dtype in LEVEL_TYPES)
         kernel = Kernel(
             inputs=tuple(self.buffers[value] for value in self.inputs),
             outputs=tuple(self.buffers[value] for value in node.outputs),
@@ -95,7 +97,7 @@ class _Lowering:
             axes=self.renamed(node.axes),
             stages=tuple(Stage.of(self.renamed(stage.terms())) for stage in fused.stages),
             body=map_terms(node.body, self.renamed) if isinstance(node, Routine) else (),
-            weights=tuple((self.buffers[w], narrowest(w, self.options)) for w in weights),
+            weights=tuple((self.buffers[w], narrowest(w, self.options, levels)) for w in weights),
             seven_bit=tuple(self.buffers[w] for w in weights if has_seven_bits(w)),
             reverse_panel_order=self.renamed(self.is_odd_trip),
         )
@@ -123,10 +125,10 @@ def has_seven_bits(value: Value) -> bool:
     return value.dtype == I8 and bool(np.all((value.data >= -64) & (value.data <= 64)))
 
 
-def narrowest(value: Value, options: Options) -> DType:
-    """The type in which to store a product's weights."""
+def narrowest(value: Value, options: Options, levels: int = 0) -> DType:
+    """The type in which to store a product's weights, or the scales of so many `levels`."""
     assert value.data is not None
-    large = value.dtype == F32 and value.data.size >= _SMALLEST_NARROWED
+    large = value.dtype == F32 and max(value.data.size, levels) >= _SMALLEST_NARROWED
     if large and "narrow_weights" not in options.disable:
         for dtype in (BF16, F16)[: 1 + options.target.cpu.converts_float16]:
             if _fits_exactly(value.data, dtype):

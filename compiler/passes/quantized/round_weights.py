@@ -79,20 +79,20 @@ class _Rounder:
         def from_table(element: Expr) -> Expr:
             if element.tensor not in self.tables or not looks_up_rows(element):
                 return element
-            levels, scales = self.table(element.tensor, element)
+            levels, scales = self.table(element.tensor)
             row, k = element.indices
-            scale = scales[row, k // _block_for(element.tensor.shape[1])]
+            scale = scales[row, k // _table_block(element.tensor)]
             return (levels[row, k].cast(F32) * scale).cast(element.dtype)
 
         if any(value in self.tables for value in node.inputs):
             node = replace(node, body=replace_loads(node.body, from_table))
         return self.product(node)
 
-    def table(self, table: Value, source: Expr) -> list[Value]:
+    def table(self, table: Value) -> list[Value]:
         assert table.data is not None
         if table not in self.rounded_tables:
-            rounded = round_to_int8(table.data, _block_for(table.shape[1]))
-            self.rounded_tables[table] = _constants(self.g, rounded, source)
+            rounded = round_to_int8(table.data, _table_block(table))
+            self.rounded_tables[table] = _constants(self.g, rounded, table[0, 0])
         return self.rounded_tables[table]
 
     def product(self, node: Compute) -> Compute:
@@ -125,7 +125,7 @@ class _Rounder:
                 (t for t in self.tables if t.data is not None and are_equal(data, t.data)), None
             )
             if tied is not None:
-                parts = self.table(tied, right)
+                parts, block = self.table(tied), _table_block(tied)
             else:
                 block = _INT4_BLOCK if self.to_int4 else block
                 spreads = element is not None and block in _SPREAD_BLOCKS
@@ -155,6 +155,11 @@ class _Rounder:
 
 def _block_for(depth: Size) -> int:
     return next((block for block in _BLOCKS if depth % block == 0), _INT4_BLOCK)
+
+
+def _table_block(table: Value) -> int:
+    """Shorter than a row, since a lookup can share only the panels of a product in blocks."""
+    return _block_for(table.shape[1] // 2 if table.shape[1] in _BLOCKS else table.shape[1])
 
 
 def _constants(g: Rewriter, rounded: Rounded, source: Expr) -> list[Value]:

@@ -86,7 +86,8 @@ def test_golden(path, request):
 
 @pytest.mark.parametrize("step", PASSES, ids=lambda step: step.name)
 def test_every_pass_has_a_case_beside_its_source(step):
-    source = step.run.__module__.removeprefix("pliant.compiler.").removeprefix("passes.")
+    module = getattr(step.run, "func", step.run).__module__
+    source = module.removeprefix("pliant.compiler.").removeprefix("passes.")
     cases = [path for path in CASES if header(path.read_text(), "pass") == step.name]
     assert {path.parent for path in cases} == {HERE.joinpath(*source.split("."))}
     if step.name != "import":  # It only has the imported module verified and dumped.

@@ -54,7 +54,8 @@ class Rewriter(Graph):
         """What a load of a compute's result stands for. The new node takes over its origins."""
         node = self.producers[element.tensor]
         assert isinstance(node, Compute)
-        if not all(value.data is not None for value in node.inputs):  # Weights have no row.
+        # Weights have no row, and a tensor with no name is only a step of some other node.
+        if node.output.labels and not all(value.data is not None for value in node.inputs):
             self._inlined.append(node)
         return body_at(node, element.indices)
 

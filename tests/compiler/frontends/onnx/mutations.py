@@ -68,6 +68,14 @@ _WRITTEN = [
         "y = com.microsoft.MatMulNBits<K=32, N=4, block_size=16, bits=4>(x, w, s, z, i, b)",
     ),
     (
+        "float[3, 32] x, uint8[64] w, float[8] s",
+        "y = com.microsoft.MatMulBnb4<K=32, N=4, block_size=16, quant_type=1>(x, w, s)",
+    ),
+    (
+        "uint8[5, 16] w, int64[3] i, float[5, 2] s, uint8[5, 1] z",
+        "y = com.microsoft.GatherBlockQuantized<block_size=16, bits=4>(w, i, s, z)",
+    ),
+    (
         f"{_X}, float[2, 3, 8] k, float[2, 3, 8] v, float[24] b, int32[2, 8] m, "
         f"float[1, 2, 3, 8] a, {_PAST}, float[2, 2, 5, 4] q",
         "y, r, s, t = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>"

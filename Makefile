@@ -19,7 +19,7 @@ test: $(VENV)/.has-test
 SEEDS ?= 100:1100
 fuzz: $(VENV)/.has-test
 	PLIANT_SEEDS=$(SEEDS) PLIANT_FUZZ_IMPORTS=3000 PLIANT_FUZZ_FILES=3000 $(BIN)/python -m pytest -n 2 \
-	    tests/property/test_random_graphs.py tests/compiler/frontends/onnx/test_fuzz.py tests/production/test_fuzz_files.py $(ARGS)
+	    tests/property/test_*_graphs.py tests/compiler/frontends/onnx/test_fuzz.py tests/production/test_fuzz_files.py $(ARGS)
 
 # The same for the IR's text.
 TEXT_SEEDS ?= 6:200

@@ -10,11 +10,11 @@ import numpy as np
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
-from pliant.compiler.library.quantization import nearest_integer
 from pliant.kernels.base.dtypes import BF16, BY_NAME, F32, I8, I32, U8, Array
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, fma, guard, reduce, select
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.rounding import nearest_integer
 from pliant.kernels.ir.sizes import Shape, Size
 
 _TINY = 1e-36  # A smaller peak has no finite reciprocal, so its block rounds to 0.

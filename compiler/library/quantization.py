@@ -29,22 +29,10 @@ from pliant.kernels.ir import sizes
 from pliant.kernels.ir.conversions import limits
 from pliant.kernels.ir.expr import Expr, maximum, minimum, select
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.rounding import nearest_level
 from pliant.kernels.ir.sizes import Shape, Size
 
-# In a sum with this, float32's last place is 1, and its low bits hold the integer.
-_ROUNDER = 1.5 * 2**23
 SMALLEST_WEIGHT = 1 << 12  # Elements. Below this, a kernel's code takes more room than is saved.
-
-
-def nearest_integer(x: Expr) -> Expr:
-    """An int32 whose low 22 bits are those of the integer nearest to `x`. Ties go to even."""
-    return (x + _ROUNDER).bitcast(I32)
-
-
-def nearest_level(x: Expr, zero: Expr, low: Expr, high: Expr) -> Expr:
-    """round(x) + zero, for an `x` that is first brought within whole bounds. NaN gives `low`."""
-    x = select(x > low, x, low)
-    return (nearest_integer(select(x < high, x, high)) + zero.cast(I32)).cast(zero.dtype)
 
 
 def quantize(

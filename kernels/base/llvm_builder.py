@@ -234,6 +234,12 @@ class FunctionBuilder:
     def lane_numbers(self, kind: Type) -> Value:
         return Value(self, kind, f"<{', '.join(f'{kind.scalar} {i}' for i in range(kind.lanes))}>")
 
+    def vector(self, lanes: Sequence[Value]) -> Value:
+        result = self.constant(lanes[0].type.vector(len(lanes)), 0)
+        for number, lane in enumerate(lanes):
+            result = self.emit(result.type, f"insertelement {result}, {lane}, i32 {number}")
+        return result
+
     def address_of(self, symbol: str) -> Value:
         return Value(self, PTR, f"@{symbol}")
 

@@ -14,12 +14,12 @@ from pliant.kernels.base.dtypes import F32, F64, I32, I64, U32
 from pliant.kernels.ir.conversions import convert
 from pliant.kernels.ir.expr import Expr, const, fma, guard, maximum, minimum, select
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.rounding import ROUNDER
 
 _LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with any exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _PI_HIGH = math.floor(math.pi * 2**31) / 2**31  # Likewise, for any multiple of pi under 2**19.
 _PI_LOW = math.sin(_PI_HIGH)  # The rest of pi, to more places than math.pi has.
-_ROUNDER = 1.5 * 2**23  # Adding this rounds to an integer, which lands in the lowest bits.
 
 # exp(x) for |x| <= log(2) / 2.
 _EXP = (1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283)
@@ -92,7 +92,7 @@ def _exp_flush(x: Expr) -> Expr:
 
 def _exp_parts(x: Expr, bias: int) -> tuple[Expr, Expr]:
     """exp(r), and n + bias in the lowest bits, where x is n * log(2) + r."""
-    offset = _ROUNDER + bias
+    offset = ROUNDER + bias
     shifted = fma(x, 1 / math.log(2), offset)
     n = shifted - offset
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
@@ -126,7 +126,7 @@ def _erf(x: Expr) -> Expr:
     """1 - 2**(n + r). It is within 1 ulp beyond |x| = 2, where Gelu keeps only its last bits."""
     magnitude = minimum(abs(x), 4)
     slope = _polynomial(magnitude, _LOG_ERFC)
-    offset = _ROUNDER + 127
+    offset = ROUNDER + 127
     shifted = fma(magnitude, slope, offset)
     r = fma(magnitude, slope, offset - shifted)
     power = (shifted.bitcast(U32) << 23).bitcast(F32)

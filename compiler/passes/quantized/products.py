@@ -91,7 +91,8 @@ def _with_weights(g: Rewriter, node: Compute, a: Dequantized, w: Dequantized, by
     if is_tiled:
         a, w = with_levels_as(g, a, byte), with_levels_as(g, w, I8)
     # Without a tile, as in a depthwise filter, the weights are few and may as well be centred.
-    weights = _levels(w) if is_tiled else materialised(g, _centred(w).cast(I16))
+    # Each fills a lane, so that the multiplication of int16 reads it straight from memory.
+    weights = _levels(w) if is_tiled else materialised(g, _centred(w).cast(I32)).cast(I16)
     total = computed(g, node.axes, _sum(node, _levels(a), weights))[node.axes]
     if is_tiled and not is_zero(w.zero):
         rows = used_axes(node.axes, _levels(a))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pliant.compiler.ir.graph import Compute, Concat, Value
-from pliant.compiler.library.quantization import nearest_level
 from pliant.compiler.passes.quantized.forms import (
     Quantized,
     dequantized,
@@ -28,6 +27,7 @@ from pliant.kernels.ir.conversions import limits
 from pliant.kernels.ir.expr import Expr, const, fail, fma, guard, neutral, reduction, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.quantized import Dequantized
+from pliant.kernels.ir.rounding import nearest_level
 from pliant.kernels.ir.sizes import Shape, Size
 
 _CHOICES = {Op.SELECT: select, Op.GUARD: guard}

@@ -30,7 +30,7 @@ from pliant.kernels.base.llvm_builder import (
 from pliant.kernels.base.llvm_types import cast, memory_type, register_type
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.codegen.llvm import scalars
-from pliant.kernels.ir import access, maths, sizes, summation
+from pliant.kernels.ir import access, maths, rounding, sizes, summation
 from pliant.kernels.ir.expr import Expr, loads, neutral
 from pliant.kernels.ir.loops import Buffer, address
 from pliant.kernels.ir.operators import TRANSCENDENTALS, Op
@@ -182,6 +182,8 @@ class ExpressionEmitter:
             return self._reduce(expr)
         if op is Op.FAIL:
             return self._fail(expr)
+        if op is Op.CAST and (number := rounding.without_narrowing(expr)) is not None:
+            return self.value(number)
         first, *rest = _matched(*map(self.value, expr.operands))
         source = expr.operand_type
         if self._needs_expansion(expr) and (simpler := maths.expand(expr)) is not None:
@@ -362,6 +364,10 @@ class ExpressionEmitter:
                 )
                 result.set(loaded.splat(self.width))
             return result.get()
+        if isinstance(step, int) and self.mask is None:
+            # Since the Downfall fix, one gather takes several times as long as these loads.
+            first, scalar = self.pointer(element, start), kind.vector(1)
+            return self.f.vector([self.f.load(scalar, first, i * step) for i in range(self.width)])
         pointers = self._scattered(element)
         name = f"llvm.masked.gather.{kind.suffix}.{pointers.type.suffix}"
         return self.f.call(kind, name, pointers, self._alignment(kind), self._lanes_on(), zero)

@@ -60,7 +60,9 @@ def _machine(cpu: Cpu) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     name = "generic" if cpu.architecture == "aarch64" else cpu.level
-    features = ",".join(f"+{feature}" for feature in cpu.features)
+    # Without this, LLVM splits VNNI's multiply-add of int16 in two.
+    tuning = ["fast-dpwssd"] * (cpu.architecture == "x86_64")
+    features = ",".join(f"+{feature}" for feature in (*cpu.features, *tuning))
     return llvm.Target.from_triple(triple(cpu)).create_target_machine(
         cpu=name, features=features, opt=2, reloc="pic", codemodel="small"
     )

@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench
+.PHONY: demo test test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -61,6 +61,9 @@ example-ray: $(VENV)/.has-demo $(VENV)/.has-ray
 # For example: make bench ARGS="minilm --threads 1"
 bench: $(VENV)/.has-bench $(VENV)/.has-zoo
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-generation: $(VENV)/.has-zoo $(VENV)/.has-llama
+	$(BIN)/python -m benchmarks.generation $(ARGS)
 
 # One stamp for each extra of pyproject.toml. pip leaves alone whatever already fits.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip

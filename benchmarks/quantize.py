@@ -53,12 +53,15 @@ def divergences(logits: Array, exact: Array, feed: Feed) -> list[float]:
         return []
     mask = feed.get("attention_mask", np.ones(exact.shape[:2]))
 
-    def log_softmax(values: Array) -> Array:
-        rows = values[mask[:, -values.shape[1] :] != 0].astype(np.float64)
-        return np.asarray(rows - np.logaddexp.reduce(rows, axis=-1, keepdims=True))
+    is_real = mask[:, -exact.shape[1] :] != 0
+    return [float(each) for each in kl_divergence(exact[is_real], logits[is_real])]
 
-    log_p, log_q = log_softmax(exact), log_softmax(logits)
-    return [float(total) for total in (np.exp(log_p) * (log_p - log_q)).sum(axis=-1)]
+
+def kl_divergence(exact: Array, logits: Array) -> Array:
+    """For each row."""
+    wide = (rows.astype(np.float64) for rows in (exact, logits))
+    log_p, log_q = (rows - np.logaddexp.reduce(rows, axis=-1, keepdims=True) for rows in wide)
+    return np.asarray((np.exp(log_p) * (log_p - log_q)).sum(axis=-1))
 
 
 def measure(

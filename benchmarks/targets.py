@@ -21,6 +21,11 @@ RMS_ERROR = dict.fromkeys(_ENCODERS, 0.05)
 KL_DIVERGENCE = {("smollm", "int8"): 0.01, ("smollm", "int4"): 0.25}
 MEGABYTES = {("smollm", "int4"): 110.0}
 
+# Generating text, beside the faster of onnxruntime-genai and llama.cpp.
+DECODE_RATIO = 1.5
+PROMPT_RATIO = 2.0
+OUTSIDE_KERNELS = 0.03
+
 
 @dataclass(frozen=True)
 class Check:

@@ -12,6 +12,7 @@ from pliant.kernels.schedule.databases.database import Database
 OPTIMISATIONS = (
     "widen_weights",
     "integer_arithmetic",
+    "inline_masks",
     "reciprocals",
     "hoist",
     "winograd",
@@ -42,6 +43,8 @@ class Options:
     database: Database | None = None
     pin: Mapping[str, str] = field(default_factory=dict)  # A node or op type: "cpu" or "opencl".
     quantize: str | None = None  # One of ROUNDINGS.
+    state: Mapping[str, str] | str | None = None  # From inputs to outputs, or "auto".
+    last: frozenset[str] = frozenset()  # Outputs of which only the last position is wanted.
     tightened_budget: int | None = None  # Set when a kernel came out with too many arguments.
 
     @property

@@ -20,6 +20,7 @@ from pliant.compiler.passes.fusion.fuser import fuse
 from pliant.compiler.passes.fusion.lower import lower
 from pliant.compiler.passes.graph.fold_constants import fold_constants
 from pliant.compiler.passes.graph.hoist import hoist_products
+from pliant.compiler.passes.graph.inline_masks import inline_masks
 from pliant.compiler.passes.graph.reciprocals import use_reciprocals
 from pliant.compiler.passes.graph.small_channel_conv import pack_small_channel_convs
 from pliant.compiler.passes.graph.tied_weights import tie_weights
@@ -33,6 +34,8 @@ from pliant.compiler.passes.quantized.integer_arithmetic import use_integer_arit
 from pliant.compiler.passes.quantized.pack_levels import pack_levels
 from pliant.compiler.passes.quantized.round_weights import round_weights
 from pliant.compiler.passes.scheduling import schedule
+from pliant.compiler.passes.state.keep_state import keep_state
+from pliant.compiler.passes.state.last import keep_last
 from pliant.compiler.recursion import deep_recursion
 from pliant.kernels.base.errors import FileError
 from pliant.vm.debug.disassembler import disassemble
@@ -65,10 +68,14 @@ GRAPH_PASSES = (
     Pass("import", lambda module, options: module),  # So that the module is dumped and verified.
     Pass("dead_code", remove_dead_code),
     Pass("fold_constants", partial(fold_constants, keeps_levels=True)),
+    Pass("keep_state", keep_state, lambda options: bool(options.state)),
+    Pass("state_dead_code", remove_dead_code, lambda options: bool(options.state)),
+    Pass("keep_last", keep_last, lambda options: bool(options.last)),
     Pass("round_weights", round_weights, lambda options: options.quantize is not None),
     Pass("integer_arithmetic", use_integer_arithmetic, is_optional=True),
     Pass("integer_dead_code", remove_dead_code),
     Pass("fold_dequantized", fold_constants),
+    Pass("inline_masks", inline_masks, is_optional=True),
     Pass("reciprocals", use_reciprocals, is_optional=True),
     Pass("hoist", hoist_products, is_optional=True),
     Pass("winograd", use_winograd, _on_cpu, is_optional=True),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from pliant import _moved
 from pliant._executable import Executable, load
+from pliant._generate import generate
 from pliant._session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -28,6 +29,7 @@ from pliant.kernels.base.errors import (
 )
 from pliant.kernels.base.process import NO_FORK
 from pliant.vm.machine import VirtualMachine
+from pliant.vm.state.state import State
 
 __version__ = "0.1.0"
 
@@ -46,10 +48,12 @@ __all__ = [
     "RunOptions",
     "ScheduleError",
     "SessionOptions",
+    "State",
     "TargetError",
     "UnsupportedError",
     "VirtualMachine",
     "compile",
+    "generate",
     "get_available_providers",
     "get_device",
     "load",

@@ -31,6 +31,8 @@ def compile(
     target: str = "cpu",
     shapes: Mapping[str, Any] | None = None,
     quantize: str | None = None,
+    state: Mapping[str, str] | str | None = None,
+    last: Iterable[str] = (),
     database: Database | None = None,
     max_function_args: int | None = None,
     externals: Iterable[External] = (),
@@ -44,6 +46,8 @@ def compile(
 
     `shapes` maps a dim's name to a size or to another name, or an input's name to its whole shape.
     `quantize` is "int8" or "int4", to round the weights and what they are multiplied by.
+    `state` maps inputs to the outputs that feed them in the next run, or is "auto". The VM then
+    keeps those tensors. Of the outputs that `last` names, only the last position is computed.
     `database` overrides default schedules: see `pliant.tuning`.
     `pin` maps a node's name or an op type to "cpu" or "opencl".
     `keep` names tensors that must not be fused away, and `disable` optimisations to leave out.
@@ -63,6 +67,8 @@ def compile(
         None if dump_ir is None else Path(dump_ir),
         database=chosen_database(database),
         quantize=rounding(quantize),
+        state=state_names(state),
+        last=last_names(last),
     )
     for name in sorted(options.disable.difference(OPTIMISATIONS)):
         raise Error(f"there is no optimisation {name!r}", f"choose from {', '.join(OPTIMISATIONS)}")
@@ -102,6 +108,18 @@ def rounding(given: object) -> str | None:
     if given is None or (isinstance(given, str) and given in ROUNDINGS):
         return given
     raise Error(f"`quantize` must be {' or '.join(map(repr, ROUNDINGS))}, not {given!r}")
+
+
+def state_names(given: object) -> Mapping[str, str] | str | None:
+    if given is None or (isinstance(given, str) and given == "auto"):
+        return given
+    if isinstance(given, Mapping) and all(isinstance(n, str) for n in (*given, *given.values())):
+        return dict(given)
+    raise Error(f"`state` must be 'auto', or map input names to output names, not {given!r}")
+
+
+def last_names(given: object) -> frozenset[str]:
+    return frozenset(_listed("last", given, str))
 
 
 def check_progress(given: object) -> None:

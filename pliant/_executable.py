@@ -30,6 +30,11 @@ class Executable(VerifiedProgram):
         return self._program.outputs
 
     @property
+    def state(self) -> dict[str, str]:
+        """The inputs that became state, each with the output that was its next value."""
+        return {i: o for group in self._program.states for i, o in zip(group.inputs, group.outputs)}
+
+    @property
     def target(self) -> str:
         return self._program.target
 

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from pliant._compile import argument_limit, check_progress, importable, rounding
+from pliant._compile import (
+    argument_limit,
+    check_progress,
+    importable,
+    last_names,
+    rounding,
+    state_names,
+)
 from pliant.compiler.tuning.bench import Job
 from pliant.compiler.tuning.report import Report
 from pliant.compiler.tuning.tune import run_job
@@ -29,6 +36,8 @@ def tune(
     target: str = "cpu",
     shapes: Mapping[str, Any] | None = None,
     quantize: str | None = None,
+    state: Mapping[str, str] | str | None = None,
+    last: Iterable[str] = (),
     max_function_args: int | None = None,
     progress: Callable[[str, float, float], None] | None = None,
 ) -> Report:
@@ -49,5 +58,15 @@ def tune(
     check_progress(progress)
     limit = argument_limit(max_function_args)
     given = [dict(feed) for feed in feeds]
-    job = Job(importable(model), given, threads, target, shapes, limit, rounding(quantize))
+    job = Job(
+        importable(model),
+        given,
+        threads,
+        target,
+        shapes,
+        limit,
+        rounding(quantize),
+        state_names(state),
+        last_names(last),
+    )
     return run_job(job, check_keeps_records(chosen), float(budget), progress)

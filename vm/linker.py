@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pliant.kernels.base.errors import TargetError
@@ -17,8 +17,9 @@ from pliant.vm.library import Library
 from pliant.vm.memory.raw import address_of, aligned
 from pliant.vm.opencl.drivers import installed
 from pliant.vm.program.bytecode import HOST
-from pliant.vm.program.program import PackedFunction, Program
+from pliant.vm.program.program import PackedFunction, Program, StateGroup
 from pliant.vm.runtime import runtime
+from pliant.vm.state.buffers import Buffer, HostBuffer
 
 if TYPE_CHECKING:
     from pliant.vm.opencl.program import DeviceProgram
@@ -65,6 +66,13 @@ class LinkedProgram:
 
     def code(self, mode: Mode) -> EncodedProgram:
         return self._codes.get(mode) or self._codes.setdefault(mode, self._encoder.encode(mode))
+
+    def new_buffer(self, group: StateGroup, shape: Sequence[int]) -> Buffer:
+        if self.device is None or group.device == HOST:
+            return HostBuffer.empty(group.tensor.dtype, shape)
+        from pliant.vm.opencl.state import DeviceBuffer
+
+        return DeviceBuffer(self.device, group.tensor.dtype, shape)
 
     def _address(self, row: PackedFunction) -> int | None:
         if row.kind == "external":

@@ -6,9 +6,9 @@ import functools
 import numbers
 from collections.abc import Callable, Mapping
 from random import Random, SystemRandom
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pliant.kernels.base.errors import Error
+from pliant.kernels.base.errors import Error, InputError
 from pliant.kernels.base.process import NO_FORK
 from pliant.vm.builtins import Services
 from pliant.vm.host import usable_cores
@@ -17,12 +17,15 @@ from pliant.vm.native.layout import MAX_THREADS
 from pliant.vm.program.dtypes import Array
 from pliant.vm.program.program import Program
 from pliant.vm.program.verifier import VerifiedProgram
+from pliant.vm.state.state import State
 
 if TYPE_CHECKING:
     from pliant.vm.debug.profile import Profile
     from pliant.vm.io.arguments import HookCall
     from pliant.vm.runner import Runner
 
+_T = TypeVar("_T")
+_NO_STATE = "the model keeps no state", "compile it with `state=`"
 _FOREVER = 1e18  # Seconds. A larger int need not fit a float.
 
 
@@ -31,7 +34,7 @@ class VirtualMachine:
 
     `threads` is how many a run may use: by default, every core that the process is allowed.
     `externals` gives a Python callable or a cffi function pointer for each external function.
-    `memory_limit` caps the bytes of one run's intermediate tensors and outputs.
+    `memory_limit` caps the bytes of one run's intermediate tensors, outputs and state.
     `seed` makes the model's random ops repeatable.
     """
 
@@ -63,6 +66,7 @@ class VirtualMachine:
         # Without a seed, forked children must not all draw the same numbers.
         services = Services(SystemRandom() if seed is None else Random(seed))
         linked = LinkedProgram(exe._program, externals or {}, services, _checked)
+        self._program, self._new_buffer = exe._program, linked.new_buffer
         self._threads = count
         self._outputs = pool = OutputPool()
         self._new_runner: Callable[[], Runner] = lambda: Runner(linked, count, limit, pool)
@@ -79,12 +83,14 @@ class VirtualMachine:
         self,
         inputs: Mapping[str, Any],
         *,
+        state: State | None = None,
         out: Mapping[str, Array] | None = None,
         timeout: float | None = None,
         hook: Callable[[HookCall], object] | None = None,
     ) -> dict[str, Any]:
         """The outputs by name, in the model's order. They belong to the caller.
 
+        A model with state takes one from `new_state`, and moves it on if the run succeeds.
         `out` gives arrays to write some or all of the outputs into. `timeout` is in seconds, and
         like Ctrl-C takes effect between kernels. `hook` is called around each packed call.
         """
@@ -94,6 +100,8 @@ class VirtualMachine:
             timeout = float(min(timeout, _FOREVER))
         if hook is not None and not callable(hook):
             raise Error(f"`hook` must be a function, not {hook!r}")
+        if state is not None or self._program.states:
+            return self._step(state, inputs, lambda runner: runner.run(inputs, out, timeout, hook))
         runner = self._take_runner()
         try:
             results = runner.run(inputs, out, timeout, hook)
@@ -103,16 +111,36 @@ class VirtualMachine:
         self._idle.append(runner)
         return results
 
-    def profile(self, inputs: Mapping[str, Any]) -> Profile:
+    def profile(self, inputs: Mapping[str, Any], *, state: State | None = None) -> Profile:
         """Run once, timing every packed call."""
+        return self._step(state, inputs, lambda runner: runner.profile(inputs))
+
+    def new_state(self) -> State:
+        """It is empty where an axis grows, and otherwise zeros. Its first run sets its batch."""
+        if not self._program.states:
+            raise Error(*_NO_STATE)
+        return State(self._program, self._new_buffer)
+
+    def _step(
+        self, state: State | None, inputs: Mapping[str, Any], run: Callable[[Runner], _T]
+    ) -> _T:
+        if not self._program.states:
+            if state is not None:
+                raise InputError(*_NO_STATE)
+        elif not isinstance(state, State):
+            given = "none was given" if state is None else f"`state` is a {type(state).__name__}"
+            raise InputError(f"the model keeps state, but {given}", "pass one from vm.new_state()")
+        elif state._program is not self._program:
+            raise InputError("the state belongs to another model", "pass one from vm.new_state()")
         runner = self._take_runner()
         try:
-            profile = runner.profile(inputs)
+            call = functools.partial(run, runner)
+            result = call() if state is None else runner.with_state(state, inputs, call)
         except BaseException:
             runner.close()
             raise
         self._idle.append(runner)
-        return profile
+        return result
 
     def release_memory(self) -> None:
         """Hand back to the system the memory that is kept for later runs."""

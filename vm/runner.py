@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_void_p
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -26,11 +27,15 @@ from pliant.vm.native import layout as at
 from pliant.vm.program.bytecode import HOST, Instruction, Opcode
 from pliant.vm.program.dtypes import I64, Array
 from pliant.vm.program.program import PackedFunction
+from pliant.vm.state.buffers import Buffer, HostBuffer
+from pliant.vm.state.state import State
+from pliant.vm.state.step import Step
 
 if TYPE_CHECKING:
     from pliant.vm.opencl.queue import DeviceQueue
 
 Hook = Callable[[HookCall], object]
+_T = TypeVar("_T")
 
 # Each poll takes the GIL, which a busy Python thread gives up only after 5 ms.
 _POLL_NS = 100_000_000
@@ -67,6 +72,34 @@ class Runner:
         self._full_logs: list[Array] = []
         self._hooked_words: Sequence[int] = ()
         self._strings: StringTable | None = None
+        self._step: Step | None = None
+
+    def with_state(self, state: State, values: Mapping[str, Any], run: Callable[[], _T]) -> _T:
+        """Calls `run`, which is one of this runner's, as the next step of `state`."""
+        state._acquire()
+        before = state._contents
+        try:
+            dims = functools.partial(self._linked.inputs.dims, values)
+            self._step = step = Step(state, dims, self._memory, self._address_of)
+            before, words = state._contents, step.entry_words()
+            first = self._linked.program.functions[0].params - len(words)
+            struct.pack_into(f"{len(words)}q", self._stack, 8 * first, *words)
+            result = run()
+            state._contents = step.contents()
+            return result
+        except BaseException:
+            state._contents = before
+            if self._device:
+                self._device.abandon()
+            raise
+        finally:
+            self._step = None
+            state._lock.release()
+
+    def _address_of(self, buffer: Buffer) -> int:
+        if isinstance(buffer, HostBuffer):
+            return address_of(buffer.array)
+        return self._queue().address_of(buffer)
 
     def run(
         self,
@@ -187,6 +220,8 @@ class Runner:
                 function = self._linked.externals[row.symbol]
                 assert callable(function)
                 call_python(row, function, words, self._string_table(), self._owner(io_arrays))
+            case Opcode.ALLOC_STATE if self._step:
+                return [self._step.open(instruction.immediate, words)]
             case Opcode.ALLOC_STORAGE if instruction.immediate == HOST:
                 return [self._memory.guarded_storage(words[0], instruction.note)]
             case Opcode.KILL if instruction.immediate == HOST:
@@ -217,7 +252,7 @@ class Runner:
 
     def _owner(self, io_arrays: object) -> object:
         """What a view for the user must keep alive: all the memory that it might point into."""
-        return io_arrays, self._linked, self._memory.holdings()
+        return io_arrays, self._linked, self._step, self._memory.holdings()
 
     def _failure(self, row: PackedFunction) -> RunError:
         status = self._state[abi.STATUS]

@@ -11,6 +11,7 @@ from typing import Any
 from pliant.compiler.backend.constants import ConstantPool
 from pliant.compiler.ir.allocations import (
     AllocOutput,
+    AllocState,
     AllocStorage,
     AllocTensor,
     CopyTensor,
@@ -114,6 +115,8 @@ class _Writer:
                 opcode = Opcode.ALLOC_OUTPUT if is_output else Opcode.ALLOC_STORAGE
                 which = node.number if isinstance(node, AllocOutput) else node.output.device
                 self.emit(opcode, which, self.operands(node), node.outputs, note)
+            case AllocState(note, number):
+                self.emit(Opcode.ALLOC_STATE, number, self.operands(node), node.outputs, note)
             case AllocTensor() | Suballocate() if node.offset == 0:
                 self.registers[node.output] = self.register(node.base)
             case AllocTensor() | Suballocate():

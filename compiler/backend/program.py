@@ -34,6 +34,7 @@ def write_program(
         triple=triple(options.target.cpu),
         inputs=module.inputs,
         outputs=module.outputs,
+        states=module.states,
         functions=functions,
         packed_functions=tuple(table.rows),
         constants=tuple(pool.constants),
@@ -43,5 +44,6 @@ def write_program(
         fused_away=table.fused_away(),
         metadata=module.metadata,
         quantize=options.quantize or "",
+        last=tuple(sorted(options.last)),
         opencl=write_device_code(table.code, options.target.device),
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from pliant.compiler.ir.allocations import (
     AllocOutput,
+    AllocState,
     AllocStorage,
     Kill,
     ShapeCall,
@@ -30,6 +31,7 @@ def _faults(
 ) -> Iterator[str]:
     owned = {roots.get(param, param) for param in block.params if owns_params}
     gone: set[Value] = set()
+    states = {node.output for node in block.nodes if isinstance(node, AllocState)}
     known = {*outer, *block.symbols}
 
     def given_up(values: tuple[Value, ...]) -> Iterator[str]:
@@ -49,7 +51,7 @@ def _faults(
             if roots.get(value, value) in gone:
                 yield f"{value} is used after its storage is killed or handed on"
         for value in node.destinations():
-            if roots.get(value, value) not in owned:
+            if (root := roots.get(value, value)) not in owned and root not in states:
                 yield f"{value} is written by a block that does not own it"
         yield from given_up(node.operands() if isinstance(node, Kill) else handed_over(node))
         for inner in node.blocks:

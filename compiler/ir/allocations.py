@@ -46,6 +46,20 @@ class AllocOutput(Allocation):
 
 
 @dataclass(eq=False)
+class AllocState(Allocation):
+    """An `OpenState`, for a buffer of shape `room` after its first dim. The VM owns it."""
+
+    number: int
+    room: Shape
+    dims: Shape
+    start: Shape
+    stop: Shape
+
+    def terms(self) -> tuple[Any, ...]:
+        return (self.room, self.dims, self.start, self.stop)
+
+
+@dataclass(eq=False)
 class Suballocate(Allocation):
     """Storage that the memory plan has put `offset` bytes into `base`, and that dies with that."""
 

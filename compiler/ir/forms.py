@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pliant.compiler.ir import allocations, graph, lowered
+from pliant.compiler.ir import allocations, graph, lowered, state
 from pliant.kernels.ir.text.forms import CallForm
 
 _CALL = ("arguments", "argument_sizes")
@@ -17,6 +17,8 @@ NODE_FORMS = (
     CallForm("loop", graph.Loop, ("initial", "initial_sizes")),
     CallForm("call", graph.Call, _CALL, target="function"),
     CallForm("external", graph.External, ("arguments",), target="name"),
+    CallForm("open_state", state.OpenState, ("number",)),
+    CallForm("close_state", state.CloseState, ("values",)),
     CallForm("fused", lowered.Fused),
     CallForm("fence", lowered.Fence, ("values",)),
     CallForm("view", lowered.Alias, ("source",)),
@@ -29,6 +31,7 @@ NODE_FORMS = (
         "alloc_storage", allocations.Suballocate, ("base",), defaults={**_NO_NOTE, "offset": 0}
     ),
     CallForm("alloc_output", allocations.AllocOutput, ("number",), defaults=_NO_NOTE),
+    CallForm("alloc_state", allocations.AllocState, ("number",), defaults=_NO_NOTE),
     CallForm("alloc_tensor", allocations.AllocTensor, ("base",)),
     CallForm("invoke_op", allocations.InvokeOp, _CALL, target="callee"),
     CallForm("invoke_op", allocations.InvokeExternal, ("arguments",), "name", {"results": ()}),

@@ -19,7 +19,7 @@ from pliant.kernels.ir.loops import Body, Buffer, terms_of
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import free_variables
 from pliant.vm.program.bytecode import HOST
-from pliant.vm.program.program import Port
+from pliant.vm.program.program import Port, StateGroup
 
 
 @dataclass(frozen=True)
@@ -227,13 +227,14 @@ def concat_element(node: Concat, indices: Shape) -> Expr:
 class Routine(Node):
     """An op written as loops. `body` runs once for each index of `axes`, in any order.
 
-    If `updates` is given, the first output starts out equal to it.
+    If `updates` is given, the first output starts out equal to it. `note` is as for a `Compute`.
     """
 
     axes: tuple[Sym, ...]
     body: Body
     scratch: tuple[Buffer, ...] = ()
     updates: Value | None = None
+    note: str = ""
 
     def operands(self) -> tuple[Value, ...]:
         return () if self.updates is None else (self.updates,)
@@ -409,7 +410,7 @@ class Module:
     """The function "main" takes the tensors of `inputs`, and gives those of `outputs`.
 
     Every dim of its params is an int or one of its symbols. `strings` is the table that string
-    constants index.
+    constants index. The params of `states` come last: see `state.py`.
     """
 
     functions: dict[str, Block]
@@ -418,6 +419,7 @@ class Module:
     strings: tuple[str, ...] = ()
     metadata: dict[str, str] = field(default_factory=dict)
     level: Level = Level.GRAPH
+    states: tuple[StateGroup, ...] = ()
 
     def transformed(self, change: Callable[[Block], Block]) -> Module:
         functions = {name: block.transformed(change) for name, block in self.functions.items()}

@@ -38,18 +38,19 @@ from pliant.kernels.ir.text.loop_parser import LoopParser, branches, name_in
 from pliant.kernels.ir.text.spelling import stored_type, unquoted
 from pliant.kernels.ir.text.term_parser import dtype_of, string
 from pliant.vm.program.bytecode import DEVICE
-from pliant.vm.program.program import Port, TensorInfo
+from pliant.vm.program.program import Port, StateGroup, TensorInfo
 
 __all__ = ["ParseError", "parse_module"]
 
 _RULES = r"""
-start: _NL? (level | metadata | strings | input | output | constant | function | kernel)*
+start: _NL? (level | metadata | strings | input | output | state | constant | function | kernel)*
 level: "level" NAME _NL
 metadata: "metadata" STRING "=" STRING _NL
 strings: "strings" list _NL
 input: "input" _port
 output: "output" _port
 _port: STRING ":" _list{carrier} [settings] _NL
+state: "state" carrier settings _NL
 carrier: NAME list
 constant: "const" tensor ["=" formula] _NL
 function: "fn" NAME _params ":" _NL block
@@ -117,20 +118,24 @@ class _Parser(LoopParser):
                     module.inputs += (self.port(item),)
                 case "output", _:
                     module.outputs += (self.port(item),)
+                case "state", [carrier, settings]:
+                    tensor, given = self.carrier(carrier), self.keywords(settings)
+                    module.states += (build(item, StateGroup, given, tensor=tensor),)
                 case "function", [name, params, block]:
                     _add_once(module.functions, name, unquoted, self.function(params, block))
         return module
 
-    def port(self, tree: Tree) -> Port:
+    def carrier(self, tree: Tree) -> TensorInfo:
         def dim(tree: Tree) -> Any:
             is_name = tree.data == "name"
             return unquoted(tree.children[0]) if is_name else self.typed(tree, int | str, "a dim")
 
+        dtype, dims = tree.children
+        return TensorInfo(dtype_of(dtype), tuple(map(dim, dims.children)))
+
+    def port(self, tree: Tree) -> Port:
         name, *carriers, settings = tree.children
-        pairs = (carrier.children for carrier in carriers)
-        tensors = tuple(
-            TensorInfo(dtype_of(t), tuple(map(dim, dims.children))) for t, dims in pairs
-        )
+        tensors = tuple(map(self.carrier, carriers))
         port: Port = build(tree, Port, self.keywords(settings), name=string(name), tensors=tensors)
         return port
 

@@ -30,7 +30,7 @@ from pliant.kernels.ir.text.forms import settings
 from pliant.kernels.ir.text.loop_printer import LoopPrinter, format_kernel, format_procedure
 from pliant.kernels.ir.text.spelling import Names, format_number, quoted, unquoted
 from pliant.vm.program.bytecode import HOST
-from pliant.vm.program.program import Port
+from pliant.vm.program.program import Port, TensorInfo
 
 _MOST_ELEMENTS_INLINE = 16
 _FORMS = {form.kind: form for form in NODE_FORMS}
@@ -92,13 +92,24 @@ def _header(module: Module) -> Iterator[str]:
         yield f"strings {list(module.strings)!r}"
     yield from (f"input {_port(port)}" for port in module.inputs)
     yield from (f"output {_port(port)}" for port in module.outputs)
+    for group in module.states:
+        given = ", ".join(f"{k}={_listed(v)!r}" for k, v in settings(group, ("tensor",)).items())
+        yield f"state {_carrier(group.tensor)} with {given}"
 
 
-def _port(port: Port) -> str:
+def _listed(setting: object) -> object:
+    return list(setting) if isinstance(setting, tuple) else setting
+
+
+def _carrier(tensor: TensorInfo) -> str:
     def dim(dim: int | str) -> str:
         return dim if isinstance(dim, str) and quoted(dim) == dim else repr(dim)
 
-    types = (f"{dtype_name(t.dtype)}[{', '.join(map(dim, t.shape))}]" for t in port.tensors)
+    return f"{dtype_name(tensor.dtype)}[{', '.join(map(dim, tensor.shape))}]"
+
+
+def _port(port: Port) -> str:
+    types = map(_carrier, port.tensors)
     given = ", ".join(f"{k}={v!r}" for k, v in settings(port, ("name", "tensors")).items())
     return f"{port.name!r}: {', '.join(types)}{' with ' * bool(given)}{given}"
 

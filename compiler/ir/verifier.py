@@ -25,6 +25,7 @@ from pliant.compiler.ir.graph import (
     Value,
 )
 from pliant.compiler.ir.lowered import Alias, DeviceCopy, Launch, PlacedConcat, ScheduledKernel
+from pliant.compiler.ir.state import CloseState, OpenState
 from pliant.kernels.ir.kernel import Kernel
 from pliant.kernels.ir.loops import Buffer
 from pliant.kernels.ir.sizes import THREADS
@@ -32,7 +33,7 @@ from pliant.kernels.ir.terms import free_variables
 from pliant.kernels.ir.verifier import kernel_faults, procedure_faults
 
 _CONTROL = (Branch, Loop, Call)
-_FUNCTIONAL = (*_CONTROL, Require, ReadSizes, External)
+_FUNCTIONAL = (*_CONTROL, Require, ReadSizes, External, OpenState, CloseState)
 _VIEWS = (Alias, PlacedConcat)
 _NODES: dict[Level, tuple[type[Node], ...]] = {
     # An algorithm may come with its stages ready-made, and so as a `Fused`.

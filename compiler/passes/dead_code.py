@@ -1,7 +1,7 @@
 """Dead code elimination (DCE), at any level: marks what the results need, and sweeps the rest.
 
-Calls that may have effects stay, and so do the checks of any block that runs. Control flow is
-followed value by value, so a loop's unused carried values and a function's unused results go too.
+Writes to state and calls with effects stay, as do the checks of any block that runs. Control flow
+goes value by value, so a loop's unused carried values and a function's unused results are removed.
 In destination-passing form, a write is needed if its storage is.
 """
 
@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any, TypeVar
 
-from pliant.compiler.ir.allocations import InvokeExternal
+from pliant.compiler.ir.allocations import AllocState, InvokeExternal
 from pliant.compiler.ir.graph import (
     Block,
     Branch,
@@ -27,6 +27,7 @@ from pliant.compiler.ir.graph import (
     Value,
 )
 from pliant.compiler.ir.liveness import storage_roots
+from pliant.compiler.ir.state import CloseState
 from pliant.compiler.options import Options
 from pliant.compiler.passes.memory.bookkeeping import with_bookkeeping, without_bookkeeping
 from pliant.kernels.ir.terms import free_variables
@@ -88,6 +89,8 @@ class _Needs:
             self.edges[node].append(owner)
             if isinstance(node, Require) or _has_effect(node, self.effectful):
                 self.edges[owner].append(node)
+            if isinstance(node, AllocState):
+                self.edges[node].append(node.output)
             written = (self.roots.get(value, value) for value in node.destinations())
             for thing in (*_defined(node), *written):
                 self.edges[thing].append(node)
@@ -184,6 +187,8 @@ def _parts(*items: Any) -> list[Any]:
 def _has_effect(node: Node, effectful: set[str]) -> bool:
     if isinstance(node, External | InvokeExternal):
         return not node.pure
+    if isinstance(node, CloseState | AllocState):
+        return True
     if isinstance(node, Call):
         return node.function in effectful
     return any(_has_effect(inner, effectful) for block in node.blocks for inner in block.nodes)

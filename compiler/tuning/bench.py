@@ -7,7 +7,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -30,6 +30,7 @@ from pliant.kernels.schedule.trace import TraceStep
 from pliant.vm.debug.comparison import relative_error
 from pliant.vm.machine import VirtualMachine
 from pliant.vm.program.verifier import VerifiedProgram
+from pliant.vm.replay import Replay
 
 Variant: TypeAlias = Mapping[str, list[TraceStep]]  # A trace for each workload.
 Timing: TypeAlias = dict[str, Array]  # For each workload and for WHOLE, seconds by set of inputs.
@@ -49,10 +50,13 @@ class Job:
     shapes: Mapping[str, Any] | None
     max_function_args: int | None
     quantize: str | None = None
+    state: Mapping[str, str] | str | None = None
+    last: frozenset[str] = frozenset()
 
     @property
     def options(self) -> Options:
-        return Options(parse_target(self.target), self.max_function_args, quantize=self.quantize)
+        options = Options(parse_target(self.target), self.max_function_args)
+        return replace(options, quantize=self.quantize, state=self.state, last=self.last)
 
     def lower(self) -> Module:
         module = import_model(self.model, self.shapes)
@@ -92,7 +96,7 @@ class Bench:
             for own in samples
         ]
 
-    def _machine(self, variant: str) -> VirtualMachine:
+    def _machine(self, variant: str) -> Replay:
         vm = self._build(json.loads(variant))
         for results, expected in zip(self._results(vm), self.expected):
             for name, value in results.items():
@@ -100,10 +104,10 @@ class Bench:
                     raise ScheduleError(f"output {name!r} is off by {error:.2g} of its range")
         return vm
 
-    def _results(self, vm: VirtualMachine) -> list[dict[str, Any]]:
+    def _results(self, vm: Replay) -> list[dict[str, Any]]:
         return [vm.run(feed) for feed in self.job.feeds]
 
-    def _build(self, variant: Variant) -> VirtualMachine:
+    def _build(self, variant: Variant) -> Replay:
         kernels = {
             workload.kernel: self.scheduled(key, json.dumps(variant.get(key, [["default"]])))
             for key, workload in self.workloads.items()
@@ -111,7 +115,7 @@ class Bench:
         options = self.job.options
         packed = pack_weights(with_schedules(self.module, kernels), options, self.packed)
         program = write_program(run_passes(packed, MEMORY_PASSES, options), options, self._objects)
-        return VirtualMachine(VerifiedProgram(program), self.job.threads, seed=0)
+        return Replay(VirtualMachine(VerifiedProgram(program), self.job.threads, seed=0))
 
     def _scheduled(self, key: str, trace: str) -> ScheduledKernel:
         return scheduled(self.workloads[key], Record(key, "", json.loads(trace)))
@@ -124,7 +128,7 @@ class Bench:
         return compile_objects({function: symbol}, self.job.options)
 
 
-def _best_times(vm: VirtualMachine, feed: Mapping[str, Any], patience: float) -> dict[str, float]:
+def _best_times(vm: Replay, feed: Mapping[str, Any], patience: float) -> dict[str, float]:
     """The best of a few runs, since the first finds the caches as another variant left them."""
     best: dict[str, float] = {}
     for _ in range(_RUNS_PER_ROUND):

@@ -16,7 +16,17 @@ from pliant._cli.text import caution, complain
 from pliant.kernels.base.errors import Error, InternalError
 
 # The modules of `commands`, in the order in which the help lists them.
-COMMANDS = ("compile", "run", "inspect", "bench", "profile", "verify", "tune", "devices")
+COMMANDS = (
+    "compile",
+    "run",
+    "generate",
+    "inspect",
+    "bench",
+    "profile",
+    "verify",
+    "tune",
+    "devices",
+)
 _INTERNAL_ERROR = 70  # EX_SOFTWARE.
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pliant._cli import files, generate
+from pliant._cli import files, made_inputs
 from pliant._cli.dims import resolve
 from pliant._cli.values import Feed
 from pliant.kernels.base.errors import InputError, RunError
@@ -71,13 +71,13 @@ def collect(
     """With `--dim`, files may omit inputs. Trials with a VM's `run` may size a missing dim."""
 
     def run_at(sizes: Mapping[str, int]) -> object:
-        return run(generate.complete(ports, {}, sizes), timeout=_TRIAL_SECONDS)
+        return run(made_inputs.complete(ports, {}, sizes), timeout=_TRIAL_SECONDS)
 
     cases = []
     for label, given, dims in choices(args, ports):
         feed = given
         if dims or not label:
-            feed = generate.complete(ports, given, resolve(ports, given, dims, run_at))
+            feed = made_inputs.complete(ports, given, resolve(ports, given, dims, run_at))
         cases.append(Case(label or "generated inputs", feed, len(feed) > len(given)))
     if only_one_for and len(cases) > 1:
         raise InputError(f"{only_one_for} takes one set of inputs, but there are {len(cases)}")

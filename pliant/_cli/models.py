@@ -17,6 +17,8 @@ _COMPILER_OPTIONS = (
     "target",
     "shape",
     "quantize",
+    "state",
+    "last",
     "database",
     "keep",
     "max_function_args",
@@ -42,6 +44,13 @@ def add_arguments(
         choices=["int8", "int4"],
         help="round the weights, and what they are multiplied by: faster and smaller, less exact",
     )
+    add(
+        "--state",
+        action="append",
+        metavar="auto|INPUT=OUTPUT",
+        help="keep an input in the VM, and feed it that output in the next run",
+    )
+    add("--last", action="append", metavar="OUTPUT", help="compute only its last position")
     add("--database", type=Path, required=tunes, metavar="FILE", help="a file of tuned schedules")
     add("--max-function-args", type=positive, metavar="N", help="limit a kernel's arguments")
     if not tunes:
@@ -55,6 +64,21 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not name or not all(part.isdecimal() for part in parts):
         raise argparse.ArgumentTypeError(f"expected INPUT=N,N,... but got {text!r}")
     return name, tuple(map(int, parts))
+
+
+def state_option(args: argparse.Namespace) -> dict[str, str] | str | None:
+    if args.state in (None, ["auto"]):
+        return args.state and "auto"
+    for text in (text for text in args.state if "=" not in text):
+        raise Error(f"--state takes auto alone, or else INPUT=OUTPUT, not {text!r}")
+    return dict(text.split("=", 1) for text in args.state)
+
+
+def require_whole(has_state_or_last: object, what: str) -> None:
+    if has_state_or_last:
+        raise Error(
+            f"{what} compares the model as its file has it", "compile it without --state and --last"
+        )
 
 
 def is_onnx(path: Path) -> bool:
@@ -95,6 +119,8 @@ def compile_model(
             target=args.target or "cpu",
             shapes={**(dims or {}), **dict(args.shape or ())} or None,
             quantize=args.quantize,
+            state=state_option(args),
+            last=args.last,
             database=JSONDatabase(args.database) if args.database else None,
             max_function_args=args.max_function_args,
             keep=(*(args.keep or ()), *keep),

@@ -11,6 +11,7 @@ from typing import Any
 from pliant.vm.program import size_steps
 from pliant.vm.program.bytecode import HOST, Instruction, Opcode
 from pliant.vm.program.program import PackedFunction, Polynomial, Program
+from pliant.vm.replay import held_tensor
 
 _MOST_STEPS = 200_000  # About a second.
 
@@ -58,6 +59,9 @@ def plan_memory(program: Program, dims: Mapping[str, int], threads: int) -> Plan
     arguments: list[int | None] = []
     for tensor in (tensor for port in program.inputs for tensor in port.tensors):
         arguments += [None, *(dims.get(d) if isinstance(d, str) else d for d in tensor.shape)]
+    for group in program.states:
+        shape = [dims.get(d) if isinstance(d, str) else d for d in held_tensor(group).shape]
+        arguments += [None, len(group.inputs), *shape, 0, 0, *shape]
     return _Walk(program, threads).through(arguments)
 
 

@@ -13,7 +13,9 @@ _MOST_ALIKE = 3
 
 
 def print_signature(executable: pliant.Executable) -> None:
-    sides = ("input", executable.inputs), ("output", executable.outputs)
+    groups = executable._program.states
+    held = [Port(name, (group.tensor,)) for group in groups for name in group.inputs]
+    sides = ("input", executable.inputs), ("output", executable.outputs), ("state", held)
     fields((side, line) for side, ports in sides for line in _lines(ports))
 
 

@@ -116,7 +116,7 @@ def test_views_and_relaid_tensors_are_dumped_in_the_models_terms(cli, write_mode
 
 
 def test_an_input_beyond_this_machines_memory_is_not_generated(cli, monkeypatch):
-    monkeypatch.setattr("pliant._cli.generate.usable_bytes", lambda: 1 << 20)
+    monkeypatch.setattr("pliant._cli.made_inputs.usable_bytes", lambda: 1 << 20)
     cli("run model.onnx --dim n=1000")
     assert "'x' is too large to generate" in cli("run model.onnx --dim n=1000000", status=1).err
 

@@ -13,7 +13,7 @@ import pytest
 
 import pliant
 from pliant._cli import main
-from pliant._cli.generate import complete
+from pliant._cli.made_inputs import complete
 from pliant.serialization import container
 from tests.cli.test_memory_plan import GROWING
 from tests.compiler.frontends.onnx.test_fuzz import MODELS, with_a_field_changed
@@ -54,7 +54,7 @@ def test_inspect_shows_or_refuses_any_program(tmp_path, capsys):
 
 @pytest.mark.parametrize("number", range(len(MODELS)))
 def test_a_damaged_model_is_refused_or_runs_within_its_storage(number, monkeypatch):
-    monkeypatch.setattr("pliant._cli.generate.usable_bytes", lambda: 1 << 26)
+    monkeypatch.setattr("pliant._cli.made_inputs.usable_bytes", lambda: 1 << 26)
     compiled = 0
     for seed in range(ROUNDS // 6):
         try:

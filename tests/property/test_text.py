@@ -22,6 +22,7 @@ from pliant.compiler.targets import parse_target
 from tests import oracle
 from tests.compiler.helpers import normal
 from tests.compiler.ir.round_trip import round_trip
+from tests.decoders import decoder
 from tests.property.recipes import FAMILIES, random_graph
 
 SEEDS = range(*map(int, os.environ.get("PLIANT_TEXT_SEEDS", "0:6").split(":")))
@@ -163,3 +164,11 @@ def test_pins():
     model = oracle.parse("g (float[n] x) => (y) { a = Neg(x) b = Exp(a) y = Abs(b) }")
     _, parsed, _ = through_text(model, "opencl:portable", pin={"Exp": "cpu"})
     assert format_module(parsed).count("device_copy") == 4
+
+
+@pytest.mark.parametrize(
+    ("cache", "target"), [("concat", "opencl:portable"), ("grouped", "cpu"), ("scatter_nd", "cpu")]
+)
+def test_a_decoder_with_state(cache, target):
+    module, parsed, _ = through_text(decoder(cache, 1), target, state="auto", last={"logits"})
+    assert parsed.states == module.states != ()

@@ -37,6 +37,8 @@ def _immediate(program: Program, outputs: list[str], instruction: Instruction) -
             return f"#{number} <{program.functions[number].name}>"
         case Opcode.ALLOC_OUTPUT:
             return f"#{number} <{outputs[number]}>"
+        case Opcode.ALLOC_STATE:
+            return f"#{number} <{program.states[number].inputs[0]}>"
         case Opcode.JUMP | Opcode.JUMP_IF_ZERO:
             return f"@{number}"
         case Opcode.DEVICE_COPY:

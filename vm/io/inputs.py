@@ -47,6 +47,13 @@ class Inputs:
             arrays += given
         return tuple(map(_as_native, arrays, self._dtypes))
 
+    def dims(self, values: Mapping[str, Any]) -> dict[str, int]:
+        """The size that `values` give each named dim."""
+        tensors = (tensor for port in self.ports for tensor in port.tensors)
+        pairs = zip(tensors, self.convert(values, StringTable(())))
+        shapes = (zip(tensor.shape, array.shape) for tensor, array in pairs)
+        return {dim: size for shape in shapes for dim, size in shape if isinstance(dim, str)}
+
     def _check_names(self, values: object) -> None:
         if not isinstance(values, Mapping):
             kind = type(values).__name__

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from pliant.kernels.base.errors import InputError, RunError
 from pliant.vm.io.strings import StringTable
+from pliant.vm.memory.raw import address_of
 from pliant.vm.program.dtypes import STRING, Array, dtype_name, stored_type
 from pliant.vm.program.program import Port
+
+_Span: TypeAlias = tuple[int, int, bool, str]  # Start, end, whether it is written, and its name.
 
 
 class Outputs:
@@ -22,6 +26,9 @@ class Outputs:
         self._are_plain = all(port.is_plain for port in ports)
         self.names = [port.name for port in ports for _ in port.tensors]
         self._numbered = list(enumerate(self.names))
+        # A model may list one name twice, and then the last is the one that is returned.
+        owners = (port for port in ports for _ in port.tensors)
+        self._by_name = {port.name: (port, number) for number, port in enumerate(owners)}
         self.dtypes = [stored_type(tensor.dtype) for port in ports for tensor in port.tensors]
 
     def assemble(
@@ -50,22 +57,39 @@ class Outputs:
         """The caller's arrays by tensor number. Their shapes are checked once those are known."""
         if not isinstance(out, Mapping):
             raise InputError(f"`out` must be a dict of arrays by name, not {type(out).__name__}")
-        taken = [(array, "an input") for array in inputs if isinstance(array, np.ndarray)]
+        spans = [_span(array, "an input") for array in inputs if isinstance(array, np.ndarray)]
         chosen = {}
         for name, array in out.items():
             what = f"out[{name!r}]"
-            port = next((port for port in self.ports if port.name == name), None)
-            if port is None:
+            if name not in self._by_name:
                 names = ", ".join(repr(port.name) for port in self.ports)
                 raise InputError(f"{what} is not an output", f"the model gives {names}")
+            port, number = self._by_name[name]
             _check_destination(what, port, array)
-            for other, owner in taken:
-                if np.may_share_memory(array, other):
-                    raise InputError(f"{what} overlaps {owner}", "give it memory of its own")
-            taken.append((array, what))
-            # A model may list one name twice, and then the last is the one that is returned.
-            chosen[len(self.names) - 1 - self.names[::-1].index(name)] = array
+            spans.append(_span(array, what, is_written=True))
+            chosen[number] = array
+        _check_apart(spans)
         return chosen
+
+
+def _span(array: Array, what: str, is_written: bool = False) -> _Span:
+    if array.flags.c_contiguous:
+        start = address_of(array)
+        return start, start + array.nbytes, is_written, what
+    return *byte_bounds(array), is_written, what
+
+
+def _check_apart(spans: list[_Span]) -> None:
+    """In order of address, each need only be compared with those that reach furthest so far."""
+    furthest = {False: (0, ""), True: (0, "")}
+    for start, end, is_written, what in sorted(spans):
+        if start == end:
+            continue
+        for was_written, (reach, other) in furthest.items():
+            if start < reach and (is_written or was_written):
+                first, second = (what, other) if is_written else (other, what)
+                raise InputError(f"{first} overlaps {second}", "give it memory of its own")
+        furthest[is_written] = max(furthest[is_written], (end, what))
 
 
 def _check_destination(what: str, port: Port, array: object) -> None:

@@ -22,7 +22,7 @@ _T = TypeVar("_T")
 class Allocator:
     """Storage comes from the arena, or when `checked` from a guarded heap.
 
-    `state[LIMIT]` is what the outputs so far have left of the limit.
+    `state[LIMIT]` is what the state and the outputs so far have left of the limit.
     """
 
     def __init__(
@@ -87,6 +87,12 @@ class Allocator:
             f"{need}, but this machine has {limit}", "check the inputs' sizes and values"
         )
 
+    def hold(self, size: int, what: str, allocate: Callable[[], _T]) -> _T:
+        """The same for what outlives the run, and so counts until its end."""
+        result = self.reserve(size, what, allocate)
+        self._state[LIMIT] -= size
+        return result
+
     def holdings(self) -> object:
         """An object that keeps the current storage mapped for as long as it lives."""
         return [*self._heap.live.values()] if self._heap else [*self._arena.chunks]
@@ -113,9 +119,7 @@ class Allocator:
 
         if min(shape, default=0) < 0:
             raise ValueError
-        array = self.reserve(size, what, allocate)
-        self._state[LIMIT] -= size
-        return array
+        return self.hold(size, what, allocate)
 
 
 def _output_name(name: str, note: str) -> str:

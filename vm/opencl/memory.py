@@ -24,6 +24,7 @@ class DeviceMemory:
         self._numbers = itertools.count(len(self._buffers) + 1)
         self._spare_numbers: list[int] = []
         self._requested: dict[int, int] = {}
+        self._lent: list[int] = []
         self._free: list[Any] = []
         self._unused: list[Any] = []  # Left by the last run, and not yet wanted by this one.
 
@@ -31,9 +32,19 @@ class DeviceMemory:
         return self._buffers[address >> OFFSET_BITS], address & ((1 << OFFSET_BITS) - 1)
 
     def allocate(self, size: int) -> int:
-        number = self._spare_numbers.pop() if self._spare_numbers else next(self._numbers)
+        number = self._number()
         self._buffers[number], self._requested[number] = self._buffer(max(size, 1)), size
         return number << OFFSET_BITS
+
+    def lend(self, buffer: Any) -> int:
+        """An address for a state's buffer, until the run ends."""
+        number = self._number()
+        self._buffers[number] = buffer
+        self._lent.append(number)
+        return number << OFFSET_BITS
+
+    def _number(self) -> int:
+        return self._spare_numbers.pop() if self._spare_numbers else next(self._numbers)
 
     def _buffer(self, size: int) -> Any:
         if not self._exact:
@@ -60,4 +71,7 @@ class DeviceMemory:
         return self._requested.pop(number)
 
     def end_run(self) -> None:
+        while self._lent:
+            self._spare_numbers.append(self._lent.pop())
+            del self._buffers[self._spare_numbers[-1]]
         self._free, self._unused = [], self._free

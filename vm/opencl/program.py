@@ -67,6 +67,10 @@ class DeviceProgram:
             )
 
     @cached_property
+    def state_queue(self) -> Any:
+        return cl.CommandQueue(self.context)
+
+    @cached_property
     def largest_buffer(self) -> int:
         return int(min(self.device.max_mem_alloc_size, (1 << OFFSET_BITS) - 1))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +11,17 @@ import numpy as np
 import pyopencl as cl
 
 from pliant.kernels.base import abi
-from pliant.kernels.base.errors import RunError
+from pliant.kernels.base.errors import InputError, RunError
 from pliant.vm.memory.allocator import Allocator
 from pliant.vm.memory.raw import address_of, view
 from pliant.vm.opencl.drivers import require_same_process
 from pliant.vm.opencl.memory import DeviceMemory
 from pliant.vm.opencl.program import DeviceProgram, explained, explanation
+from pliant.vm.opencl.state import DeviceBuffer
 from pliant.vm.program.bytecode import DEVICE, Instruction, Opcode
 from pliant.vm.program.dtypes import I64, U8, Array
 from pliant.vm.program.program import PackedFunction
+from pliant.vm.state.buffers import Buffer
 
 # A loop that never needs a value must not run far ahead: Ctrl-C and timeouts would have to wait.
 _MOST_PENDING = 1024
@@ -45,7 +48,7 @@ class DeviceQueue:
         self._kernels: dict[str, Any] = {}  # Arguments are set on these, so threads share none.
         self._pending: list[Any] = []  # An upload's event keeps its bytes alive.
         self._staged_bytes = 0
-        self._may_have_failed = False
+        self._may_have_failed = self._has_state = False
         self.timed: list[Any] | None = None  # For a profile: each step's event, if it had work.
 
     def execute(self, instruction: Instruction, words: list[int]) -> Sequence[int]:
@@ -63,6 +66,19 @@ class DeviceQueue:
         except cl.Error as error:
             raise explanation(error, self._program.device, "run the model") from error
         return ()
+
+    def address_of(self, buffer: Buffer) -> int:
+        assert isinstance(buffer, DeviceBuffer)
+        if buffer.program.context != self._program.context:
+            raise InputError("the state lies on another device than this VM runs on")
+        self._has_state = True
+        return self._memory.lend(buffer.memory)
+
+    def abandon(self) -> None:
+        """After a failure. A kernel that is still running might write to a state."""
+        if self._has_state:
+            with contextlib.suppress(cl.Error):
+                self._queue.finish()
 
     def fetch(self, address: int, size: int) -> Array:
         """A copy of the device's bytes, once everything before has run."""

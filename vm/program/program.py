@@ -70,6 +70,30 @@ class Port:
 
 
 @dataclass(frozen=True)
+class StateGroup:
+    """Tensors of one type and shape that outlive a run, side by side in one buffer.
+
+    Each was one of the model's `inputs`, and its next value one of its `outputs`. `first` is their
+    shape in a new state, where a name is a dim of the inputs, or else is for the user to give.
+    They grow along `axis`. If they are only a history, then they can be cut back along that.
+    """
+
+    tensor: TensorInfo
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    first: tuple[int | str, ...]
+    axis: int | None = None
+    batch_axis: int | None = None
+    is_history: bool = False
+    device: int = HOST
+
+    @property
+    def words(self) -> int:
+        """How many the entry function takes for it."""
+        return 2 * (2 + len(self.tensor.shape))
+
+
+@dataclass(frozen=True)
 class Argument:
     """One argument of a packed function.
 
@@ -145,7 +169,8 @@ class DeviceCode:
 class Program:
     """`functions[0]` is the entry. For each input tensor in turn it takes the address, then every
     dim. It returns nothing: it fills each output tensor, numbered across all the ports, exactly
-    once through `alloc_output`.
+    once through `alloc_output`. For each of `states` it then takes the buffer's address and dims,
+    two zeros, and the dims of its tensors.
     """
 
     target: str
@@ -162,5 +187,7 @@ class Program:
     fused_away: dict[str, int] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     quantize: str = ""  # What the compiler was asked to round the weights to, if anything.
+    last: tuple[str, ...] = ()  # The outputs that have only their last position.
+    states: tuple[StateGroup, ...] = ()
     opencl: DeviceCode | None = None
     listings: bytes = field(default=b"", repr=False)  # See `listings.py`.

@@ -9,7 +9,14 @@ from pliant.kernels.base.abi import MAX_DETAILS
 from pliant.kernels.base.errors import Error
 from pliant.vm.program.bytecode import DEVICE, HOST, Function, Instruction, Opcode
 from pliant.vm.program.dtypes import BOOL, I64, STRING
-from pliant.vm.program.program import PackedFunction, Polynomial, Port, Program
+from pliant.vm.program.program import (
+    PackedFunction,
+    Polynomial,
+    Port,
+    Program,
+    StateGroup,
+    TensorInfo,
+)
 
 MAX_RANK = 64  # numpy's.
 MAX_REGISTERS = 1 << 24
@@ -43,6 +50,8 @@ class VerifiedProgram:
 def verify(program: Program) -> None:
     for port in (*program.inputs, *program.outputs):
         _verify_port(port)
+    for group in program.states:
+        _verify_state(group, program)
     for index, row in enumerate(program.packed_functions):
         _verify_row(program, index, row)
     for constant in program.constants:
@@ -50,6 +59,7 @@ def verify(program: Program) -> None:
         _require(is_valid, f"constant {constant.name!r} has an unknown device or type")
     _require(bool(program.functions), "there is no entry function")
     params = sum(1 + len(tensor.shape) for port in program.inputs for tensor in port.tensors)
+    params += sum(group.words for group in program.states)
     _require(program.functions[0].params == params, f"the entry function must take {params} words")
     verifier = _CodeVerifier(program)
     for index, function in enumerate(program.functions):
@@ -74,6 +84,17 @@ def _verify_port(port: Port) -> None:
     for tensor in port.tensors:
         sizes_fit = all(isinstance(dim, str) or 0 <= dim < 2**63 for dim in tensor.shape)
         _require(sizes_fit and len(tensor.shape) <= MAX_RANK, f"{port.name!r} has no valid shape")
+
+
+def _verify_state(group: StateGroup, program: Program) -> None:
+    _require(len(group.inputs) == len(group.outputs) > 0, "a state has no pairs of names")
+    name, axes = group.inputs[0], (None, *range(len(group.first)))
+    for shape in group.tensor.shape, group.first:
+        _verify_port(Port(name, (TensorInfo(group.tensor.dtype, (1, *shape)),)))
+    fits = len(group.first) == len(group.tensor.shape) and {group.axis, group.batch_axis} <= {*axes}
+    _require(fits and group.tensor.dtype != STRING, f"state {name!r} has no valid type")
+    devices = (HOST,) if program.opencl is None else (HOST, DEVICE)
+    _require(group.device in devices, f"state {name!r} is on an unknown device")
 
 
 def _verify_row(program: Program, index: int, row: PackedFunction) -> None:
@@ -156,6 +177,8 @@ class _CodeVerifier:
                 return range(DEVICE + 1)
             case Opcode.ALLOC_OUTPUT:
                 return range(len(self.output_ranks))
+            case Opcode.ALLOC_STATE:
+                return range(len(self.program.states))
             case Opcode.JUMP | Opcode.JUMP_IF_ZERO:
                 return range(len(function.code))
             case Opcode.CALL:
@@ -167,6 +190,8 @@ class _CodeVerifier:
         match instruction.opcode:
             case Opcode.ALLOC_OUTPUT:
                 return self.output_ranks[immediate], 1
+            case Opcode.ALLOC_STATE:
+                return 4 * len(self.program.states[immediate].first), 1
             case Opcode.INVOKE_OP:
                 row = self.program.packed_functions[immediate]
                 return len(row.arguments), len(row.results)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pliant.compiler.ir.graph import Branch, Call, Loop, Module, Node, ReadSizes, Value
 from pliant.compiler.ir.lowered import Launch
+from pliant.compiler.ir.state import OpenState
 from pliant.compiler.ir.substitution import replace_values
 from pliant.compiler.options import Options
 from pliant.compiler.passes.devices.pins import pins_of
@@ -16,7 +17,7 @@ from pliant.kernels.base.errors import TargetError
 from pliant.kernels.base.target import Device
 from pliant.kernels.codegen.opencl.expressions import element_types
 from pliant.kernels.ir import sizes
-from pliant.vm.program.bytecode import DEVICE
+from pliant.vm.program.bytecode import DEVICE, HOST
 
 ON_THE_HOST = "runs on the host, since "
 _SMALL = 64  # Elements. Up to here, a launch and a copy back cost more than the work.
@@ -30,6 +31,7 @@ def choose_devices(module: Module, options: Options) -> Module:
     slots = list(_slots(module))
     shape_producers = _shape_producers(module, kernels, slots)
     reasons: dict[Node, str] = {}
+    bound: set[Node] = set()  # These cannot leave the host.
     for node in kernels:
         pins, obstacle = pins_of(node, options), _obstacle(node, device)
         if obstacle and "opencl" in pins:
@@ -40,8 +42,15 @@ def choose_devices(module: Module, options: Options) -> Module:
             reasons[node] = "its steps must run one after another"
         elif "opencl" not in pins and node in shape_producers:
             reasons[node] = "it is small, and sizes or control flow depend on it"
+        if "cpu" in pins or obstacle:
+            bound.add(node)
+    roots: set[Value] = set()
+    states = tuple(
+        replace(group, device=_place_state(module, number, bound, reasons, roots))
+        for number, group in enumerate(module.states)
+    )
     _spread_within_storage(kernels, reasons)
-    roots = {value.root for node in kernels if node not in reasons for value in node.outputs}
+    roots |= {value.root for node in kernels if node not in reasons for value in node.outputs}
     # What control flow passes on stays on the device if it ever comes from there.
     while moved := [
         slot
@@ -57,7 +66,24 @@ def choose_devices(module: Module, options: Options) -> Module:
         notes = (*node.info.notes, ON_THE_HOST + reasons[node])
         return replace(node, info=replace(node.info, notes=notes))
 
-    return _on_the_device(module.rewritten(lambda node: [with_reason(node)]), roots)
+    explained = module.rewritten(lambda node: [with_reason(node)])
+    return _on_the_device(replace(explained, states=states), roots)
+
+
+def _place_state(
+    module: Module, number: int, bound: set[Node], reasons: dict[Node, str], roots: set[Value]
+) -> int:
+    """A group's buffer and all that writes it are in one place: the device, if they can be."""
+    openings = (n for n in module.all_nodes() if isinstance(n, OpenState) and n.number == number)
+    slots = {slot for node in openings for slot in node.outputs}
+    writers = [n for n in module.all_nodes() if isinstance(n, Launch) and n.updates in slots]
+    if not bound.isdisjoint(writers):
+        reasons.update({n: "its state lies there" for n in writers if n not in reasons})
+        return HOST
+    for node in writers:
+        reasons.pop(node, None)
+    roots.update(slots, [module.functions["main"].params[2 * (number - len(module.states))]])
+    return DEVICE
 
 
 def _on_the_device(module: Module, roots: set[Value]) -> Module:

@@ -87,7 +87,9 @@ class _Lowering:
 
     def launch(self) -> Launch:
         node = self.node
-        fused = node if isinstance(node, Fused) else Fused((), ())
+        fused = (
+            node if isinstance(node, Fused) else Fused((), (), notes=(node.note,) * bool(node.note))
+        )
         weights = _weights(fused.stages)
         levels = sum(sizes.estimate(w.size) for w in weights if w.dtype in LEVEL_TYPES)
         kernel = Kernel(

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from pliant.compiler.ir.allocations import (
     AllocOutput,
+    AllocState,
     AllocStorage,
     AllocTensor,
     CopyTensor,
@@ -18,6 +19,7 @@ from pliant.compiler.ir.allocations import (
 )
 from pliant.compiler.ir.graph import Block, External, Layout, Level, Loop, Module, Node, Value
 from pliant.compiler.ir.lowered import Alias, DeviceCopy, Launch, PlacedConcat, ScheduledKernel
+from pliant.compiler.ir.state import CloseState, OpenState
 from pliant.compiler.ir.substitution import replace_values
 from pliant.compiler.options import Options
 from pliant.compiler.passes.memory.bookkeeping import with_bookkeeping
@@ -68,6 +70,10 @@ class _Allocator:
             case PlacedConcat():
                 if node.output.root is not node.output:
                     yield self.view(node.output)
+            case OpenState():
+                yield from _opened(node)
+            case CloseState():
+                pass
             case Loop():
                 yield _with_carried_condition(node)
             case _:
@@ -121,6 +127,15 @@ class _Allocator:
             updates=node.updates is not None,
             origins=node.origins,
         )
+
+
+def _opened(node: OpenState) -> Iterator[Node]:
+    first = node.outputs[0]
+    storage = _storage(first.name, len(node.outputs) * first.bytes_spanned, first.device)
+    sizes_ = first.shape, node.dims, node.start, node.stop
+    yield AllocState("the state", node.number, *sizes_, outputs=(storage,))
+    for position, slot in enumerate(node.outputs):
+        yield AllocTensor(storage, position * first.bytes_spanned, outputs=(slot,))
 
 
 def _storage(name: str, size: Size, device: int, labels: tuple[str, ...] = ()) -> Value:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from pliant.compiler.ir.graph import Block, Branch, Call, Loop, Module, Node, Value
 from pliant.compiler.ir.lowered import Launch
+from pliant.compiler.ir.state import CloseState
 from pliant.compiler.options import Options
 from pliant.compiler.passes.fusion.lower import copy_of
 
@@ -39,7 +40,9 @@ class _Owner:
             node = self.settled(node, position)
             self.nodes.append(node)
             self.owned.update(value for value in node.outputs if value.root is value)
-            if isinstance(node, Branch | Loop | Call):
+            if isinstance(node, CloseState):
+                self.owned.difference_update(node.values)
+            elif isinstance(node, Branch | Loop | Call):
                 self.in_arena.update(node.outputs)
             elif isinstance(node, Launch) and node.updates in self.in_arena:
                 self.in_arena.add(node.outputs[0])

@@ -19,6 +19,7 @@ from pliant.kernels.base.llvm_builder import (
 )
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.codegen.llvm.expressions import ExpressionEmitter
+from pliant.kernels.codegen.llvm.transposes import load_squares
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.kernel import Procedure, ShapeFunction, aligned
@@ -155,6 +156,7 @@ class _StatementEmitter(ExpressionEmitter):
         match statement:
             case Store(targets, values):
                 with self.scope():
+                    load_squares(self, values)
                     for target, value in zip(targets, [self.value(value) for value in values]):
                         self.store(target, value)
             case For(var, stop, body, "vectorize", int(width)) if self.lane is None and width > 1:

@@ -8,8 +8,9 @@ from pliant.kernels.microkernels.tile_sizes import (
     default_chain_sizes,
     default_tile_sizes,
 )
+from pliant.kernels.schedule.cpu.chains import chain_form
 from pliant.kernels.schedule.cpu.defaults import apply_default
-from pliant.kernels.schedule.cpu.forms import Elements, form_of
+from pliant.kernels.schedule.cpu.forms import Elements, GemmForm
 from pliant.kernels.schedule.form import Form
 from pliant.kernels.schedule.nest import Loop, LoopNest, is_within
 
@@ -23,7 +24,11 @@ class CpuLoopNest(LoopNest):
         return [default(stage.axes[-1].extent, self.target.cpu) for stage in contractions]
 
     def _form_for(self, tiles: list[TileSizes]) -> Form:
-        return form_of(self.kernel, tiles, self.target.cpu)
+        """`tiles` has an entry for each contraction. If it is empty, plain loops sum them."""
+        kernel, cpu = self.kernel, self.target.cpu
+        if len(kernel.stages) != 1:
+            return chain_form(kernel, tiles, cpu)
+        return GemmForm(kernel, tiles[0], cpu) if tiles else Elements(kernel.stages[0])
 
     def _apply_default(self) -> None:
         apply_default(self)

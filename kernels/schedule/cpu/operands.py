@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from pliant.kernels.base.dtypes import DType
+from pliant.kernels.base.dtypes import F32, DType
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.contraction import Contraction, is_fixed
-from pliant.kernels.ir.expr import Expr, guard, scalar, select
+from pliant.kernels.ir.expr import Expr, guard, loads, scalar, select
 from pliant.kernels.ir.kernel import Pack, Stage, extent_of, unravel_axes
-from pliant.kernels.ir.loops import PADDING, BodyBuilder, Buffer, address
+from pliant.kernels.ir.loops import PADDING, BodyBuilder, Buffer, Store, address
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.quantized import is_zero
 from pliant.kernels.ir.sizes import Size, ceildiv
-from pliant.kernels.ir.terms import substitute
+from pliant.kernels.ir.terms import substitute, walk
 from pliant.kernels.microkernels.dots import choose_dot
 from pliant.kernels.microkernels.tile_sizes import TileSizes
 from pliant.kernels.schedule.form import Index
+
+_WIDEST_IN_PLACE = 128  # Columns. Rows that lie further apart would crowd each other in the cache.
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,14 @@ class Rows:
     count: Size
     limit: Size
     index: Callable[[Size], Index]
+
+
+@dataclass(frozen=True)
+class Span:
+    """`count` indices, from `first` on."""
+
+    first: Size
+    count: Size
 
 
 @dataclass(frozen=True)
@@ -134,18 +144,45 @@ class Operands:
     def _tap_index(self, tap: Size) -> Index:
         return unravel_axes(tap, self.contraction.taps)
 
+    def reads_right_in_place(self) -> bool:
+        """Whether it is as good as a panel already, as a cache of attention's values is."""
+        right, columns = self.contraction.right, self.column.extent
+        if self.is_packed or right.op is not Op.LOAD or right.dtype != F32 or self.contraction.taps:
+            return False
+        steps = [access.step(address(right), a) for a in (self.contraction.depth, self.column)]
+        is_narrow = isinstance(columns, int) and columns <= _WIDEST_IN_PLACE
+        return is_narrow and columns % self.width == 0 and steps == [columns, 1]
+
     def pack_right(self, code: BodyBuilder, index: Index, first: Size, count: Size) -> None:
-        if self.is_packed:
+        if self.is_packed or self.reads_right_in_place():
             return
         # One vector of columns at a time, so that a transposed operand's lines are used up at once.
-        lanes = self.cpu.lanes
-        shape = [count, self.tile.vectors, self.taps, self.depth, self.group]
+        lanes, run = self.cpu.lanes, self.cpu.lanes if self._is_transposed() else 1
+        shape = [count, self.tile.vectors, self.taps, self.depth // run, self.group]
         with (
-            code.loops(shape) as (p, v, tap, word, byte),
+            code.loops(shape) as (p, v, tap, part, byte),
             code.loop(lanes, "vectorize", lanes) as i,
         ):
-            element = self._right_element(first + p, tap, word, v * lanes + i, byte)
-            code.set(self.packed[p, tap, word, v * lanes + i, byte], substitute(element, index))
+            words, lane = [part * run + step for step in range(run)], v * lanes + i
+            slot = first + p if self.holds_all_panels else p
+            targets = tuple(self.packed[slot, tap, word, lane, byte] for word in words)
+            element = self._right_element if run == 1 else self._repeating_last_column
+            values = tuple(element(first + p, tap, word, lane, byte) for word in words)
+            code.emit(Store(targets, substitute(values, index)))
+
+    def _is_transposed(self) -> bool:
+        """Whether whole vectors of it lie along the depth. A square of those turns in registers."""
+        right, depth = self.contraction.right, self.contraction.depth
+        if self.group > 1 or depth.extent % self.cpu.lanes != 0:
+            return False
+        steps = {access.step(address(e), depth) for e in loads(right) if self.column in e.variables}
+        return steps == {1} and all(term.op is not Op.GUARD for term in walk(right))
+
+    def _repeating_last_column(self, panel: Size, tap: Size, k: Size, lane: Size, _: Size) -> Expr:
+        """Unlike a guard, that lets every lane load. No result is taken from the repeats."""
+        column = sizes.minimum(panel * self.width + lane, self.column.extent - 1)
+        index = {self.column: column, self.contraction.depth: k, **self._tap_index(tap)}
+        return substitute(self.contraction.right, index)
 
     def reads_left_in_place(self) -> bool:
         padded, contraction = self.contraction.padded_load(), self.contraction

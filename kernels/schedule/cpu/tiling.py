@@ -22,7 +22,7 @@ from pliant.kernels.ir.loops import (
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym, ceildiv, minimum
 from pliant.kernels.ir.terms import rewrite, substitute
-from pliant.kernels.schedule.cpu.operands import Left, Operands, Rows
+from pliant.kernels.schedule.cpu.operands import Left, Operands, Rows, Span
 from pliant.kernels.schedule.cpu.stages import emit_store
 from pliant.kernels.schedule.form import Index
 
@@ -67,19 +67,35 @@ class GemmEmitter(Operands):
         taps = min(limit // self.depth or 1, _MAX_TAPS_AT_ONCE, sizes.estimate(self.taps))
         return max(taps, 1), -(-self.depth // parts), parts
 
+    def _most_blocks(self) -> Size:
+        tap_block, _, depth_blocks = self._blocks()
+        return sizes.maximum(ceildiv(self.taps, tap_block), 1) * depth_blocks
+
     def multiply(
-        self, code: BodyBuilder, index: Index, rows: Rows, first: Size, count: Size
+        self,
+        code: BodyBuilder,
+        index: Index,
+        rows: Rows,
+        first: Size,
+        count: Size,
+        terms: Span | None = None,
     ) -> None:
-        """Compute and store `rows` of the `count` panels from `first` on."""
+        """Compute and store `rows` of the `count` panels from `first` on.
+
+        `terms` are the steps along the depth that are not known to add 0.
+        """
         left = self.left(code, index, rows)
         tap_block, depth_block, depth_blocks = self._blocks()
+        if terms is not None and depth_blocks != 1:
+            depth_blocks = sizes.maximum(ceildiv(terms.count, depth_block), 1)
+        terms = terms or Span(0, self.depth)
         blocks = sizes.maximum(ceildiv(self.taps, tap_block), 1) * depth_blocks
         starts = self._scratch("starts", I64, (tap_block, _padded_starts(rows.limit)))
         with code.loop(blocks) as number:
             tap, word = number // depth_blocks * tap_block, number % depth_blocks * depth_block
             taps = minimum(tap_block, self.taps - tap)
-            depth = minimum(depth_block, self.depth - word)
-            block = Block(Iteration(number, blocks), tap, taps, word, depth)
+            depth = minimum(depth_block, terms.count - word)
+            block = Block(Iteration(number, blocks), tap, taps, terms.first + word, depth)
             with (
                 code.loop(_padded_starts(rows.count), "vectorize", _STARTS_AT_ONCE) as r,
                 code.loop(taps) as t,
@@ -104,6 +120,11 @@ class GemmEmitter(Operands):
         batch = (index[axis] for axis in self.batch)
         place = (*batch, first + p if self.holds_all_panels else p, block.tap, block.word)
         right = self.packed[*place, *[0] * (self.packed.rank - len(place))]
+        right_step = self._line_size
+        if self.reads_right_in_place():
+            corner = {self.column: (first + p) * self.width, self.contraction.depth: block.word}
+            right = substitute(self.contraction.right, {**index, **corner})
+            right_step = self.column.extent
         wide = self._widen(code, right, block, rows)
         # With one block a tile is finished at once, while its sums are still in the nearest cache.
         held = minimum(self.tile.rows, rows.limit) if whole_sum else rows.limit
@@ -123,7 +144,7 @@ class GemmEmitter(Operands):
                 starts=starts[0, top],
                 starts_step=starts.strides[0],
                 right=right,
-                right_step=self._line_size,
+                right_step=right_step,
                 rows=count,
                 max_rows=self.tile.rows,
                 columns=self.width,
@@ -142,7 +163,7 @@ class GemmEmitter(Operands):
                 )
             else:
                 code.emit(call)
-            if summation.may_drift(Op.ADD, sums.dtype, block.iteration.total):
+            if summation.may_drift(Op.ADD, sums.dtype, self._most_blocks()):
                 self._carry(code, sums, row, count, slot, block.iteration)
             with code.when(block.iteration.is_last), code.loop(count) as r:
                 at = {**index, **rows.index(top + r)}
@@ -165,7 +186,7 @@ class GemmEmitter(Operands):
         self, code: BodyBuilder, sums: Buffer, top: Size, count: Size, slot: Size, block: Iteration
     ) -> None:
         """Keeps a sum of very many blocks from drifting. The last block leaves it all in `sums`."""
-        is_long = block.total > summation.TERMS_PER_CARRY
+        is_long = self._most_blocks() > summation.TERMS_PER_CARRY
         totals = self._scratch("totals", sums.dtype, (sums.shape[0] * is_long, *sums.shape[1:]))
         with (
             code.when(is_long),

@@ -20,6 +20,7 @@ from pliant._cli.text import complain, counted, duration, figure, print_json, sa
 from pliant._cli.timing import Measurement, plot, time_in_turns
 from pliant.kernels.base.errors import Error
 from pliant.vm.debug.comparison import relative_error
+from pliant.vm.replay import Replay
 
 if TYPE_CHECKING:
     from pliant._cli.checks.judge import Finding
@@ -53,9 +54,12 @@ def main(args: argparse.Namespace) -> int:
 
     start = time.perf_counter()
     executable = models.executable(args)
-    vm = pliant.VirtualMachine(executable, args.threads)
+    models.require_whole(
+        args.against and (executable.state or executable._program.last), "--against"
+    )
+    vm = Replay(pliant.VirtualMachine(executable, args.threads))
     loads = {"pliant": time.perf_counter() - start}
-    chosen = cases.collect(args, executable.inputs, vm.run)
+    chosen = cases.collect(args, vm.inputs, vm.run)
     peaks = []
     for case in chosen:
         with case.explaining_errors():
@@ -72,7 +76,7 @@ def main(args: argparse.Namespace) -> int:
     referee = functools.cache(lambda: _referee(args, executable, source, vm.threads))
     measurements = []
     for case, peak in zip(chosen, peaks):
-        feed = baselines.exact_types(case.feed, executable.inputs)
+        feed = baselines.exact_types(case.feed, vm.inputs)
         errors, findings = {}, {}
         for engine, run in others.items():
             ours = vm.run(feed)
@@ -82,6 +86,8 @@ def main(args: argparse.Namespace) -> int:
             errors[engine] = max(each, default=0.0)
             if errors[engine] > (args.tolerance or _CLOSE):
                 findings[engine] = referee().worst(feed, ours, theirs)
+        if executable.state:
+            vm.run(feed)  # So that filling the state is not timed.
         timings = time_in_turns({"pliant": vm.run, **others}, feed, args.seconds)
         measurements.append(Measurement(case.label, timings, errors, findings, peak))
 

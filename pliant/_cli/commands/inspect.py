@@ -22,6 +22,7 @@ from pliant.vm.host import usable_cores
 from pliant.vm.program.bytecode import HOST
 from pliant.vm.program.listings import Listings
 from pliant.vm.program.program import Argument, PackedFunction, Port, Program
+from pliant.vm.replay import feed_ports
 
 SCHEMA = 1  # Goes up when a key of the JSON changes its meaning or goes away.
 
@@ -81,8 +82,8 @@ def main(args: argparse.Namespace) -> int:
 def _plans(args: argparse.Namespace, program: Program) -> dict[str, Plan]:
     threads = args.threads or usable_cores()
     plan_at, plans = functools.partial(plan_memory, program, threads=threads), {}
-    for label, given, choice in cases.choices(args, program.inputs):
-        sizes = dims.resolve(program.inputs, given, choice, plan_at)
+    for label, given, choice in cases.choices(args, feed_ports(program)):
+        sizes = dims.resolve(feed_ports(program), given, choice, plan_at)
         plans[label or "fixed sizes"] = plan_at(sizes)
     return plans
 
@@ -228,6 +229,7 @@ def _document(
         "cpu_features": program.cpu.features,
         "inputs": [_port(port) for port in program.inputs],
         "outputs": [_port(port) for port in program.outputs],
+        "state": executable.state,
         "constants": [
             {
                 "index": index,

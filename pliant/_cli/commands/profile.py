@@ -12,6 +12,7 @@ import pliant
 from pliant._cli import cases, files, models, options
 from pliant._cli.text import counted, duration, print_json, say, size, table
 from pliant.vm.debug.profile import Calls, Profile
+from pliant.vm.replay import Replay
 
 _MOST_RUNS = 15
 
@@ -30,10 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     files.require_writable(args.trace, args)
     executable = models.executable(args)
-    vm = pliant.VirtualMachine(executable, args.threads)
-    chosen = cases.collect(
-        args, executable.inputs, vm.run, only_one_for="--trace" if args.trace else ""
-    )
+    vm = Replay(pliant.VirtualMachine(executable, args.threads))
+    chosen = cases.collect(args, vm.inputs, vm.run, only_one_for="--trace" if args.trace else "")
     documents = []
     for case in chosen:
         profile = _typical_run(vm, case)
@@ -51,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _typical_run(vm: pliant.VirtualMachine, case: cases.Case) -> Profile:
+def _typical_run(vm: Replay, case: cases.Case) -> Profile:
     """The median of a second's runs, after one that brings the weights into memory."""
     with case.explaining_errors():
         vm.profile(case.feed)

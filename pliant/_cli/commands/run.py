@@ -13,6 +13,7 @@ from pliant._cli.text import duration, say, table
 from pliant._cli.values import Feed, summary, value_type
 from pliant.kernels.base.errors import Error
 from pliant.vm.io.arguments import HookCall
+from pliant.vm.replay import Replay
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +36,8 @@ def main(args: argparse.Namespace) -> int:
     executable = models.executable(args, keep=args.dump)
     for name in args.dump:
         hooks.require_observable(executable._program, name)
-    vm = pliant.VirtualMachine(executable, args.threads)
-    chosen = cases.collect(
-        args, executable.inputs, vm.run, only_one_for="-o" if args.output else ""
-    )
+    vm = Replay(pliant.VirtualMachine(executable, args.threads))
+    chosen = cases.collect(args, vm.inputs, vm.run, only_one_for="-o" if args.output else "")
     for case in chosen:
         start = time.perf_counter()
         with case.explaining_errors():
@@ -55,7 +54,7 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _run(vm: pliant.VirtualMachine, feed: Feed, args: argparse.Namespace) -> Feed:
+def _run(vm: Replay, feed: Feed, args: argparse.Namespace) -> Feed:
     """The outputs, and after them the tensors to dump."""
     recorder = hooks.Recorder(args.dump)
     watchers: list[Callable[[HookCall], None]] = [recorder] if args.dump else []

@@ -55,6 +55,8 @@ def main(args: argparse.Namespace) -> int:
             target=args.target or "cpu",
             shapes=shapes,
             quantize=args.quantize,
+            state=models.state_option(args),
+            last=args.last,
             max_function_args=args.max_function_args,
             progress=progress,
         )

@@ -23,6 +23,7 @@ def main(args: argparse.Namespace) -> int:
     from pliant._cli.checks.verifier import Verifier
 
     models.require_onnx(args.model)
+    models.require_whole(args.state or args.last, "verify")
     args.against = args.against or baselines.default_reference()
     verifier = Verifier(args)
     chosen = cases.collect(args, verifier.executable.inputs, verifier.vm.run)

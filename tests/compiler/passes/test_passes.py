@@ -45,7 +45,7 @@ def header(text, key):
 def options_of(text):
     call = ast.parse(f"Options({header(text, 'options')})", mode="eval").body
     given = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    sets = {name: frozenset(given[name]) for name in ("disable", "keep") if name in given}
+    sets = {name: frozenset(given[name]) for name in ("disable", "keep", "last") if name in given}
     # Beside a device too, the host is a fixed one and not this machine.
     target = replace(parse_target(given.pop("target", "cpu")), cpu=CPU_LEVELS["x86-64-v3"])
     return Options(target, **given | sets)

@@ -33,7 +33,7 @@ from pliant.compiler.library.linalg import matmul
 from pliant.compiler.library.rotary import rotate
 from pliant.kernels.base.dtypes import I64
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, guard, maximum, scalar, select
+from pliant.kernels.ir.expr import Expr, guard, maximum, minimum, scalar, select
 from pliant.kernels.ir.sizes import Shape, Size
 
 
@@ -282,6 +282,9 @@ def group_query_attention(
         )
     # In a prompt that is padded on the right, seqlens_k counts fewer tokens than are new.
     starts = g.compute([batch], lambda b: maximum(last[b] + 1 - new[b], 0))
+    # The same without checks that name this node, so that all layers' caches share one tensor.
+    given = tensors.cast(g, tensors.reshape(g, last_tokens, [batch]), I64)
+    kept = g.compute([batch], lambda b: minimum(maximum(given[b] + 1 - new[b], 0), scalar(held)))
     starts = check_indices(g, "the past length that seqlens_k implies", starts, held + 1)
     if do_rotary:
         if cos is None or sin is None:
@@ -301,7 +304,7 @@ def group_query_attention(
             else check_shape(g, name, past, shape)
         )
         return kv_cache.write_at(
-            g, old, tensors.cast(g, x, old.dtype), starts, sizes.maximum(keys, held)
+            g, old, tensors.cast(g, x, old.dtype), kept, sizes.maximum(keys, held)
         )
 
     k, v = present("past_key", past_key, k), present("past_value", past_value, v)

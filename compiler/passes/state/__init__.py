@@ -1,0 +1,1 @@
+"""The passes behind `state=` and `last=`, which change what a model takes and gives."""

@@ -6,7 +6,7 @@ import functools
 import numbers
 from collections.abc import Callable, Mapping
 from random import Random, SystemRandom
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pliant.kernels.base.errors import Error, InputError
 from pliant.kernels.base.process import NO_FORK
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from pliant.vm.io.arguments import HookCall
     from pliant.vm.runner import Runner
 
-_T = TypeVar("_T")
 _NO_STATE = "the model keeps no state", "compile it with `state=`"
 _FOREVER = 1e18  # Seconds. A larger int need not fit a float.
 
@@ -101,10 +100,14 @@ class VirtualMachine:
         if hook is not None and not callable(hook):
             raise Error(f"`hook` must be a function, not {hook!r}")
         if state is not None or self._program.states:
-            return self._step(state, inputs, lambda runner: runner.run(inputs, out, timeout, hook))
+            self._check_state(state)
         runner = self._take_runner()
         try:
-            results = runner.run(inputs, out, timeout, hook)
+            if state is None:
+                results = runner.run(inputs, out, timeout, hook)
+            else:
+                run = functools.partial(runner.run, inputs, out, timeout, hook)
+                results = runner.with_state(state, inputs, run)
         except BaseException:
             runner.close()
             raise
@@ -113,7 +116,15 @@ class VirtualMachine:
 
     def profile(self, inputs: Mapping[str, Any], *, state: State | None = None) -> Profile:
         """Run once, timing every packed call."""
-        return self._step(state, inputs, lambda runner: runner.profile(inputs))
+        self._check_state(state)
+        runner = self._take_runner()
+        try:
+            profile = runner.profile(inputs, state)
+        except BaseException:
+            runner.close()
+            raise
+        self._idle.append(runner)
+        return profile
 
     def new_state(self) -> State:
         """It is empty where an axis grows, and otherwise zeros. Its first run sets its batch."""
@@ -121,9 +132,7 @@ class VirtualMachine:
             raise Error(*_NO_STATE)
         return State(self._program, self._new_buffer)
 
-    def _step(
-        self, state: State | None, inputs: Mapping[str, Any], run: Callable[[Runner], _T]
-    ) -> _T:
+    def _check_state(self, state: object) -> None:
         if not self._program.states:
             if state is not None:
                 raise InputError(*_NO_STATE)
@@ -132,15 +141,6 @@ class VirtualMachine:
             raise InputError(f"the model keeps state, but {given}", "pass one from vm.new_state()")
         elif state._program is not self._program:
             raise InputError("the state belongs to another model", "pass one from vm.new_state()")
-        runner = self._take_runner()
-        try:
-            call = functools.partial(run, runner)
-            result = call() if state is None else runner.with_state(state, inputs, call)
-        except BaseException:
-            runner.close()
-            raise
-        self._idle.append(runner)
-        return result
 
     def release_memory(self) -> None:
         """Hand back to the system the memory that is kept for later runs."""

@@ -166,13 +166,14 @@ class Runner:
             state[at.POLL_NS] = _POLL_NS
         return results
 
-    def profile(self, values: Mapping[str, Any]) -> Profile:
+    def profile(self, values: Mapping[str, Any], state: State | None) -> Profile:
         code = self._linked.code("profiled")
         self._new_log()
         if self._device:
             self._device.timed = []
+        run = functools.partial(self.run, values, None, None, None, code)
         began = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        results = self.run(values, None, None, None, code)
+        results = run() if state is None else self.with_state(state, values, run)
         ended = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         del results  # Only now, so that freeing them is not timed.
         log = np.concatenate([*self._full_logs, self._log[: self._state[at.LOG_USED]]]).tolist()

@@ -17,7 +17,7 @@ from pliant.kernels.ir.loops import BlockMicrokernelCall, MicrokernelCall
 from pliant.kernels.ir.quantized import TABLE_SIZE
 from pliant.kernels.microkernels.gemm import LeftRow, Microkernel, Tile
 
-_STREAM_AHEAD = 1024  # Bytes. Unpacking keeps the CPU from reading far enough ahead by itself.
+_STREAM_AHEAD = 3072  # Bytes. Unpacking keeps the CPU from reading far enough ahead by itself.
 _PARAMS = {
     "scales": PTR,
     "zeros": PTR,

@@ -19,7 +19,7 @@ from pliant.kernels.schedule.cpu.forms import FEW_ROWS, RowChain, row_tasks
 from pliant.kernels.schedule.cpu.masks import Masking
 from pliant.kernels.schedule.cpu.operands import Rows, Span
 from pliant.kernels.schedule.cpu.stages import emit_stage
-from pliant.kernels.schedule.cpu.tiling import GemmEmitter
+from pliant.kernels.schedule.cpu.tiling import GemmEmitter, Packing
 from pliant.kernels.schedule.form import Form, Index
 
 _LONG_ROW = 512
@@ -113,6 +113,12 @@ class ContractionChain(Form):
             self._in_tiles(code, batch, start, count)
 
     def _in_tiles(self, code: BodyBuilder, batch: Index, start: Size, count: Size) -> None:
+        # One block of rows packs each panel as it comes to it. Several share them all.
+        is_alone = count <= self.block_rows
+        packing = Packing(is_alone, sizes.is_zero(is_alone))
+        for gemm in self.gemms.values():
+            with code.when(packing.is_kept), code.loop(gemm.panels) as panel:
+                gemm.pack_right(code, batch, panel, panel)
         with code.loop(ceildiv(count, self.block_rows)) as block:
             first = block * self.block_rows
             rows = Rows(
@@ -124,12 +130,12 @@ class ContractionChain(Form):
             for group in self._stage_groups():
                 if group[0] in self.gemms:
                     panels, terms = self._needed(group[0], span)
-                    with code.when(sizes.is_zero(block)):
-                        self._pack(code, group[0], batch, panels, count <= self.block_rows)
                     outer = group[0].axes[:-1]
                     with code.loops([axis.extent for axis in outer]) as at:
                         index = {**batch, **dict(zip(outer, at))}
-                        self._multiply(code, self.gemms[group[0]], index, rows, panels, terms)
+                        self._multiply(
+                            code, self.gemms[group[0]], index, rows, panels, terms, packing
+                        )
                     continue
                 with code.loop(rows.count) as row:
                     for stage in group:
@@ -159,14 +165,6 @@ class ContractionChain(Form):
         is_by_key = self.masking and gemm.contraction.depth in self.masking.keys_of(stage.product)
         return Span(0, gemm.panels), seen if is_by_key else None
 
-    def _pack(
-        self, code: BodyBuilder, stage: Stage, batch: Index, own: Span, is_only: Size
-    ) -> None:
-        """Later blocks of rows may need other panels than the first block's `own`."""
-        gemm = self.gemms[stage]
-        first, count = own.first * is_only, sizes.choose(is_only, own.count, gemm.panels)
-        gemm.pack_right(code, batch, first, count)
-
     def _multiply(
         self,
         code: BodyBuilder,
@@ -175,6 +173,7 @@ class ContractionChain(Form):
         rows: Rows,
         panels: Span,
         terms: Span | None,
+        packing: Packing,
     ) -> None:
         """One contraction of the chain, in blocks of its own sizes."""
         height, span = gemm.tile.block_rows, gemm.tile.block_panels
@@ -185,7 +184,7 @@ class ContractionChain(Form):
             count = rows.count if parts == 1 else minimum(height, rows.count - top)
             own = Rows(count, minimum(rows.limit, height), lambda row: rows.index(top + row))
             width = panels.count if groups == 1 else minimum(span, panels.count - done)
-            gemm.multiply(code, index, own, panels.first + done, width, terms)
+            gemm.multiply(code, index, own, panels.first + done, width, terms, packing)
 
     def _stage_groups(self) -> list[list[Stage]]:
         """Groups the stages that share one loop over the rows.

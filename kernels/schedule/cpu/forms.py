@@ -130,7 +130,6 @@ class GemmForm(Form):
                 one_row = replace(Stage.of(substitute(self.stage.terms(), at)), axes=(column,))
                 emit_stage(code, one_row, {}, self.cpu)
         with code.otherwise():
-            gemm.pack_right(code, batch, first_panel, panels)
             gemm.multiply(code, batch, rows, first_panel, panels)
 
 

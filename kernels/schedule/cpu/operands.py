@@ -11,7 +11,15 @@ from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.contraction import Contraction, is_fixed
 from pliant.kernels.ir.expr import Expr, guard, loads, scalar, select
 from pliant.kernels.ir.kernel import Pack, Stage, extent_of, unravel_axes
-from pliant.kernels.ir.loops import PADDING, BodyBuilder, Buffer, Store, address
+from pliant.kernels.ir.loops import (
+    PADDING,
+    BodyBuilder,
+    Buffer,
+    Prefetch,
+    Store,
+    address,
+    element_at,
+)
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.quantized import is_zero
 from pliant.kernels.ir.sizes import Size, ceildiv
@@ -20,6 +28,7 @@ from pliant.kernels.microkernels.dots import choose_dot
 from pliant.kernels.microkernels.tile_sizes import TileSizes
 from pliant.kernels.schedule.form import Index
 
+CACHE_LINE = 64
 _WIDEST_IN_PLACE = 128  # Columns. Rows that lie further apart would crowd each other in the cache.
 
 
@@ -153,22 +162,32 @@ class Operands:
         is_narrow = isinstance(columns, int) and columns <= _WIDEST_IN_PLACE
         return is_narrow and columns % self.width == 0 and steps == [columns, 1]
 
-    def pack_right(self, code: BodyBuilder, index: Index, first: Size, count: Size) -> None:
+    def pack_right(self, code: BodyBuilder, index: Index, panel: Size, slot: Size) -> None:
         if self.is_packed or self.reads_right_in_place():
             return
         # One vector of columns at a time, so that a transposed operand's lines are used up at once.
         lanes, run = self.cpu.lanes, self.cpu.lanes if self._is_transposed() else 1
-        shape = [count, self.tile.vectors, self.taps, self.depth // run, self.group]
-        with (
-            code.loops(shape) as (p, v, tap, part, byte),
-            code.loop(lanes, "vectorize", lanes) as i,
-        ):
-            words, lane = [part * run + step for step in range(run)], v * lanes + i
-            slot = first + p if self.holds_all_panels else p
-            targets = tuple(self.packed[slot, tap, word, lane, byte] for word in words)
-            element = self._right_element if run == 1 else self._repeating_last_column
-            values = tuple(element(first + p, tap, word, lane, byte) for word in words)
-            code.emit(Store(targets, substitute(values, index)))
+        shape = [self.tile.vectors, self.taps, self.depth // run, self.group]
+        element = self._right_element if run == 1 else self._repeating_last_column
+        with code.loops(shape) as (v, tap, part, byte):
+            if run > 1:
+                self._prefetch_right(code, index, panel + 1, v * shape[2] + part)
+            with code.loop(lanes, "vectorize", lanes) as i:
+                places = [(tap, part * run + word, v * lanes + i, byte) for word in range(run)]
+                targets = tuple(self.packed[slot, *place] for place in places)
+                values = tuple(element(panel, *place) for place in places)
+                code.emit(Store(targets, substitute(values, index)))
+
+    def _prefetch_right(self, code: BodyBuilder, index: Index, panel: Size, square: Size) -> None:
+        """A share of a dense transposed panel, in several streams, since one is read slowly."""
+        contraction, lanes, streams = self.contraction, self.cpu.lanes, self.tile.vectors
+        corner = {**index, self.column: panel * self.width, contraction.depth: 0}
+        for element in loads(contraction.right):
+            if access.step(address(element), self.column) == self.depth and not contraction.taps:
+                start = substitute(address(element), corner) + square * lanes * lanes // streams
+                share = range(0, lanes * lanes // streams, CACHE_LINE // element.dtype.itemsize)
+                places = (start + s * lanes * self.depth + k for k in share for s in range(streams))
+                code.emit(Prefetch(tuple(element_at(element.tensor, place) for place in places)))
 
     def _is_transposed(self) -> bool:
         """Whether whole vectors of it lie along the depth. A square of those turns in registers."""

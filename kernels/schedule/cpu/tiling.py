@@ -22,12 +22,11 @@ from pliant.kernels.ir.loops import (
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym, ceildiv, minimum
 from pliant.kernels.ir.terms import rewrite, substitute
-from pliant.kernels.schedule.cpu.operands import Left, Operands, Rows, Span
+from pliant.kernels.schedule.cpu.operands import CACHE_LINE, Left, Operands, Rows, Span
 from pliant.kernels.schedule.cpu.stages import emit_store
 from pliant.kernels.schedule.form import Index
 
 _MAX_TAPS_AT_ONCE = 64
-_CACHE_LINE = 64
 _MAX_AHEAD_STREAMS = 4
 _MAX_STREAMED = 4  # The most rows, and the most panels, in a tile that is bound by memory.
 _STARTS_AT_ONCE = 8
@@ -42,6 +41,16 @@ class Iteration(NamedTuple):
     @property
     def is_last(self) -> Size:
         return sizes.equal(self.number, self.total - 1)
+
+
+class Packing(NamedTuple):
+    """Whether a right operand `is_due` to be packed now, and whether later rows will read it."""
+
+    is_due: Size
+    is_kept: Size
+
+
+_USED_ONCE = Packing(is_due=1, is_kept=0)
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,7 @@ class GemmEmitter(Operands):
         first: Size,
         count: Size,
         terms: Span | None = None,
+        packing: Packing = _USED_ONCE,
     ) -> None:
         """Compute and store `rows` of the `count` panels from `first` on.
 
@@ -101,8 +111,17 @@ class GemmEmitter(Operands):
                 code.loop(taps) as t,
             ):
                 code.set(starts[t, r], left.start(minimum(r, rows.count - 1), tap + t))
+            start = (tap, block.word, *[0] * (self.packed.rank - len(self.batch) - 3))
             with code.loop(count) as p:
-                self._panel(code, index, rows, left, starts, block, first, Iteration(p, count))
+                slot = first + p if self.holds_all_panels else p
+                if not self.is_packed:  # A panel that is used at once stays in the nearest cache.
+                    slot *= packing.is_kept if self._most_blocks() == 1 else 1
+                    with code.when(packing.is_due * sizes.is_zero(number)):
+                        self.pack_right(code, index, first + p, slot)
+                right = self.packed[*(index[axis] for axis in self.batch), slot, *start]
+                self._panel(
+                    code, index, rows, left, right, starts, block, first, Iteration(p, count)
+                )
 
     def _panel(
         self,
@@ -110,6 +129,7 @@ class GemmEmitter(Operands):
         index: Index,
         rows: Rows,
         left: Left,
+        right: Expr,
         starts: Buffer,
         block: Block,
         first: Size,
@@ -117,9 +137,6 @@ class GemmEmitter(Operands):
     ) -> None:
         """Run down the rows for one block of one panel."""
         p, whole_sum = panel.number, block.iteration.total == 1
-        batch = (index[axis] for axis in self.batch)
-        place = (*batch, first + p if self.holds_all_panels else p, block.tap, block.word)
-        right = self.packed[*place, *[0] * (self.packed.rank - len(place))]
         right_step = self._line_size
         if self.reads_right_in_place():
             corner = {self.column: (first + p) * self.width, self.contraction.depth: block.word}
@@ -162,7 +179,8 @@ class GemmEmitter(Operands):
                     code, call, wide, rows, block, panel, Iteration(t, tiles)
                 )
             else:
-                code.emit(call)
+                # What is read in place may come from memory, which is faster in several streams.
+                code.emit(replace(call, panels=int(self.reads_right_in_place())))
             if summation.may_drift(Op.ADD, sums.dtype, self._most_blocks()):
                 self._carry(code, sums, row, count, slot, block.iteration)
             with code.when(block.iteration.is_last), code.loop(count) as r:
@@ -272,7 +290,7 @@ class GemmEmitter(Operands):
         ahead = sizes.choose(panel.is_last, onward, here + panel_size)
         itemsize = self.packed.dtype.itemsize
         row_bytes = self.width * min(self.group * itemsize, 4)  # Between two prefetches.
-        streams = min(-(-row_bytes // _CACHE_LINE), _MAX_AHEAD_STREAMS)
+        streams = min(-(-row_bytes // CACHE_LINE), _MAX_AHEAD_STREAMS)
         step = ceildiv(row_bytes, row_tile.total * streams)
         fetched = row_tile.number * (size * itemsize // row_bytes) * step // itemsize
         return replace(
@@ -293,7 +311,7 @@ class GemmEmitter(Operands):
             if access.step(address(element), self.column) == 1
             if not element.variables.isdisjoint(self.stage.axes[:-1])
             if not any(isinstance(i, Sym) and i.reads_memory for i in element.indices)
-            for column in range(0, self.width, _CACHE_LINE // element.dtype.itemsize)
+            for column in range(0, self.width, CACHE_LINE // element.dtype.itemsize)
         )
         if lines:
             code.emit(Prefetch(lines))

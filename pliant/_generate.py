@@ -18,13 +18,13 @@ from pliant.vm.program.program import Port
 from pliant.vm.state.state import State
 
 _TOKENS = ("input_ids", "decoder_input_ids", "tokens")
-# The inputs of the usual exports, from the positions of the new tokens.
-_USUAL: dict[str, Callable[[Array], Any]] = {
-    "attention_mask": lambda new: np.ones((1, new[-1] + 1), I64),
-    "decoder_attention_mask": lambda new: np.ones((1, new[-1] + 1), I64),
-    "position_ids": lambda new: new[None],
-    "cache_position": lambda new: new,
-    "use_cache_branch": lambda new: [new[0] > 0],
+# The inputs of the usual exports, from the new tokens' positions and the count of all the keys.
+_USUAL: dict[str, Callable[[Array, int], Any]] = {
+    "attention_mask": lambda _, keys: np.ones((1, keys), I64),
+    "decoder_attention_mask": lambda _, keys: np.ones((1, keys), I64),
+    "position_ids": lambda new, _: new[None],
+    "cache_position": lambda new, _: new,
+    "use_cache_branch": lambda new, _: [new[0] > 0],
 }
 
 
@@ -37,7 +37,7 @@ def generate(
     top_k: int | None = None,
     top_p: float = 1.0,
     seed: int | None = None,
-    stop: Iterable[int] | int = (),
+    stop: Iterable[int] | int | None = None,
     state: State | None = None,
     inputs: Mapping[str, Any] | None = None,
     chunk: int = 256,
@@ -46,12 +46,15 @@ def generate(
 
     A `temperature` of 0 takes the likeliest. Otherwise it draws from the `top_k` likeliest, and
     from the fewest of those that make up `top_p`. `inputs` are passed unchanged in every run.
-    A `state` goes on from where it is, and ends up with all but the last token that was yielded.
+    A `state` goes on from where it is. It reads each token when the next is asked for.
     The prompt is read `chunk` tokens at a time.
     """
     if not isinstance(vm, VirtualMachine):
         raise Error(f"`generate` takes a VirtualMachine, not {type(vm).__name__}")
-    prompt, ends = _tokens("the prompt", prompt_ids), set(_tokens("`stop`", stop))
+    prompt, ends = (
+        _tokens("the prompt", prompt_ids),
+        set(_tokens("`stop`", () if stop is None else stop)),
+    )
     if not prompt:
         raise InputError("the prompt has no tokens", "start it with the model's first token")
     for name, count, least in ("max_tokens", max_tokens, 0), ("top_k", top_k, 1), ("seed", seed, 0):
@@ -90,9 +93,12 @@ class _Decoder:
             hint = f"give other inputs in `inputs=`; tokens go to {' or '.join(_TOKENS)}"
             raise InputError(f"`generate` does not know {what}", hint)
         self.usual = [port for name, port in ports.items() if name in _USUAL]
-        if all(group.axis is None for group in program.states) and self.usual:
+        self.position = state.length
+        growing = [group for group in program.states if group.axis is not None]
+        may_slide = self.position and not all(group.is_history for group in growing)
+        if self.usual and (may_slide or not growing):
             raise InputError(
-                f"`generate` cannot tell what {self.usual[0].name!r} is, since no state grows",
+                f"`generate` cannot tell what {self.usual[0].name!r} is from the state's length",
                 "call vm.run with the state in a loop of your own",
             )
         names = [port.name for port in program.outputs]
@@ -104,16 +110,17 @@ class _Decoder:
     def read(self, tokens: list[int]) -> Array:
         """Gives the logits that follow the last of `tokens`."""
         assert self.tokens is not None
-        past, length = self.state.length, (self.tokens.shape or [None])[-1]
+        past, length = self.position, (self.tokens.shape or [None])[-1]
         # A merged decoder's branch with a cache may have been exported for one token only.
         chunk = 1 if length == 1 or (self.is_merged and past) else self.chunk
         chunk = len(tokens) if self.is_merged and not past else chunk
         for start in range(0, len(tokens), chunk):
             new = tokens[start : start + chunk]
-            positions = np.arange(past + start, past + start + len(new))
-            feed = {port.name: _as(port, _USUAL[port.name](positions)) for port in self.usual}
+            sizes = np.arange(len(new)) + self.position, self.state.length + len(new)
+            feed = {port.name: _as(port, _USUAL[port.name](*sizes)) for port in self.usual}
             feed[self.tokens.name] = _as(self.tokens, [new])
             logits: Array = self.vm.run({**feed, **self.given}, state=self.state)[self.logits]
+            self.position += len(new)
         return logits.reshape(-1)[-logits.shape[-1] :]
 
 

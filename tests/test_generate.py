@@ -112,8 +112,27 @@ def test_wrong_arguments_are_explained(options, message):
         list(pliant.generate(**{"vm": machine(), "prompt_ids": PROMPT} | options))
 
 
+def test_positions_go_on_past_a_sliding_window():
+    model = oracle.parse(
+        """g (int64[1, s] input_ids, int64[1, s] position_ids, int64[1, n] past)
+            => (logits, present) {
+            all = Concat<axis=1>(past, input_ids)  present = Slice(all, back, far, one)
+            logits = Gather(table, position_ids)
+        }""",
+        back=[-3],
+        far=[99],
+        one=[1],
+        table=np.eye(20, dtype="f"),
+    )
+    vm = pliant.VirtualMachine(pliant.compile(model, state="auto"))
+    state = vm.new_state()
+    assert list(pliant.generate(vm, [0, 0], 6, state=state)) == [1, 2, 3, 4, 5, 6]
+    with pytest.raises(pliant.InputError, match="cannot tell what 'position_ids' is"):
+        pliant.generate(vm, [0], state=state)
+
+
 def test_a_model_that_it_cannot_drive_says_why():
     with pytest.raises(pliant.Error, match="compile it with `state=`"):
         pliant.generate(pliant.VirtualMachine(pliant.compile(decoder())), PROMPT)
-    with pytest.raises(pliant.InputError, match="since no state grows"):
+    with pytest.raises(pliant.InputError, match="from the state's length"):
         pliant.generate(machine("tensor_scatter"), PROMPT)

@@ -54,7 +54,8 @@ class Replay:
         before = state._contents
         result = run(inputs, state)
         # A cache that is cut back keeps its room, as it would between the steps of a real text.
-        if all(group.is_history for group in self.vm._program.states):
+        is_even = len(state._lengths()) <= 1
+        if is_even and all(group.is_history for group in self.vm._program.states):
             state.truncate(min(length, state.length))
         else:
             state._contents = before

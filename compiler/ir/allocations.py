@@ -54,9 +54,10 @@ class AllocState(Allocation):
     dims: Shape
     start: Shape
     stop: Shape
+    keeps: int
 
     def terms(self) -> tuple[Any, ...]:
-        return (self.room, self.dims, self.start, self.stop)
+        return (self.room, self.dims, self.start, self.stop, (self.keeps,))
 
 
 @dataclass(eq=False)

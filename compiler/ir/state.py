@@ -18,17 +18,18 @@ from pliant.kernels.ir.sizes import Shape
 class OpenState(Node):
     """Gives storage for the next value of each tensor in group `number`, at most once in a run.
 
-    Those tensors have `dims`. The run writes from `start` to `stop` on each axis, and outside that
-    box the storage already holds the present values. So the VM knows what a failed run must undo.
+    Those tensors have `dims`. If `keeps` is 1, the storage starts out with their present values.
+    The run writes only from `start` to `stop` on each axis, which is what a failure must undo.
     """
 
     number: int
     dims: Shape
     start: Shape
     stop: Shape
+    keeps: int
 
     def terms(self) -> tuple[Any, ...]:
-        return (self.dims, self.start, self.stop)
+        return (self.dims, self.start, self.stop, (self.keeps,))
 
 
 @dataclass(eq=False)

@@ -28,7 +28,7 @@ class Opcode(IntEnum):
     JUMP_IF_ZERO = 10  # the same, if (condition) is 0
     CALL = 11  # results = bytecode function imm (*arguments)
     RETURN = 12  # return (*values)
-    ALLOC_STATE = 13  # result = the next buffer of state group imm (*room, *dims, *start, *stop)
+    ALLOC_STATE = 13  # result = state group imm's next buffer (*room, *dims, *start, *stop, keeps)
 
 
 @dataclass(frozen=True)

@@ -191,7 +191,7 @@ class _CodeVerifier:
             case Opcode.ALLOC_OUTPUT:
                 return self.output_ranks[immediate], 1
             case Opcode.ALLOC_STATE:
-                return 4 * len(self.program.states[immediate].first), 1
+                return 4 * len(self.program.states[immediate].first) + 1, 1
             case Opcode.INVOKE_OP:
                 row = self.program.packed_functions[immediate]
                 return len(row.arguments), len(row.results)

@@ -61,6 +61,9 @@ class State:
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
 
+    def __len__(self) -> int:
+        return len(self.keys())
+
     def __getitem__(self, name: str) -> Array:
         number, group = self._group_of(name)
         with self._in_use() as contents:
@@ -91,10 +94,12 @@ class State:
     @property
     def length(self) -> int:
         """How many positions its cache holds. It is 0 if nothing in it grows."""
+        return max(self._lengths(), default=0)
+
+    def _lengths(self) -> set[int]:
         with self._in_use():
             pairs = zip(self._program.states, self._packed().groups)
-            lengths = [held.dims[1 + g.axis] for g, held in pairs if held and g.axis is not None]
-        return max(lengths, default=0)
+            return {held.dims[1 + g.axis] for g, held in pairs if held and g.axis is not None}
 
     @property
     def nbytes(self) -> int:
@@ -125,15 +130,17 @@ class State:
         def cut(group: StateGroup, held: Held) -> Held:
             dims = list(held.dims)
             if group.axis is not None:
-                dims[1 + group.axis] = min(int(length), dims[1 + group.axis])
+                dims[1 + group.axis] = int(length)
             return held._replace(dims=tuple(dims))
 
         for group in self._program.states:
             if not group.is_history:
                 raise Error(
-                    f"state {group.inputs[0]!r} keeps no history, so it cannot be cut back",
+                    f"state {group.inputs[0]!r} is rewritten, so it cannot be cut back",
                     "keep a copy of the state instead",
                 )
+        if len(lengths := self._lengths()) > 1:
+            raise Error(f"the state's caches have lengths {sorted(lengths)}, so no one cut fits")
         if not (isinstance(length, numbers.Integral) and 0 <= length <= self.length):
             raise Error(f"the state cannot be cut to {length!r}, since it holds {self.length}")
         with self._in_use():
@@ -142,7 +149,7 @@ class State:
     def select(self, rows: Sequence[int]) -> None:
         """Keeps these rows of the batch, in this order. A row may be named several times."""
         chosen = np.asarray(to_array("`rows`", rows, np.dtype(np.int64), StringTable(())))
-        if chosen.ndim != 1:
+        if chosen.ndim != 1 or np.asarray(rows).dtype == bool:
             raise InputError(f"`rows` must be a list of integers, not {rows!r}")
 
         def taken(group: StateGroup, held: Held) -> Held:

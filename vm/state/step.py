@@ -57,7 +57,7 @@ class Step:
         count, rank = held[0], len(held) - 1
         room, dims, start, stop = (words[rank * n : rank * (n + 1)] for n in range(4))
         shape = (count, *room)
-        if not any(start) and stop == dims:
+        if not words[-1]:
             buffer = self._allocated(group, shape, is_reused=room == dims)
         elif shape != old.shape:
             buffer = self._allocated(group, shape, is_reused=False)

@@ -133,7 +133,7 @@ def _opened(node: OpenState) -> Iterator[Node]:
     first = node.outputs[0]
     storage = _storage(first.name, len(node.outputs) * first.bytes_spanned, first.device)
     sizes_ = first.shape, node.dims, node.start, node.stop
-    yield AllocState("the state", node.number, *sizes_, outputs=(storage,))
+    yield AllocState("the state", node.number, *sizes_, node.keeps, outputs=(storage,))
     for position, slot in enumerate(node.outputs):
         yield AllocTensor(storage, position * first.bytes_spanned, outputs=(slot,))
 

@@ -22,6 +22,7 @@ class Pair:
     output: str
     past: Value
     updates: tuple[Update | None, ...]
+    is_history: bool
 
 
 class Describer:
@@ -51,7 +52,7 @@ class Describer:
             tuple(map(_shown, first)),
             axis,
             next(batch_axes, None),
-            is_history=None in updates if axis is None else _is_history(past, axis, writes),
+            is_history=pairs[0].is_history and (axis is not None or None in updates),
         )
 
     def first_size(self, size: Size, next_sizes: Sequence[Size]) -> Size:
@@ -77,14 +78,6 @@ def _grows(old: Size, new: Size) -> bool:
 
 def _broadcasts(size: Sym) -> bool:
     return size.op is Op.BROADCAST
-
-
-def _is_history(past: Value, axis: int, writes: Sequence[Update]) -> bool:
-    """Whether it only gains entries, unlike a sliding window."""
-    old = past.shape[axis]
-    assert isinstance(old, Sym)
-    linear = (sizes.split_linear(u.value.shape[axis], old) for u in writes if u.axis != axis)
-    return all(parts is not None and parts[0] in (0, 1) for parts in linear)
 
 
 def _shown(size: Size) -> int | str:

@@ -11,13 +11,13 @@ from dataclasses import replace
 
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
-from pliant.compiler.ir.graph import Block, Compute, Module, Node, Origin, Value, axes_of
+from pliant.compiler.ir.graph import Block, Compute, Module, Node, Origin, Require, Value, axes_of
 from pliant.compiler.ir.state import CloseState, OpenState
 from pliant.compiler.ir.substitution import with_values
 from pliant.compiler.options import Options
 from pliant.compiler.passes.state.groups import Describer, Pair
 from pliant.compiler.passes.state.pairs import state_pairs
-from pliant.compiler.passes.state.updates import Finder, Update
+from pliant.compiler.passes.state.updates import Finder, Replacement, Update
 from pliant.kernels.base.dtypes import BOOL
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.sizes import Shape, Size, Sym
@@ -29,10 +29,11 @@ def keep_state(module: Module, options: Options) -> Module:
     main, names = module.functions["main"], state_pairs(module, options.state)
     params, results = _by_port(module.inputs, main.params), _by_port(module.outputs, main.results)
     pasts, presents = ({port.name: xs[0] for port, xs in side} for side in (params, results))
-    finder, groups = Finder(main), dict[Hashable, list[Pair]]()
+    finder, groups = Finder(main, {pasts[name] for name in names}), dict[Hashable, list[Pair]]()
     for past, present in names.items():
         x = pasts[past]
-        pair = Pair(past, present, x, tuple(finder.updates(x, presents[present], main)))
+        updates = finder.updates(x, presents[present])
+        pair = Pair(past, present, x, updates, finder.is_history(updates))
         key = x.dtype, x.shape, tuple(update and update.key for update in pair.updates)
         groups.setdefault(key, []).append(pair)
     params = [(port, xs) for port, xs in params if port.name not in names]
@@ -144,9 +145,15 @@ class _Rewriter:
         origins = update.node.origins if update.node else ()
         g.origin = origins[0] if origins else Origin(pair.input, "State")
         if update.block not in group.opened:
+            for axis, (old, new) in enumerate(zip(pair.past.shape, update.value.shape)):
+                if isinstance(old, int) and new != old:
+                    text = f"the state's next value has {{0}} on axis {axis}, and must have {old}"
+                    g.add(Require(sizes.equal(new, old), g.message(text), (new,)))
             box, shape = update.box(g), group.storage_shape(update)
             slots = tuple(g.value(pair.past.dtype, shape) for _ in group.state.inputs)
-            g.add(opening := OpenState(group.number, update.value.shape, *box, outputs=slots))
+            keeps = int(not isinstance(update, Replacement))
+            opening = OpenState(group.number, update.value.shape, *box, keeps, outputs=slots)
+            g.add(opening)
             group.opened[update.block] = opening, box
         opening, box = group.opened[update.block]
         return update.write(g, opening.outputs[position], box)

@@ -58,16 +58,17 @@ def keep_last(module: Module, options: Options) -> Module:
 
 
 def _token_axis(port: Port, x: Value, module: Module) -> int:
-    """The last dynamic axis but the innermost, which holds features. The state's batch is none."""
-    if not port.is_plain or x.rank < 2:
-        raise Error(f"`last` needs positions and features, but {port.name!r} is {port.type_text}")
+    """The last dynamic axis that holds neither features nor a batch, or else the last such."""
     batches = {g.first[g.batch_axis] for g in module.states if g.batch_axis is not None}
-    dynamic = [
-        d for d, n in enumerate(x.shape[:-1]) if isinstance(n, Sym) and str(n) not in batches
+    names = [str(dim) for dim in x.shape[:-1]]
+    axes = [
+        d for d, name in enumerate(names) if name not in batches and "batch" not in name.lower()
     ]
-    # With a fixed length, it is only the batch that is dynamic.
-    is_batch = dynamic == [0] and x.rank > 2 and x.shape[-2] != 1 and not batches
-    return dynamic[-1] if dynamic and not is_batch else x.rank - 2
+    if not port.is_plain or not axes:
+        raise Error(f"`last` needs positions and features, but {port.name!r} is {port.type_text}")
+    if len(axes) == len(names) > 1:  # With nothing to go by, the batch comes first.
+        del axes[0]
+    return ([d for d in axes if isinstance(x.shape[d], Sym)] or axes)[-1]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 from pliant.compiler.ir import tensors
@@ -51,6 +51,10 @@ class Update(ABC):
     def axis(self) -> int | None:
         """The one along which the tensor may grow where it lies."""
         return None
+
+    def starts_afresh(self, derived: Set[Value]) -> bool:
+        """Whether it is in a branch that reads nothing of the old value, or made from that."""
+        return derived.isdisjoint((*self.block.captured, *self.block.params))
 
     @abstractmethod
     def box(self, g: Graph) -> tuple[Shape, Shape]:
@@ -162,8 +166,14 @@ class _Scatter(Update):
 
 
 class Finder:
-    def __init__(self, main: Block) -> None:
+    """`derived` has the state's tensors, and all that is computed from them."""
+
+    def __init__(self, main: Block, state: Set[Value]) -> None:
         nodes = list(main.all_nodes())
+        self.derived = set(state)
+        for node in nodes:
+            if not self.derived.isdisjoint(node.inputs):
+                self.derived.update(node.outputs)
         self.producers = {value: node for node in nodes for value in node.outputs}
         blocks = [main, *(block for node in nodes for block in node.blocks)]
         self.homes = {node: block for block in blocks for node in block.nodes}
@@ -193,21 +203,38 @@ class Finder:
             value = node.inputs[0]
         return value
 
-    def updates(self, past: Value, value: Value, block: Block) -> Iterator[Update | None]:
+    def updates(self, past: Value, value: Value) -> tuple[Update | None, ...]:
         """One for each path that a run may take. None if that leaves the tensor as it is."""
+        found = list(self.paths(past, value, self.main))
+        writes = [update for update in found if update is not None]
+        if len({update.axis for update in writes} - {None}) > 1:
+            return tuple(u and Replacement(u.block, u.value, None) for u in found)
+        # A merged decoder makes its cross cache in one branch, and the other gives a stand-in.
+        real = [update for update in writes if update.value.size != 0]
+        if real and all(update.starts_afresh(self.derived) for update in real):
+            return tuple(update if update in real else None for update in found)
+        return tuple(found)
+
+    def is_history(self, updates: Sequence[Update | None]) -> bool:
+        """Whether no run changes the entries that it has, unless it starts anew."""
+        return all(
+            u is None or u.axis is not None or u.starts_afresh(self.derived) for u in updates
+        )
+
+    def paths(self, past: Value, value: Value, block: Block) -> Iterator[Update | None]:
         value = self.source(value)
         node = self.producers.get(value)
         if isinstance(node, Compute) and node.body is _cast_of_input(node):
             # Halves pass through a branch as float32.
             if isinstance(self.producers.get(node.inputs[0]), Branch):
                 value, node = node.inputs[0], self.producers[node.inputs[0]]
-        if value is past or (value.size == 0 and block is not self.main):
-            yield None  # Merged decoders give an empty stand-in for the cache that they keep.
+        if value is past:
+            yield None
         elif node is None or self.homes[node] is not block:
             yield Replacement(block, value, None)
         elif isinstance(node, Branch):
             for arm in node.blocks:
-                yield from self.updates(past, arm.results[node.outputs.index(value)], arm)
+                yield from self.paths(past, arm.results[node.outputs.index(value)], arm)
         else:
             yield self.in_place(past, node, block) or Replacement(block, value, None)
 
@@ -237,7 +264,8 @@ def _overwrite(block: Block, node: Compute, old_shape: Shape) -> Update | None:
     for dim, axis in enumerate(node.axes):
         linear = sizes.split_linear(test.tested, axis) if isinstance(axis, Sym) else None
         others_fit = tensors.replaced(old_shape, dim) == tensors.replaced(node.output.shape, dim)
-        if linear and linear[0] == -1 and others_fit:
+        shrinks = not sizes.proves_non_negative(node.output.shape[dim] - old_shape[dim])
+        if linear and linear[0] == -1 and others_fit and not shrinks:
             return _Overwrite(block, node.output, node, dim, linear[1] + 1)
     return None
 

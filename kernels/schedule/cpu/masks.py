@@ -111,6 +111,8 @@ def _hiding_tests(score: Expr, product: Expr, key: Sym) -> list[Expr] | None:
             if fill.op is Op.CONST and fill.value <= _HIDING:
                 inner = _hiding_tests(kept, product, key)
                 return None if inner is None else [*inner, test]
+    if score.op is Op.MAX and score.right.op is Op.CONST and score.right.value <= _HIDING:
+        return _hiding_tests(score.left, product, key)
     if score.op is Op.ADD:
         for kept, bias in score.operands, score.operands[::-1]:
             if product not in walk(bias):

@@ -56,10 +56,13 @@ def test_every_mask_gives_what_it_spells_even_for_a_row_that_sees_nothing(
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("masking", ["Add(scores, mask)", "Where(mask, scores, fill)"])
+@pytest.mark.parametrize(
+    "masking", ["Add(scores, mask)", "Where(mask, scores, fill)", "Max(sum, fill)"]
+)
 def test_hidden_blocks_are_never_read(masking, target):
-    is_added, fill = masking.startswith("Add"), np.finfo("f").min
-    text = SPELLED.format("float" if is_added else "bool", "", f"masked = {masking}")
+    is_added, fill = not masking.startswith("Where"), np.finfo("f").min
+    nodes = "sum = Add(scores, mask)  " * is_added + f"masked = {masking}"
+    text = SPELLED.format("float" if is_added else "bool", "", nodes)
     vm = oracle.machine(oracle.parse(text, fill=fill), target=target)
     key = np.arange(900)
     mask = np.broadcast_to((key >= 400) & (key < 450), (2, 1, 30, 900))

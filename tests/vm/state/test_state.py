@@ -49,7 +49,7 @@ def test_a_copy_goes_its_own_way(target, duplicate):
 
 
 @EVERYWHERE
-@pytest.mark.parametrize("cache", ["concat", "transposed", "grouped", "stacked"])
+@pytest.mark.parametrize("cache", ["concat", "transposed", "grouped"])
 def test_a_state_can_be_cut_back_and_reset(target, cache):
     vm = machine(target, cache)
     state = after(vm, 4)
@@ -97,6 +97,7 @@ def test_arrays_can_be_read_and_set(target):
         (lambda vm, s: s.truncate(-1), "cannot be cut to -1"),
         (lambda vm, s: s.select([0, 2]), "the state has 2 rows"),
         (lambda vm, s: s.select(0), "must be a list"),
+        (lambda vm, s: s.select([True, False]), "must be a list of integers"),
         (lambda vm, s: pickle.dumps(s), "cannot be pickled"),
         (
             lambda vm, s: vm.run(feed(5, 1, 3), state=s),
@@ -137,8 +138,33 @@ def test_a_recurrent_state_has_rows_but_no_history():
     vm.run({"x": x}, state=state)
     state.select([1])
     oracle.assert_same(vm.run({"x": x[:1]}, state=state)["y"], -x.sum(0, keepdims=True))
-    with pytest.raises(pliant.Error, match="keeps no history"):
+    with pytest.raises(pliant.Error, match="is rewritten"):
         state.truncate(0)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("present = Concat<axis=0>(x, past)  present2 = Concat<axis=0>(past2, x)", "is rewritten"),
+        ("t = Neg(past)  present = Concat<axis=0>(t, x)  present2 = Identity(past2)", "rewritten"),
+        ("present = Concat<axis=0>(past, x)  present2 = Concat<axis=0>(past2, x, x)", "lengths"),
+    ],
+)
+def test_what_an_earlier_step_cannot_be_had_from_is_not_cut(body, message):
+    text = f"g (float[1] x, float[n] past, float[m] past2) => (present, present2) {{ {body} }}"
+    vm = pliant.VirtualMachine(pliant.compile(oracle.parse(text), state="auto"))
+    state = vm.new_state()
+    state["past2"] = np.zeros(0, "f")
+    vm.run({"x": [1.0]}, state=state)
+    with pytest.raises(pliant.Error, match=message):
+        state.truncate(1)
+
+
+def test_a_next_value_must_have_the_inputs_fixed_dims():
+    text = "g (float[n] x, float[2] state) => (y, stateN) { y = Neg(state)  stateN = Neg(x) }"
+    vm = pliant.VirtualMachine(pliant.compile(oracle.parse(text), state="auto"))
+    with pytest.raises(pliant.RunError, match="next value has 3 on axis 0, and must have 2"):
+        vm.run({"x": normal(3)}, state=vm.new_state())
 
 
 def test_a_size_that_nothing_gives_is_asked_for():

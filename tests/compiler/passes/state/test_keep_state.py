@@ -91,6 +91,7 @@ def test_rows_of_unequal_lengths_go_on_from_their_own_ends():
     for past, count in (0, 6), (6, 1), (7, 1), (8, 1):
         inputs = feed(past, count, 2)
         inputs["attention_mask"][1, 3:6] = 0
+        inputs["attention_mask"][1, :8] *= past < 8  # At last that row starts a new text.
         expected = plain.run(inputs | held)
         held = {name: expected[present] for name, present in exe.state.items()}
         oracle.assert_same(vm.run(inputs, state=state)["logits"], expected["logits"])
@@ -180,6 +181,27 @@ def test_any_output_can_be_the_next_value(dtype, shape, body, target):
     first = np.zeros([0 if n == "n" else int(n) for n in shape.split(", ") if n], kind)
     feeds = [{"x": (normal(2, 2, seed=n) * 9).astype(kind)} for n in range(5)]
     check_steps(model, feeds, {"past": "next"}, {"past": first}, target=target)
+
+
+@pytest.mark.parametrize("target", ["cpu", "opencl"])
+def test_a_scatter_at_both_ends_keeps_what_lies_between(target):
+    text = """g (float[2] x, int64[2, 1] i, float[4] past) => (present) {
+        present = ScatterND(past, i, x) }"""
+    feeds = [{"x": normal(2, seed=a), "i": np.array([[a], [b]])} for a, b in [(1, 2), (0, 3)]]
+    check_steps(oracle.parse(text), feeds, first={"past": np.zeros(4, "f")}, target=target)
+
+
+def test_a_branch_may_empty_a_cache():
+    model = oracle.parse(
+        """g (float[1] x, bool keep, float[n] past) => (y, present) {
+            present = If(keep) <then_branch = a () => (p) { p = Concat<axis=0>(past, x) },
+                else_branch = b () => (q) { q = Identity(nothing) }>
+            y = Neg(present)
+        }""",
+        nothing=np.zeros(0, "f"),
+    )
+    feeds = [{"x": normal(1, seed=n), "keep": np.array(n != 2)} for n in range(4)]
+    check_steps(model, feeds, first={"past": np.zeros(0, "f")})
 
 
 def test_state_stays_on_the_host_if_what_writes_it_is_pinned_there():

@@ -70,12 +70,18 @@ def test_a_decoder_still_fills_its_whole_cache(cache, target):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [("s, 8", 0), ("b, 5, 8", 1), ("s, 1, 8", 0), ("b, s, 2, 8", 1)]
+    ("shape", "axis"),
+    [("s, 8", 0), ("b, 5, 8", 1), ("b, 1, 8", 1), ("s, batch, 8", 0), ("b, s, 2, 8", 1)],
 )
 def test_which_axis_counts_positions(shape, axis):
     exe = pliant.compile(oracle.parse(f"g (float[{shape}] x) => (y) {{ y = Neg(x) }}"), last="y")
     x = normal(*(int(n) if n.isdigit() else 3 for n in shape.split(", ")))
     oracle.assert_same(pliant.VirtualMachine(exe).run({"x": x})["y"], -x.take([-1], axis))
+
+
+def test_a_batch_is_not_taken_for_positions():
+    with pytest.raises(pliant.Error, match="needs positions and features"):
+        pliant.compile(oracle.parse("g (float[batch, 8] x) => (y) { y = Neg(x) }"), last="y")
 
 
 def test_what_has_no_last_position_is_explained():

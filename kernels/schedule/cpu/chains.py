@@ -74,7 +74,15 @@ class ContractionChain(Form):
         contractions = [stage for stage in self.stages if stage.product is not None]
         weights = dict(kernel.weights)
         self.gemms = {
-            stage: GemmEmitter(f"t{number}", stage, tile, cpu, weights, is_used=self.in_tiles)
+            stage: GemmEmitter(
+                f"t{number}",
+                stage,
+                tile,
+                cpu,
+                weights,
+                is_used=self.in_tiles,
+                may_keep=self.rows > self.block_rows,
+            )
             for number, (stage, tile) in enumerate(zip(contractions, tiles, strict=True))
         }
         is_plain = all(gemm.dot.group == 1 and not gemm.is_packed for gemm in self.gemms.values())

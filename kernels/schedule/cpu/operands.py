@@ -69,7 +69,8 @@ class Operands:
 
     Weights are packed when the model is compiled, once for each index of the `batch` axes. Any
     other right operand is packed into scratch at run time, `panels_held` panels at a time (by
-    default all of them). Where the condition `is_used` is false, scratch takes no room.
+    default all of them). Where the condition `is_used` is false, scratch takes no room. Where
+    `may_keep` is false, panels that one call sums whole take turns in the room of one.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class Operands:
         seven_bit: Collection[Buffer] = (),
         panels_held: int | None = None,
         is_used: Size = 1,
+        may_keep: Size = 1,
     ) -> None:
         contraction = Contraction.of(stage.product)
         assert stage.product is not None and contraction is not None
@@ -94,6 +96,9 @@ class Operands:
         self.contraction = self._as_multiplied(contraction)
         self.taps = extent_of(contraction.taps)
         self.depth = ceildiv(self.contraction.depth.extent, self.group)
+        self.is_shallow = (
+            self.taps == 1 and isinstance(self.depth, int) and self.depth <= tile.depth
+        )
         self.is_packed = self._can_pack(contraction)
         self.holds_all_panels = self.is_packed or panels_held is None
         used = contraction.right.variables.intersection(stage.axes[:-1]) if self.is_packed else ()
@@ -102,7 +107,10 @@ class Operands:
         if self.is_packed:
             self.packed = self._packed("weights", stored, line)
         else:
-            shape = (self.panels_held, self.taps, self.depth, *line)
+            slots = (
+                sizes.choose(may_keep, self.panels_held, 1) if self.is_shallow else self.panels_held
+            )
+            shape = (slots, self.taps, self.depth, *line)
             self.packed = self._scratch("right", self.contraction.right.dtype, shape)
 
     def _as_multiplied(self, contraction: Contraction) -> Contraction:

@@ -115,7 +115,7 @@ class GemmEmitter(Operands):
             with code.loop(count) as p:
                 slot = first + p if self.holds_all_panels else p
                 if not self.is_packed:  # A panel that is used at once stays in the nearest cache.
-                    slot *= packing.is_kept if self._most_blocks() == 1 else 1
+                    slot *= packing.is_kept if self.is_shallow else 1
                     with code.when(packing.is_due * sizes.is_zero(number)):
                         self.pack_right(code, index, first + p, slot)
                 right = self.packed[*(index[axis] for axis in self.batch), slot, *start]

@@ -95,8 +95,8 @@ class _Decoder:
         self.usual = [port for name, port in ports.items() if name in _USUAL]
         self.position = state.length
         growing = [group for group in program.states if group.axis is not None]
-        may_slide = self.position and not all(group.is_history for group in growing)
-        if self.usual and (may_slide or not growing):
+        self.is_history = all(group.is_history for group in growing)
+        if self.usual and (not growing or (self.position and not self.is_history)):
             raise InputError(
                 f"`generate` cannot tell what {self.usual[0].name!r} is from the state's length",
                 "call vm.run with the state in a loop of your own",
@@ -116,7 +116,8 @@ class _Decoder:
         chunk = len(tokens) if self.is_merged and not past else chunk
         for start in range(0, len(tokens), chunk):
             new = tokens[start : start + chunk]
-            sizes = np.arange(len(new)) + self.position, self.state.length + len(new)
+            held = self.position if self.is_history else self.state.length
+            sizes = np.arange(len(new)) + self.position, held + len(new)
             feed = {port.name: _as(port, _USUAL[port.name](*sizes)) for port in self.usual}
             feed[self.tokens.name] = _as(self.tokens, [new])
             logits: Array = self.vm.run({**feed, **self.given}, state=self.state)[self.logits]

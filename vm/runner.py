@@ -21,7 +21,7 @@ from pliant.vm.io.strings import StringTable
 from pliant.vm.linker import LinkedProgram
 from pliant.vm.memory.allocator import Allocator
 from pliant.vm.memory.arena import Arena
-from pliant.vm.memory.output_pool import OutputPool
+from pliant.vm.memory.output_pool import POOLED_BYTES, OutputPool
 from pliant.vm.memory.raw import address_of, aligned_bytes
 from pliant.vm.native import layout as at
 from pliant.vm.program.bytecode import HOST, Instruction, Opcode
@@ -39,6 +39,8 @@ _T = TypeVar("_T")
 
 # Each poll takes the GIL, which a busy Python thread gives up only after 5 ms.
 _POLL_NS = 100_000_000
+# A step's weights push Python out of the cache, so the pool would cost more than malloc for logits.
+_STEP_OUTPUT_BYTES = 1 << 20
 _NO_LOG: Array = np.empty(0, I64)
 
 
@@ -60,7 +62,8 @@ class Runner:
         state[at.SIGNATURE], state[at.POLL_NS] = address_of(linked.inputs.table), _POLL_NS
         self._set_stack(np.zeros(linked.largest_frame + 1, I64))
         arena = Arena(state, functools.partial(linked.runtime.donate, self._pointer))
-        self._memory = Allocator(state, arena, pool, memory_limit, linked.checked)
+        small = _STEP_OUTPUT_BYTES if linked.program.states else POOLED_BYTES
+        self._memory = Allocator(state, arena, pool, memory_limit, linked.checked, small)
         self._device: DeviceQueue | None = None
         if linked.device:
             from pliant.vm.opencl import queue as opencl

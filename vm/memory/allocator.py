@@ -22,17 +22,24 @@ _T = TypeVar("_T")
 class Allocator:
     """Storage comes from the arena, or when `checked` from a guarded heap.
 
-    `state[LIMIT]` is what the state and the outputs so far have left of the limit.
+    `state[LIMIT]` is what the state and the outputs so far have left of the limit. Unless the
+    user has set one, outputs of under `small` bytes are plain arrays that it does not count.
     """
 
     def __init__(
-        self, state: memoryview, arena: Arena, pool: OutputPool, limit: int | None, checked: bool
+        self,
+        state: memoryview,
+        arena: Arena,
+        pool: OutputPool,
+        limit: int | None,
+        checked: bool,
+        small: int = POOLED_BYTES,
     ) -> None:
         self._state, self._arena, self._pool = state, arena, pool
         self._limit_is_users = limit is not None and limit <= usable_bytes()
         self._limit = state[LIMIT] = usable_bytes() if limit is None else min(limit, usable_bytes())
         self._heap = GuardedHeap() if checked else None
-        self._unaccounted_bytes = 0 if checked or limit is not None else POOLED_BYTES
+        self._unaccounted_bytes = 0 if checked or limit is not None else small
 
     def output(self, name: str, note: str, shape: list[int], dtype: DType) -> Array:
         size = math.prod(shape) * dtype.itemsize

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from pliant.kernels.ir import access, sizes
-from pliant.kernels.ir.kernel import Stage
+from pliant.kernels.ir.kernel import Stage, reductions
 from pliant.kernels.schedule.cpu.forms import Elements
 from pliant.kernels.schedule.cpu.stages import vector_width
 from pliant.kernels.schedule.nest import Loop, LoopNest, axis_of
 
 _CHUNK = 4096  # Elements. A longer inner loop is split, so that threads can share it.
+_FEWEST_TASKS = 32
 _SHORT_ROW = 256  # For shorter rows, unravelling a fused loop's index once a row costs too much.
 
 
@@ -33,7 +34,10 @@ def _vectorize(nest: LoopNest, stage: Stage, loops: list[Loop]) -> list[Loop]:
         chunks, inner = nest.split(inner, _CHUNK)
         outer.append(chunks)
     nest.vectorize(inner, width)
-    short = len(outer) > 2 and sizes.bounds(inner.extent)[1] < _SHORT_ROW
+    # Along a row of an image, a window's tests of the other axes stay the same.
+    is_window = len(outer) == 2 and reductions(stage.store.values)
+    has_tasks = len(outer) > 2 or (is_window and sizes.bounds(outer[0].extent)[0] >= _FEWEST_TASKS)
+    short = has_tasks and sizes.bounds(inner.extent)[1] < _SHORT_ROW
     return outer[:-1] if short else outer
 
 

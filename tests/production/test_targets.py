@@ -87,7 +87,9 @@ def test_an_old_cpu_refuses_new_code_and_runs_its_own_level(tmp_path):
     pliant.compile(relu, target="cpu:x86-64-v3").save(new)
     files = new, GOLDEN / "x86-64-v2.plx", GOLDEN / "inputs.npz", results
     command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", ON_AN_OLD_CPU, *files]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    # NumPy's BLAS must not inherit a choice of kernels that was made for the real CPU.
+    env = os.environ | {"OPENBLAS_CORETYPE": "Nehalem"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert "avx2" in done.stdout and 'target="cpu:x86-64-v2"' in done.stdout
     for name, expected in np.load(GOLDEN / "expected.npz").items():

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 import pliant
 from pliant._cli import baselines, models
+from pliant.kernels.codegen.llvm.machine import host_features
 
 VERIFY = "verify model.onnx --inputs x.npy"
 BENCH = "bench model.onnx --inputs x.npy --seconds 0.001 --against onnxruntime"
@@ -368,8 +369,13 @@ def without_formats(words):
     return re.sub(r" u?int\d( in blocks of \d+| by column)?", "", words)
 
 
+# Without VNNI the largest level of an int8 weight is 64, while an activation's stays 127.
+SEVEN_BITS = host_features() & {"avx2", "avxvnni", "avx512vnni"} == {"avx2"}
+INT8_COST = (0.011, 0.015) if SEVEN_BITS else (0.006, 0.01)
+
+
 # Rounding costs a step over the root of 12, and a step is a block's peak over its largest level.
-@pytest.mark.parametrize(("format", "least", "most"), [("int8", 0.006, 0.01), ("int4", 0.06, 0.1)])
+@pytest.mark.parametrize(("format", "least", "most"), [("int8", *INT8_COST), ("int4", 0.06, 0.1)])
 def test_the_cost_of_quantize_is_shown_for_each_layer(cli, given, format, least, most):
     given(floats(1))
     found = costs(without_formats(cli(f"{VERIFY} --quantize {format}").words))

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 import pliant
 from pliant._cli import baselines, models
-from pliant.kernels.codegen.llvm.machine import host_features
+from pliant.vm.host import host_cpu
 
 VERIFY = "verify model.onnx --inputs x.npy"
 BENCH = "bench model.onnx --inputs x.npy --seconds 0.001 --against onnxruntime"
@@ -370,7 +370,7 @@ def without_formats(words):
 
 
 # Without VNNI the largest level of an int8 weight is 64, while an activation's stays 127.
-SEVEN_BITS = host_features() & {"avx2", "avxvnni", "avx512vnni"} == {"avx2"}
+SEVEN_BITS = set(host_cpu().features) & {"avx2", "avxvnni", "avx512vnni"} == {"avx2"}
 INT8_COST = (0.011, 0.015) if SEVEN_BITS else (0.006, 0.01)
 
 

@@ -41,6 +41,7 @@ from pliant.kernels.base.dtypes import (
 )
 from pliant.kernels.base.errors import ModelError, UnsupportedError
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.loops import BodyBuilder, Buffer, map_terms
 from pliant.kernels.ir.operators import Op
@@ -292,7 +293,7 @@ class Graph:
         elements, conditions = self._unwrapped[value]
         for condition in conditions:
             self.require(condition, "a size that it is given has overflowed int32")
-        return self.from_sizes(elements, [*map(sizes.estimate, value.shape)], value.dtype)
+        return self.from_sizes(elements, [*map(estimate, value.shape)], value.dtype)
 
     def _check_rank(self, shape: Sequence[Size]) -> None:
         if len(shape) > MAX_RANK:

@@ -29,6 +29,7 @@ from pliant.compiler.ir.graph import (
 from pliant.compiler.ir.lowered import CallInfo, Launch, ScheduledKernel
 from pliant.kernels.base.dtypes import Array, bits_type, dtype_name
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.kernel import Kernel
 from pliant.kernels.ir.loops import Buffer
 from pliant.kernels.ir.sizes import Sym
@@ -174,7 +175,7 @@ class _Parser(LoopParser):
     def constant(self, tree: Tree) -> Value:
         tensor, content = tree.children
         value, name = self.value(tensor), name_in(tensor)
-        dtype, dims = stored_type(value.dtype), tuple(map(sizes.estimate, value.shape))
+        dtype, dims = stored_type(value.dtype), tuple(map(estimate, value.shape))
         if dims != value.shape:
             raise fault(tensor, "a constant's dims must be integers")
         if content is None:

@@ -15,6 +15,7 @@ from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.kernels.base.dtypes import F32, F64, FLOATS, I64, DType
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, maximum, minimum, scalar, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
@@ -103,5 +104,5 @@ def blend(x: Value, leading: Sequence[Size], axes: Sequence[Taps], at: Sequence[
         weight = functools.reduce(operator.mul, (a.weights[*at, t] for a, t in zip(axes, choice)))
         return weighted(pixel, weight)
 
-    counts = (range(sizes.estimate(taps.weights.shape[-1])) for taps in axes)
+    counts = (range(estimate(taps.weights.shape[-1])) for taps in axes)
     return functools.reduce(operator.add, map(term, itertools.product(*counts)))

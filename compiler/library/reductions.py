@@ -14,6 +14,7 @@ from pliant.compiler.ir.tensors import elementwise
 from pliant.compiler.library.axes import axis_flags, without_axes
 from pliant.kernels.base.dtypes import F64, FLOATS, I64
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, reduce, scalar, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
@@ -25,7 +26,7 @@ _LONGEST_SERIAL_REDUCTION = 1 << 16
 def reduce_over(g: Graph, kind: Op, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
     """Combine a tensor that is not narrow over `axes`, which must be in [0, rank)."""
     dims = sorted(set(axes))
-    if 1 < len(dims) == x.rank and sizes.estimate(x.size) > _LONGEST_SERIAL_REDUCTION:
+    if 1 < len(dims) == x.rank and estimate(x.size) > _LONGEST_SERIAL_REDUCTION:
         x = reduce_over(g, kind, x, dims[-1:])  # Rows first, which threads can share.
     kept = [dim for dim in range(x.rank) if keep or dim not in dims]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.loops import address
 from pliant.kernels.ir.operators import Op
@@ -67,5 +68,5 @@ def reduction_width(axis: Sym, element: Expr, cpu: Cpu) -> int:
     width = vector_width(axis, element, cpu)
     if width != cpu.lanes or scattered_loads(element, axis) or cpu.lanes < 8:  # No cheap masks.
         return width
-    vectors = sizes.estimate(axis.extent) // width
+    vectors = estimate(axis.extent) // width
     return width * (4 if vectors >= 16 else 2 if vectors >= 4 else 1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from pliant.kernels.base.dtypes import BOOL, FLOATS, I32, I64, INTEGERS, STRING, DType, dtype_name
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate, magnitude
 from pliant.kernels.ir.operators import REDUCTIONS, SIGNATURES, Op, result_type
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import Part, Term, rewrite, substitute, walk
@@ -348,9 +349,9 @@ def to_size(expr: Expr, assumed: list[Size] | None = None) -> Size | None:
         return result if low <= result <= high else None
     if expr.op not in _MAY_WRAP or (expr.op, expr.dtype) == (Op.CAST, I64):
         return result
-    if sizes.magnitude(result) <= high:
+    if magnitude(result) <= high:
         return result
-    if assumed is None or abs(sizes.estimate(result)) * _HEADROOM > high:
+    if assumed is None or abs(estimate(result)) * _HEADROOM > high:
         return None
     if expr.dtype == I32:  # A shape function checks 64 bits anyway.
         assumed += result >= low, result <= high

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from pliant.kernels.base.dtypes import F32, I8, I16, I32, NARROW_INTEGERS, U8, U16
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, Tensor, const, guard
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Sym
@@ -112,7 +113,7 @@ def _is_parameter(expr: Expr, levels: Expr) -> bool:
     element = expr.source if expr.op is Op.CAST else expr
     if element.op is not Op.LOAD:
         return element.op is Op.CONST
-    is_smaller = sizes.estimate(element.tensor.size) < sizes.estimate(levels.tensor.size)
+    is_smaller = estimate(element.tensor.size) < estimate(levels.tensor.size)
     return is_smaller and element.variables <= levels.variables
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from pliant.kernels.base.target import Cpu
-from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.sizes import Size
 
 MAX_TILE_ROWS = 8  # Each row needs a pointer in a register of its own.
@@ -36,7 +36,7 @@ def default_tile_sizes(columns: Size, cpu: Cpu) -> TileSizes:
 
     def cost(vectors: int) -> float:
         width = vectors * cpu.lanes
-        return -(-sizes.estimate(columns) // width) * width * costs[vectors]
+        return -(-estimate(columns) // width) * width * costs[vectors]
 
     vectors = min(costs, key=cost)
     rows = min(MAX_TILE_ROWS if vectors < 4 else 6, (cpu.registers - 1 - vectors) // vectors)

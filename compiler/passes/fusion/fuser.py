@@ -43,6 +43,7 @@ from pliant.compiler.passes.fusion.pending import PendingExpr, count_arguments, 
 from pliant.compiler.passes.fusion.placement import Placements
 from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, loads, reduction, replace_loads
 from pliant.kernels.ir.kernel import Stage, extent_of, only_moves, reductions
 from pliant.kernels.ir.loops import map_terms
@@ -224,7 +225,7 @@ class Fuser:
         if costly:
             visits = sizes.product([elements, *(extent_of(r.axes) for r in reductions(body))])
             for value in costly:
-                if sizes.estimate(visits) * counts[value] > sizes.estimate(value.size):
+                if estimate(visits) * counts[value] > estimate(value.size):
                     self.store(value)
 
     def store_operands(self, body: Expr) -> None:

@@ -15,6 +15,7 @@ from pliant.compiler.ir.lowered import Fused
 from pliant.compiler.passes.fusion.pending import PendingExpr, follow
 from pliant.compiler.passes.fusion.placement import Placements, strides_in_order
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, load, loads, replace_loads
 from pliant.kernels.ir.kernel import Stage
 from pliant.kernels.ir.loops import Buffer
@@ -132,10 +133,7 @@ class Group:
             independent = all(element.tensor not in self.members for element in loads(right))
             if len(inner) != 1 or not self.reduces or not independent:
                 return None
-        if (
-            not rows
-            and sizes.estimate(sizes.product(a.extent for a in inner + first_inner)) > 1 << 16
-        ):
+        if not rows and estimate(sizes.product(a.extent for a in inner + first_inner)) > 1 << 16:
             return None  # With no rows to share out, it would all run on one thread.
         if any(_row_dims(self.members[e.tensor].position, rows) is None for e in read):
             return None

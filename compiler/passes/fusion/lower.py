@@ -15,6 +15,7 @@ from pliant.compiler.passes.fusion.naming import kernel_name
 from pliant.kernels.base.dtypes import BF16, F16, F32, I8, Array, DType
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, fail, load, loads
 from pliant.kernels.ir.kernel import Kernel, Stage
 from pliant.kernels.ir.loops import Buffer, Store, map_terms
@@ -91,7 +92,7 @@ class _Lowering:
             node if isinstance(node, Fused) else Fused((), (), notes=(node.note,) * bool(node.note))
         )
         weights = _weights(fused.stages)
-        levels = sum(sizes.estimate(w.size) for w in weights if w.dtype in LEVEL_TYPES)
+        levels = sum(estimate(w.size) for w in weights if w.dtype in LEVEL_TYPES)
         kernel = Kernel(
             inputs=tuple(self.buffers[value] for value in self.inputs),
             outputs=tuple(self.buffers[value] for value in node.outputs),

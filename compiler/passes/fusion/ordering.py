@@ -11,6 +11,7 @@ from pliant.compiler.ir.graph import Value
 from pliant.compiler.passes.fusion.pending import PendingExpr
 from pliant.compiler.passes.fusion.placement import Order, Placements, strides_in_order
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, load, replace_loads
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Sym
@@ -47,7 +48,7 @@ def _memory_depths(pending: PendingExpr, placements: Placements) -> dict[Sym, fl
     main = max(pending.loads, key=importance, default=None)
     if main is None:
         return {}
-    typical = tuple(max(sizes.estimate(dim), 2) for dim in main.tensor.shape)
+    typical = tuple(max(estimate(dim), 2) for dim in main.tensor.shape)
     address = sizes.dot(main.indices, strides_in_order(typical, placements.order(main.tensor)))
     direct: dict[Sym, float] = {}
     nested: dict[Sym, float] = {}
@@ -88,7 +89,7 @@ def natural_order(position: Shape, loops: Sequence[Sym]) -> Order:
         used = free_variables(position[dim])
         depth = max(depth for depth, axis in enumerate(loops) if axis in used)
         divisors = [
-            sizes.estimate(atom.divisor) if atom.op is Op.FLOORDIV else 1
+            estimate(atom.divisor) if atom.op is Op.FLOORDIV else 1
             for monomial in sizes.monomials_of(position[dim])
             for atom in monomial
             if loops[depth] in atom.variables

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.kernel import aligned
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
@@ -30,7 +31,7 @@ def pack(intervals: Sequence[Interval]) -> tuple[dict[Interval, Size], Size]:
     Scratch is fitted last, since it hardly grows with the shapes that make memory matter.
     """
     interference = _interference(intervals)
-    typical = {interval: max(sizes.estimate(interval.size), 1) for interval in intervals}
+    typical = {interval: max(estimate(interval.size), 1) for interval in intervals}
     fitted: dict[Interval, int] = {}
     for interval in sorted(intervals, key=lambda i: (i.is_scratch, -typical[i])):
         start, others = 0, (other for other in interference[interval] if other in fitted)

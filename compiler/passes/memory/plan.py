@@ -26,7 +26,7 @@ from pliant.compiler.passes.memory.bookkeeping import (
 )
 from pliant.compiler.passes.memory.packing import Interval, pack
 from pliant.kernels.base.dtypes import U8
-from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 
 
 def plan_memory(module: Module, options: Options) -> Module:
@@ -116,7 +116,7 @@ class _Planner:
             for s in storages
         }
         offsets, total = pack(list(intervals))
-        largest = intervals[max(offsets, key=lambda interval: sizes.estimate(interval.size))]
+        largest = intervals[max(offsets, key=lambda interval: estimate(interval.size))]
         first = next(iter(intervals.values()))
         shared = Value(f"{first.name}.block", U8, (total,), layout=Layout(device=first.device))
         for interval, storage in intervals.items():

@@ -24,8 +24,8 @@ from pliant.compiler.passes.quantized.products import integer_product
 from pliant.compiler.passes.quantized.requantize import Requantizer, over_levels
 from pliant.compiler.passes.quantized.rewriting import Rewriter, computed, is_known
 from pliant.kernels.base.dtypes import F32, I8, DType
-from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, replace_loads
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.quantized import Dequantized, is_zero
@@ -86,7 +86,7 @@ def _read_as_levels(g: Rewriter, element: Expr) -> Expr:
     if form is None:
         return element
     if is_known(form.element()):
-        is_wanted = sizes.estimate(element.tensor.size) >= SMALLEST_WEIGHT
+        is_wanted = estimate(element.tensor.size) >= SMALLEST_WEIGHT
     else:
         is_wanted = element.dtype == F32 and not _only_casts(form)
     return inlined(g, element) if is_wanted else element

@@ -26,6 +26,7 @@ from pliant.compiler.passes.quantized.rewriting import (
 )
 from pliant.kernels.base.dtypes import F32, I8, I16, I32, DType, dtype_name
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, reduction
 from pliant.kernels.ir.kernel import extent_of
 from pliant.kernels.ir.operators import Op
@@ -81,7 +82,7 @@ def _obstacle(a: Dequantized, b: Dequantized, product: Expr) -> str:
 def _with_packed_weights(g: Rewriter, factor: Expr) -> Expr:
     """Small weights are left to be folded."""
     form = dequantized(g, factor)
-    is_large = sizes.estimate(extent_of(axes_in(factor))) >= SMALLEST_WEIGHT
+    is_large = estimate(extent_of(axes_in(factor))) >= SMALLEST_WEIGHT
     return form.element() if form and _is_weight(form) and is_large else factor
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, reduction, replace_loads, select
 from pliant.kernels.ir.kernel import Kernel, Pack, Stage, extent_of, unravel_axes
 from pliant.kernels.ir.loops import BodyBuilder, Buffer, Store
@@ -204,7 +205,7 @@ class ContractionChain(Form):
         length = extent_of(self.stages[0].axes)
         for stage in self.stages:
             plain = groups and stage.product is None and groups[-1][0].product is None
-            if plain and sizes.estimate(length) >= _LONG_ROW:
+            if plain and estimate(length) >= _LONG_ROW:
                 groups[-1].append(stage)
             else:
                 groups.append([stage])

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 
 from pliant.kernels.base.target import Cpu
-from pliant.kernels.ir import access, sizes
+from pliant.kernels.ir import access
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.kernel import Stage, reduction_length, reductions
 from pliant.kernels.ir.loops import BodyBuilder, Store
@@ -23,7 +24,7 @@ def vector_width(stage: Stage, cpu: Cpu) -> int:
         along, element = access.contiguous_reduction_axis(reduction), reduction.element
         if along is not None:
             own, outer = (access.scattered_loads(element, axis) for axis in (along, last))
-            if own < outer or (own == outer and sizes.estimate(last.extent) < cpu.lanes // 2):
+            if own < outer or (own == outer and estimate(last.extent) < cpu.lanes // 2):
                 return 1
     return access.vector_width(last, stage.store.terms(), cpu)
 

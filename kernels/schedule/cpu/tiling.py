@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pliant.kernels.base.dtypes import I64, DType
 from pliant.kernels.ir import access, sizes, summation
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, guard, loads, select
 from pliant.kernels.ir.loops import (
     MAX_TILE_DEPTH,
@@ -73,7 +74,7 @@ class GemmEmitter(Operands):
         if not isinstance(self.depth, int):
             return 1, limit, sizes.maximum(ceildiv(self.depth, limit), 1)
         parts = -(-self.depth // limit)
-        taps = min(limit // self.depth or 1, _MAX_TAPS_AT_ONCE, sizes.estimate(self.taps))
+        taps = min(limit // self.depth or 1, _MAX_TAPS_AT_ONCE, estimate(self.taps))
         return max(taps, 1), -(-self.depth // parts), parts
 
     def _most_blocks(self) -> Size:
@@ -262,7 +263,7 @@ class GemmEmitter(Operands):
         row_tile: Iteration,
     ) -> None:
         """With few rows, memory is the limit, so one call streams several panels at once."""
-        span = min(sizes.estimate(self.panels_held), self.tile.rows, _MAX_STREAMED)
+        span = min(estimate(self.panels_held), self.tile.rows, _MAX_STREAMED)
         few = min(self.tile.rows // span, _MAX_STREAMED)
         with code.when((rows.count <= few) * (panel.number // span * span + span <= panel.total)):
             with code.when(sizes.is_zero(panel.number % span)):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from pliant.kernels.base.target import Device
 from pliant.kernels.ir import access, sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, loads, neutral, replace_loads
 from pliant.kernels.ir.grid import bytes_of
 from pliant.kernels.ir.kernel import Kernel, Stage, extent_of, unravel_axes
@@ -62,7 +63,7 @@ class SharedRows(WorkGroupForm):
         self.axes = rows
         summed = [term.axes for stage in stages for term in _unguarded_reductions(stage)]
         loops = (*summed, *(stage.axes for stage in stages))
-        wanted = max(sizes.estimate(extent_of(axes)) for axes in loops) // _ELEMENTS_PER_ITEM
+        wanted = max(estimate(extent_of(axes)) for axes in loops) // _ELEMENTS_PER_ITEM
         self._room = device.local_bytes // 2  # The other half is for partial results.
         affordable = max(self._room // (8 * len(summed) or 1), 1)
         self.items = power_of_two(wanted, min(_LARGEST_GROUP, device.group_size, affordable))
@@ -131,7 +132,7 @@ def is_worth_sharing(stage: Stage) -> bool:
     """Whether a work-group should sum each result: if results are few, or loads coalesce."""
     for term in _unguarded_reductions(stage):
         axes, element = term.axes, term.element
-        if sizes.estimate(extent_of(axes)) >= _SHORTEST_SHARED_REDUCTION:
+        if estimate(extent_of(axes)) >= _SHORTEST_SHARED_REDUCTION:
             if sizes.bounds(extent_of(stage.axes))[1] <= _FEW_RESULTS:
                 return True
             own, outer = (access.scattered_loads(element, a[-1]) for a in (axes, stage.axes))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pliant.kernels.base.target import Device
 from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.contraction import Contraction, is_fixed
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, guard
 from pliant.kernels.ir.kernel import Kernel, Pack, extent_of, unravel_axes
 from pliant.kernels.ir.loops import Barrier, BodyBuilder, Buffer, ItemMicrokernelCall, Store
@@ -29,7 +30,7 @@ _TERMS_PER_CARRY = 256
 def default_tile_sizes(kernel: Kernel, device: Device) -> TileSizes:
     """A work-item has `rows` by `vectors`, and a work-group `block_rows` by `block_panels`."""
     (stage,) = kernel.stages
-    columns = sizes.estimate(stage.axes[-1].extent)
+    columns = estimate(stage.axes[-1].extent)
     if device.is_cpu:
         wide = device.lanes == 16
         vectors = min(3 if wide and columns % 48 == 0 else 2, -(-columns // device.lanes))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pliant.kernels.base.errors import ScheduleError
 from pliant.kernels.base.target import Device
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.grid import DeviceKernel, GridProcedure
 from pliant.kernels.microkernels.tile_sizes import TileSizes
 from pliant.kernels.schedule.cpu.defaults import contiguous_run
@@ -108,7 +109,7 @@ class GpuLoopNest(LoopNest):
             self.bind(self.fuse(*loops), "group")
             return
         run = contiguous_run(form.stage) if isinstance(form, Elements) else len(loops)
-        if sizes.estimate(sizes.product(loop.extent for loop in loops[-run:])) < _SHORT_ROW:
+        if estimate(sizes.product(loop.extent for loop in loops[-run:])) < _SHORT_ROW:
             run = len(loops)
         inner = self.fuse(*loops[-run:])
         limit = _USUAL_GROUP if isinstance(form, Elements) else _ROUTINE_GROUP
@@ -120,5 +121,5 @@ class GpuLoopNest(LoopNest):
 
 def _group_size(extent: sizes.Size, limit: int) -> int:
     """A smaller group is better if it leaves no work-item idle."""
-    size = power_of_two(sizes.estimate(extent), limit)
+    size = power_of_two(estimate(extent), limit)
     return next((n for n in (size, size // 2, size // 4) if n >= 64 and extent % n == 0), size)

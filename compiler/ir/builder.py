@@ -308,7 +308,10 @@ class Graph:
         if len(dims) < len(shape):
             return None
         if 0 in dims:
-            return self._constant(np.zeros(dims, I64 if dtype == STRING else dtype), dtype)
+            stored = I64 if dtype == STRING else dtype
+            if math.prod(filter(None, dims)) * stored.itemsize > np.iinfo(np.intp).max:
+                raise self.error(f"a tensor of shape {dims} is empty, but its strides overflow")
+            return self._constant(np.zeros(dims, stored), dtype)
         if isinstance(node, Compute) and all(value.data is not None for value in node.inputs):
             if not all(variable.is_axis for variable in node.body.variables):
                 elements = size_tensors.as_sizes(shape, node.body)

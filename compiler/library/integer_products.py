@@ -11,7 +11,7 @@ from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.checks import broadcast_to, check_shape, only_element, per_channel
 from pliant.compiler.library.convolution import convolve
-from pliant.compiler.library.linalg import matmul
+from pliant.compiler.library.linalg import check_factors, matmul
 from pliant.compiler.library.quantization import requantize
 from pliant.compiler.library.windows import Window
 from pliant.kernels.base.dtypes import F32, FLOATS, I16, I32, DType
@@ -117,6 +117,7 @@ def _per_column(g: Graph, name: str, parameter: Value, b: Value) -> Value:
 
 def _as_matrices(g: Graph, a: Value, b: Value) -> tuple[Value, Value]:
     """A vector on the left as a row, and one on the right as a column."""
+    check_factors(g, a, b)
     return (
         tensors.reshape(g, a, (1, *a.shape)) if a.rank == 1 else a,
         tensors.reshape(g, b, (*b.shape, 1)) if b.rank == 1 else b,

@@ -15,10 +15,14 @@ from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
 
-def matmul(g: Graph, a: Value, b: Value, dtype: DType | None = None) -> Value:
-    """numpy's matmul. With `dtype`, products and the result have that type."""
+def check_factors(g: Graph, a: Value, b: Value) -> None:
     if a.rank == 0 or b.rank == 0:
         raise g.error(f"cannot multiply {a.type_text} by {b.type_text}: neither may be a scalar")
+
+
+def matmul(g: Graph, a: Value, b: Value, dtype: DType | None = None) -> Value:
+    """numpy's matmul. With `dtype`, products and the result have that type."""
+    check_factors(g, a, b)
     left, right = tensors.widen(g, a), tensors.widen(g, b)
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     text = "the left operand has {0} columns, but the right one has {1} rows"

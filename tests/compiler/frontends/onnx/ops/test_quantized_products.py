@@ -84,6 +84,8 @@ def test_qgemm_of_a_transposed_input(c):
         ("MatMulIntegerToFloat", (A, B, SCALE, weights(2)), "b_scale has 2 on axis 0"),
         ("MatMulIntegerToFloat", (A, B, SCALE, SCALE, None, None, weights(2)), "bias has 2"),
         ("DynamicQuantizeMatMul", (Input(2, 4), B, SCALE, B[:2, 0]), "b_zero_point has 2"),
+        ("DynamicQuantizeMatMul", (Input(2, 4), ZERO, SCALE, B[0]), "neither may be a scalar"),
+        ("MatMulIntegerToFloat", (A, ZERO, SCALE, SCALE, ZERO, B[0]), "neither may be a scalar"),
         ("DynamicQuantizeMatMul", (Input(2, 4), weights(4, 3), SCALE), "'B'.*float32"),
     ],
 )

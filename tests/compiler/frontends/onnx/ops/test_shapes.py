@@ -101,6 +101,13 @@ def test_axes_that_arrive_at_run_time():
     )
 
 
+@pytest.mark.parametrize("op", ["Tile", "Expand"])
+def test_an_empty_result_with_an_absurd_dim_is_refused(op):
+    text = f"g (float[0, 1] x) => (y) {{ y = {op}(x, counts) }}"
+    with pytest.raises(pliant.ModelError, match="is empty, but its strides overflow"):
+        pliant.compile(parse(text, counts=np.int64([1, 1 << 62])))
+
+
 def test_tile_and_expand_with_empty_and_unit_sizes():
     sizes = Input([2], np.int64)
     agree(

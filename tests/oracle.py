@@ -14,7 +14,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 OPSET = 21
 IR_VERSION = 10
-_OTHER_DOMAINS = {"com.microsoft": 1, "custom": 1}
+_OTHER_DOMAINS = {"ai.onnx.ml": 5, "com.microsoft": 1, "custom": 1}
 
 
 def parse(text, opset=OPSET, **constants):

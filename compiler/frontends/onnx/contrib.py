@@ -16,6 +16,7 @@ _TYPES = {
     "uint8": ["uint8"],
     "level": [*_FLOATS, "uint8", "int8", "float8e4m3fn"],
     "bool": ["bool"],
+    "string": ["string"],
     "int32": ["int32"],
     "float32": ["float"],
     "byte": _BYTES,
@@ -55,6 +56,8 @@ _INPUTS = {
     "MatMulBnb4": "A:T B:uint8 absmax:float",
     "MatMulIntegerToFloat": "A:Q B:W a_scale:T b_scale:T a_zero_point?:Q b_zero_point?:W bias?:T",
     "MatMulNBits": "A:T B:uint8 scales:float zero_points?:level g_idx?:int bias?:float",
+    "MoE": "input:T router_probs:T fc1_experts_weights:T fc1_experts_bias?:T "
+    "fc2_experts_weights:T fc2_experts_bias?:T fc3_experts_weights?:T fc3_experts_bias?:T",
     "MultiHeadAttention": "query:T key?:T value?:T bias?:float key_padding_mask?:int "
     "attention_bias?:float past_key?:T past_value?:T past_sequence_length?:int "
     "cache_indirection?:int",
@@ -82,12 +85,19 @@ _INPUTS = {
     "QLinearSoftmax": _UNARY,
     "QLinearWhere": "condition:bool X:Q x_scale:float32 x_zero_point:Q Y:Q y_scale:float32 "
     "y_zero_point:Q z_scale:float32 z_zero_point:Q",
+    "QMoE": "input:T router_probs:T fc1_experts_weights:uint8 fc1_scales?:float "
+    "fc1_experts_bias?:T fc2_experts_weights:uint8 fc2_scales?:float fc2_experts_bias?:T "
+    "fc3_experts_weights?:uint8 fc3_scales?:float fc3_experts_bias?:T fc1_zero_points?:uint8 "
+    "fc2_zero_points?:uint8 fc3_zero_points?:uint8 router_weights?:T fc1_global_scale?:float "
+    "fc2_global_scale?:float fc1_act_scale?:float fc2_act_scale?:float "
+    "fc1_act_block_scale?:float fc2_act_block_scale?:float",
     "QuantizeLinear": "x:T y_scale:T y_zero_point?:narrow_level",
     "QuickGelu": "X:T",
     "RotaryEmbedding": "input:T position_ids:int cos_cache:float sin_cache:float",
     "SimplifiedLayerNormalization": "X:float scale:T",
     "SkipLayerNormalization": "input:T skip:float gamma:float beta?:float bias?:float",
     "SkipSimplifiedLayerNormalization": "input:T skip:float gamma:float bias?:float",
+    "Tokenizer": "X:string",
 }
 # A parameter named `opset` would receive the model's opset, unless the schema claims the name.
 _REQUIRED_INTEGERS = {"QLinearSoftmax": ["opset"]}

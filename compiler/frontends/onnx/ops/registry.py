@@ -17,7 +17,7 @@ class Operator:
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = {}
 # The opsets that the definitions follow. An op that a later one changes is refused.
-NEWEST_OPSETS = {"": 29, "com.microsoft": 1}
+NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5, "com.microsoft": 1}
 
 
 def op(name: str, since: int = 1, domain: str = "") -> Callable[[Definition], Definition]:

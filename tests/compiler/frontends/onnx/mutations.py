@@ -10,6 +10,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from pliant.compiler.frontends.onnx import schemas
 from pliant.compiler.frontends.onnx.ops.registry import NEWEST_OPSETS
 from pliant.kernels.base.dtypes import BY_NAME
+from tests.compiler.frontends.onnx.seeds import WRITTEN
 from tests.conformance import node_cases
 from tests.oracle import parse
 
@@ -18,137 +19,6 @@ USUAL_TYPES = [TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorP
 INTEGERS = [0, 1, -1, 2, -2, 3, 4, 5, -7, 8, 16, 99, 2**31, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, 1.0, -1.0, 0.5, 2.5, 1e-30, 1e30, math.inf, -math.inf, math.nan]
 _MAX_CONSTANT = 4096
-
-_X, _IMAGE = "float[2, 3, 8] x", "float[2, 3, 4, 4] x"
-_VECTORS = "float[8] a, float[8] b, float[8] c"
-_PAST = "float[2, 2, 5, 4] p"
-_GRID = "float s, uint8 z"
-_LEVELS = f"uint8[2, 4, 4, 4] x, {_GRID}"
-# For the ops that ONNX's node tests leave out: the inputs, and the node.
-_WRITTEN = [
-    (_X, "y = Optional(x)"),
-    (_X, "y = Optional<type=float[2]>()"),
-    (_X, "y = RandomUniform<shape=[2, 3], dtype=1, low=0.0, seed=1.0>()"),
-    (_X, "y = RandomNormal<shape=[2, 3], dtype=1, mean=0.0>()"),
-    (_X, "y = RandomUniformLike<dtype=1>(x)"),
-    (_X, "y = RandomNormalLike<dtype=1>(x)"),
-    ("float[2, 3] x", "y = Multinomial<sample_size=2, dtype=6>(x)"),
-    (f"{_IMAGE}, float[2, 5] r", "y = MaxRoiPool<pooled_shape=[2, 2]>(x, r)"),
-    (_X, "y = SequenceEmpty<dtype=1>()"),
-    (f"{_X}, float[4] z", "y = SequenceConstruct(x, z)"),
-    ("seq(float[2, n]) s", "y = SequenceLength(s)"),
-    ("seq(float[2, n]) s, int64 i", "y = SequenceAt(s, i)"),
-    ("seq(float[2, n]) s, int64 i", "y = SequenceErase(s, i)"),
-    ("seq(float[2, n]) s", "y = ConcatFromSequence<axis=1, new_axis=0>(s)"),
-    (f"{_X}, float[8] a", "y, r = SimplifiedLayerNormalization<axis=-1, stash_type=1>(x, a)"),
-    (f"{_X}, float[8] a", "y = com.microsoft.SimplifiedLayerNormalization<epsilon=0.1>(x, a)"),
-    (_X, "y = com.microsoft.Gelu(x)"),
-    (_X, "y = com.microsoft.QuickGelu<alpha=1.5>(x)"),
-    (f"{_X}, float[8] a", "y = com.microsoft.BiasGelu(x, a)"),
-    (f"{_X}, float[8] a", "y = com.microsoft.FastGelu(x, a)"),
-    (
-        f"{_X}, float[2, 3, 8] s, {_VECTORS}",
-        "y, m, r, t = com.microsoft.SkipLayerNormalization<epsilon=0.1>(x, s, a, b, c)",
-    ),
-    (
-        f"{_X}, float[2, 3, 8] s, float[8] a, float[8] b",
-        "y, m, r, t = com.microsoft.SkipSimplifiedLayerNormalization(x, s, a, b)",
-    ),
-    (
-        "int32[2, 3] i, int32[2, 3] s, float[5, 8] w, float[4, 8] p, float[2, 8] t, float[8] a, "
-        "float[8] b, int32[2, 3] m, int32[2, 3] j",
-        "y, n, u = com.microsoft.EmbedLayerNormalization(i, s, w, p, t, a, b, m, j)",
-    ),
-    (
-        f"{_X}, float[2, 4, 8] w",
-        "y = com.microsoft.FusedMatMul<transB=1, transA=0, transBatchA=0, alpha=0.5>(x, w)",
-    ),
-    (
-        "float[3, 32] x, uint8[4, 2, 8] w, float[4, 2] s, uint8[4, 1] z, int32[32] i, float[4] b",
-        "y = com.microsoft.MatMulNBits<K=32, N=4, block_size=16, bits=4>(x, w, s, z, i, b)",
-    ),
-    (
-        "float[3, 32] x, uint8[64] w, float[8] s",
-        "y = com.microsoft.MatMulBnb4<K=32, N=4, block_size=16, quant_type=1>(x, w, s)",
-    ),
-    (
-        "uint8[5, 16] w, int64[3] i, float[5, 2] s, uint8[5, 1] z",
-        "y = com.microsoft.GatherBlockQuantized<block_size=16, bits=4>(w, i, s, z)",
-    ),
-    (
-        f"{_X}, float[2, 3, 8] k, float[2, 3, 8] v, float[24] b, int32[2, 8] m, "
-        f"float[1, 2, 3, 8] a, {_PAST}, float[2, 2, 5, 4] q",
-        "y, r, s, t = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>"
-        "(x, k, v, b, m, a, p, q)",
-    ),
-    ("float[2, 3, 2, 3, 4] x", "y = com.microsoft.MultiHeadAttention<num_heads=2, scale=0.5>(x)"),
-    (
-        f"{_X}, float[8, 24] w, float[24] b, int32[2] m, float[2, 2, 2, 5, 4] p, "
-        "float[1, 2, 3, 8] a",
-        "y, r = com.microsoft.Attention<num_heads=2, qkv_hidden_sizes=[8, 8, 8]>(x, w, b, m, p, a)",
-    ),
-    (
-        f"float[2, 3, 16] x, float[2, 3, 8] k, float[2, 3, 8] v, {_PAST}, float[2, 2, 5, 4] q, "
-        "int32[2] l, int32 n, float[9, 2] c, float[9, 2] s, int64[2, 3] i, float[1, 4, 3, 8] a, "
-        "float[4] h, float[4] e, float[4] f, int32[2] m",
-        "y, r, t, u = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1, "
-        'local_window_size=2, softcap=1.0>(x, k, v, p, q, l, n, c, s, i, a, h, "", "", e, f, m)',
-    ),
-    (
-        f"{_X}, int64[2, 3] i, float[9, 2] c, float[9, 2] s",
-        "y = com.microsoft.RotaryEmbedding<num_heads=2, rotary_embedding_dim=4>(x, i, c, s)",
-    ),
-    (f"{_X}, float[3] s, int16[3] z", "y = com.microsoft.QuantizeLinear<axis=1>(x, s, z)"),
-    (_LEVELS, "y = com.microsoft.DequantizeLinear<axis=1>(x, s, z)"),
-    (f"{_LEVELS}, uint8[4] b", "y = com.microsoft.QLinearAdd(x, s, z, b, s, z, s, z)"),
-    (f"{_LEVELS}, uint8[4] b", "y = com.microsoft.QLinearMul(x, s, z, b, s, z, s, z)"),
-    (_LEVELS, "y = com.microsoft.QLinearSigmoid(x, s, z, s, z)"),
-    (_LEVELS, "y = com.microsoft.QLinearLeakyRelu<alpha=0.1>(x, s, z, s, z)"),
-    (_LEVELS, "y = com.microsoft.QLinearSoftmax<axis=1, opset=13>(x, s, z, s, z)"),
-    (_LEVELS, "y = com.microsoft.QLinearReduceMean<axes=[1], keepdims=0>(x, s, z, s, z)"),
-    (f"{_LEVELS}, bool[4] c", "y = com.microsoft.QLinearWhere(c, x, s, z, x, s, z, s, z)"),
-    (_LEVELS, "y = com.microsoft.QLinearConcat<axis=1>(s, z, x, s, z, x, s, z)"),
-    (_LEVELS, "y = com.microsoft.QLinearGlobalAveragePool<channels_last=1>(x, s, z, s, z)"),
-    (
-        _LEVELS,
-        "y = com.microsoft.QLinearAveragePool<kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1, "
-        "pads=[1, 0, 1, 0], count_include_pad=1, channels_last=1>(x, s, z, s, z)",
-    ),
-    (_LEVELS, "y = com.microsoft.NhwcMaxPool<kernel_shape=[2, 2], dilations=[1, 2]>(x)"),
-    (
-        f"{_LEVELS}, uint8[6, 2, 3, 3] w, float[6] t, int32[6] b",
-        "y = com.microsoft.QLinearConv<channels_last=1, group=2>(x, s, z, w, t, z, s, z, b)",
-    ),
-    (
-        f"uint8[2, 8] x, {_GRID}, int8[4, 8] w, float[4] t, int8[4] u, int32[4] c",
-        "y = com.microsoft.QGemm<transA=0, transB=1, alpha=0.5>(x, s, z, w, t, u, c, s, z)",
-    ),
-    (
-        f"{_LEVELS}, int8[4, 3] w, float[3] t, int8[3] u, float[3] b",
-        "y = com.microsoft.MatMulIntegerToFloat(x, w, s, t, z, u, b)",
-    ),
-    (
-        f"{_X}, int8[8, 3] w, float[3] t, int8[3] u, float[3] b",
-        "y = com.microsoft.DynamicQuantizeMatMul(x, w, t, u, b)",
-    ),
-    (
-        f"uint8[2, 3, 8] x, {_GRID}, int8[8, 24] w, float[24] b, float[24] t, int8[24] u, "
-        "int32[2] m, float[2, 2, 2, 5, 4] p",
-        "y, r = com.microsoft.QAttention<num_heads=2>(x, w, b, s, t, m, z, u, p)",
-    ),
-    (
-        "int32[2, 3] i, int32[2, 3] j, uint8[5, 8] w, uint8[4, 8] p, uint8[2, 8] t, uint8[8] a, "
-        f"uint8[8] b, int32[2, 3] m, {_GRID}",
-        "y, n = com.microsoft.QEmbedLayerNormalization<epsilon=0.1>"
-        "(i, j, w, p, t, a, b, m, s, s, s, s, s, z, z, z, z, z)",
-    ),
-    (
-        f"{_X}, int8[1, 8, 8] w, int8[1, 2, 8] r, float[1, 16] b, int32[3] l, float[1, 3, 2] h, "
-        "float[1, 6] p, float[1] s, int8[1] z, float[1, 8] t, int8[1, 8] u",
-        'y, e, f = com.microsoft.DynamicQuantizeLSTM<hidden_size=2, direction="reverse">'
-        "(x, w, r, b, l, h, h, p, s, z, t, u)",
-    ),
-]
 
 
 @functools.cache
@@ -161,7 +31,7 @@ def seeds():
             values = dict(zip(ports, node_cases.arrays(list(case.data_sets[0][0]))))
             for node in case.model.graph.node:
                 found.setdefault((node.domain, node.op_type), []).append((case.model, values))
-    for inputs, text in _WRITTEN:
+    for inputs, text in WRITTEN:
         model = parse(f"g ({inputs}) => ({text.partition(' = ')[0]}) {{ {text} }}")
         (node,) = model.graph.node
         found.setdefault((node.domain, node.op_type), []).append((model, {}))

@@ -30,6 +30,7 @@ def compile(
     *,
     target: str = "cpu",
     shapes: Mapping[str, Any] | None = None,
+    overridable: Iterable[str] | bool = False,
     quantize: str | None = None,
     state: Mapping[str, str] | str | None = None,
     last: Iterable[str] = (),
@@ -45,6 +46,7 @@ def compile(
     """Compile a path, bytes, an `onnx.ModelProto` or a `pliant.ir.Builder`, for any input shape.
 
     `shapes` maps a dim's name to a size or to another name, or an input's name to its whole shape.
+    `overridable` names initializers that a run may replace, or is True for all that are inputs too.
     `quantize` is "int8" or "int4", to round the weights and what they are multiplied by.
     `state` maps inputs to the outputs that feed them in the next run, or is "auto". The VM then
     keeps those tensors. Of the outputs that `last` names, only the last position is computed.
@@ -77,9 +79,16 @@ def compile(
     if progress is not None:
         options = replace(options, progress=progress)
     user_code = _listed("externals", externals, External)
+    opened = (
+        overridable
+        if isinstance(overridable, bool)
+        else frozenset(_listed("overridable", overridable, str))
+    )
 
     def imported() -> Module:
-        return import_model(importable(model), shapes, user_code, options.keep)
+        # A state's tensors are grouped, and get their first shapes, by the names of their dims.
+        has_state = bool(options.state)
+        return import_model(importable(model), shapes, user_code, options.keep, opened, has_state)
 
     def build() -> Executable:
         # No name holds the module, so that the back end can let go of weights it has packed.

@@ -6,11 +6,13 @@ import enum
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from pliant._executable import Executable, from_bytes, load
-from pliant.kernels.base.errors import Error, InputError
+from pliant.kernels.base.errors import Error, FileError, InputError
 from pliant.kernels.base.process import NO_FORK
 from pliant.serialization.container import MAGIC
 from pliant.vm.machine import VirtualMachine
@@ -89,7 +91,12 @@ class InferenceSession:
         self._exe = _executable(path_or_bytes)
         self._output_names = [port.name for port in self._exe.outputs]
         self._known_outputs = frozenset(self._output_names)
-        self._vm = VirtualMachine(self._exe, self._options.intra_op_num_threads or None)
+        threads = self._options.intra_op_num_threads or None
+        self._vm = VirtualMachine(self._exe, threads)
+        ports = (*self._exe.inputs, *self._exe._program.folded_inputs)
+        self._scalars = [port.name for port in ports if port.shape == ()]
+        can_reopen = self._exe._program.folded_inputs and not _is_executable(path_or_bytes)
+        self._overrides = _Overrides(path_or_bytes, self._exe, threads) if can_reopen else None
 
     def run(
         self,
@@ -99,8 +106,22 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or with None all of them."""
         names = self._output_names if output_names is None else self._chosen(output_names)
-        results = self._vm.run(input_feed)
+        vm = self._vm
+        if (self._scalars or self._overrides) and isinstance(input_feed, Mapping):
+            input_feed = self._with_scalars(input_feed)
+            vm = (self._overrides and self._overrides.machine_for(input_feed)) or vm
+        results = vm.run(input_feed)
         return [results[name] for name in names]
+
+    def _with_scalars(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+        """ONNX Runtime takes an array of one element for a scalar."""
+        for name in self._scalars:
+            value = feed.get(name)
+            if isinstance(value, np.ndarray) and value.ndim and value.size == 1:
+                feed = {**feed, name: value.reshape(())}
+            elif isinstance(value, list) and len(value) == 1:
+                feed = {**feed, name: value[0]}
+        return feed
 
     def _chosen(self, given: object) -> list[str]:
         if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
@@ -113,14 +134,16 @@ class InferenceSession:
         return names or self._output_names
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(port) for port in self._exe.inputs]
+        return [_node_arg(port) for port in self._exe.inputs if not port.has_default]
 
     def get_outputs(self) -> list[NodeArg]:
         return [_node_arg(port) for port in self._exe.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None: initializers are compiled in."""
-        return []
+        opened = (port for port in self._exe.inputs if port.has_default)
+        ports = [replace(port, tensors=port.tensors[1:], optional=False) for port in opened]
+        ports += self._exe._program.folded_inputs if self._overrides else ()
+        return [_node_arg(port) for port in ports]
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(dict(self._exe._program.metadata))
@@ -134,6 +157,42 @@ class InferenceSession:
     def set_providers(self, providers: _Providers = None, provider_options: object = None) -> None:
         """As in ONNX Runtime, a provider that is not available earns a warning."""
         _check_providers(providers)
+
+
+class _Overrides:
+    """Compiles a model again when a run replaces an initializer that has been folded so far."""
+
+    def __init__(self, model: object, exe: Executable, threads: int | None) -> None:
+        is_path = isinstance(model, str | os.PathLike)
+        self._model = os.path.abspath(model) if isinstance(model, str | os.PathLike) else model
+        self._version = _version_of(str(self._model)) if is_path else None
+        self._folded = frozenset(port.name for port in exe._program.folded_inputs)
+        self._threads = threads
+        self._latest: tuple[frozenset[str], VirtualMachine | None] = frozenset(), None
+
+    def machine_for(self, feed: Mapping[str, Any]) -> VirtualMachine | None:
+        """None if the first one will do. Threads that race here only repeat some work."""
+        if not (replaced := self._folded.intersection(feed)):
+            return None
+        opened, vm = self._latest
+        if not replaced <= opened:
+            if self._version and self._version != _version_of(str(self._model)):
+                raise FileError(
+                    f"{self._model!r} has changed or gone, and it must be compiled again to"
+                    f" replace the initializer {min(replaced - opened)!r}",
+                    "make the session from the file's bytes, or compile it with `overridable=`",
+                )
+            vm = VirtualMachine(_compiled(self._model, opened | replaced), self._threads)
+            self._latest = opened | replaced, vm
+        return vm
+
+
+def _version_of(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def _check_providers(providers: object) -> None:
@@ -157,17 +216,26 @@ def set_default_logger_severity(level: int) -> None:
     """Accepted and ignored: Pliant logs nothing."""
 
 
-def _executable(model: object) -> Executable:
-    if isinstance(model, Executable):
-        return model
-    if isinstance(model, bytes | bytearray | memoryview) and model[: len(MAGIC)] == MAGIC:
+def _executable(model: Any) -> Executable:
+    if not _is_executable(model):
+        return _compiled(model)
+    if isinstance(model, bytes | bytearray | memoryview):
         return from_bytes(bytes(model))
-    if isinstance(model, str | os.PathLike) and _is_compiled(model):
-        return load(model)
+    return model if isinstance(model, Executable) else load(model)
+
+
+def _is_executable(model: object) -> bool:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bool(model[: len(MAGIC)] == MAGIC)
+    is_file = isinstance(model, str | os.PathLike) and _is_compiled(model)
+    return is_file or isinstance(model, Executable)
+
+
+def _compiled(model: object, overridable: Iterable[str] = ()) -> Executable:
     with NO_FORK:  # Only now, so that a session on a .plx file never waits for the compiler.
         from pliant._compile import compile
 
-    return compile(model)
+    return compile(model, overridable=overridable)
 
 
 def _is_compiled(path: str | os.PathLike[str]) -> bool:

@@ -34,7 +34,8 @@ class LinkedProgram:
         _check_host(program)
         self.program = program
         self.checked = checked
-        self.inputs, self.outputs = Inputs(program.inputs), Outputs(program.outputs)
+        self.inputs = Inputs(program.inputs, program.folded_inputs)
+        self.outputs = Outputs(program.outputs)
         self._supplied = dict(supplied)  # A cffi callback's code lives as long as its object.
         self.externals = externals.resolve(program.packed_functions, supplied, services)
         self.runtime = runtime()

@@ -154,6 +154,9 @@ class Runner:
                     array = self._memory.output(name, instruction.note, shape, dtype)
                 outputs[index] = array
                 state[at.ARGS] = id(array)
+            elif trap == at.FAILED:
+                failure = self._failure(self._rows[instruction.immediate])
+                raise linked.inputs.explained(failure, inputs)
             else:
                 self._handle_trap(trap, instruction, hook, (inputs, outputs))
             if timeout is not None and not self._poll_within(deadline - time.monotonic()):
@@ -163,6 +166,8 @@ class Runner:
         if self._device:
             self._device.end_run()
         results = ports.assemble(outputs, self._string_table)
+        if out:
+            results |= ports.filled(out, results)
         self._memory.end_run()
         self._strings = None
         if timeout is not None:
@@ -211,8 +216,6 @@ class Runner:
                 self._grow_stack(self._linked.program.functions[instruction.immediate].name)
             case at.LOG_FULL:
                 self._new_log()
-            case at.FAILED:
-                raise self._failure(self._rows[instruction.immediate])
 
     def _execute(
         self, instruction: Instruction, words: list[int], io_arrays: object

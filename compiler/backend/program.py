@@ -35,6 +35,7 @@ def write_program(
         inputs=module.inputs,
         outputs=module.outputs,
         states=module.states,
+        folded_inputs=module.folded_inputs,
         functions=functions,
         packed_functions=tuple(table.rows),
         constants=tuple(pool.constants),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pliant.compiler.ir.allocations import Limit, ShapeCall
+from pliant.kernels.base.errors import escaped
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.kernel import Check, ShapeFunction
 from pliant.kernels.ir.loops import Buffer
@@ -25,7 +26,7 @@ def shape_function(call: ShapeCall) -> tuple[ShapeFunction, list[str]]:
     for limit in call.limits:
         room = Limit.MOST_BYTES - limit.size
         checks.append(Check(Sym.make(Op.GE, room) if isinstance(room, Sym) else 0, is_limit=True))
-        note = limit.note.replace("{", "{{").replace("}", "}}")
+        note = escaped(limit.note)
         messages.append(f"{note}: at these input sizes its result is too large for any memory")
     checks.append(Check(1, is_limit=True))
     messages.append("a size that follows from the inputs does not fit in 64 bits")

@@ -12,6 +12,7 @@ from pliant.compiler.backend.size_steps import size_steps
 from pliant.compiler.ir.allocations import InvokeExternal, InvokeOp, ShapeCall
 from pliant.compiler.ir.graph import Block, Module, Node, Origin, Value
 from pliant.compiler.ir.liveness import is_control
+from pliant.compiler.ir.naming import SymbolNames
 from pliant.kernels.base.dtypes import I64, U8, bits_type
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.grid import count_parameters
@@ -31,6 +32,7 @@ class Table:
         results = zip(module.functions["main"].results, ports)
         self._output_names = {value: port.name if port.is_plain else "" for value, port in results}
         self._computed_by: dict[str, int] = {}
+        self._spelled = SymbolNames(module.all_nodes()).spelled
         self._name_counts: Counter[str] = Counter()
         for block in module.functions.values():
             self._add_block(block)
@@ -66,6 +68,12 @@ class Table:
         self._name_counts[name] += 1
         defaults: dict[str, Any] = {"device": "cpu", "shape_func": None, "schedule": "default"}
         defaults["num_args"] = len(fields["arguments"]) + len(fields.get("results", ()))
+        fields["arguments"] = tuple(
+            replace(argument, text=self._spelled(argument.text))
+            if "%" in argument.text
+            else argument
+            for argument in fields["arguments"]
+        )
         self.rows.append(
             PackedFunction(
                 index=len(self.rows),
@@ -151,7 +159,7 @@ class Table:
             kind="shape_func",
             symbol=self._symbol(function),
             arguments=(*arguments, *map(_size_argument, function.sizes)),
-            results=tuple(_short(result) for result in function.results),
+            results=tuple(self._spelled(_short(result)) for result in function.results),
             size_steps=size_steps(function),
             checks=tuple(messages),
         )

@@ -28,6 +28,7 @@ from pliant.compiler.ir.graph import (
     concat_element,
 )
 from pliant.compiler.ir.half_precision import HALVES
+from pliant.compiler.ir.naming import SymbolNames
 from pliant.compiler.ir.size_tensors import MAX_ELEMENTS_TRACKED, SIZE_TYPES
 from pliant.kernels.base.dtypes import (
     BOOL,
@@ -39,7 +40,7 @@ from pliant.kernels.base.dtypes import (
     DType,
     dtype_name,
 )
-from pliant.kernels.base.errors import ModelError, UnsupportedError
+from pliant.kernels.base.errors import ModelError, UnsupportedError, escaped
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr
@@ -51,6 +52,12 @@ from pliant.kernels.ir.terms import substitute
 MAX_RANK = 32
 _MAX_SIZES_READ = 4096
 _DEEPEST_CLAMP = 3  # Of min(c, a + b), as one Slice of an input gives.
+
+
+class UnknownLength(UnsupportedError):
+    """An operand that gives sizes or axes has a `length` that only the run decides."""
+
+    length: Size
 
 
 class RoutineBuilder(BodyBuilder):
@@ -81,6 +88,7 @@ class Graph:
         # What is known in the open scopes: the nodes made so far, and the checks that have passed.
         self._made: ChainMap[Any, Any] = ChainMap()
         self._numbers = itertools.count()
+        self.names = SymbolNames()
         self._constants = Constants()
         self._with_twins: list[Value] = []
         self._unwrapped: dict[Value, size_tensors.Unwrapped] = {}
@@ -107,17 +115,19 @@ class Graph:
             node.origins += (self.origin,)
 
     def error(self, message: str) -> ModelError:
-        return ModelError(f"{self.origin}: {message}")
+        return ModelError(f"{self.origin}: {self.names.spelled(message)}")
 
     def unsupported(self, message: str, hint: str = "") -> UnsupportedError:
-        return UnsupportedError(f"{self.origin}: {message}", hint)
+        return UnsupportedError(f"{self.origin}: {self.names.spelled(message)}", hint)
 
     def message(self, text: str) -> str:
         """A message for `fail` or `Code.require`, which starts with the node's name."""
-        return f"{str(self.origin).replace('{', '{{').replace('}', '}}')}: {text}"
+        return f"{escaped(str(self.origin))}: {self.names.spelled(text, escaped)}"
 
     def symbol(self, stem: str = "n", signed: bool = False) -> Sym:
-        return sizes.symbol(f"%{stem}{next(self._numbers)}", signed)
+        symbol = sizes.symbol(f"%{stem}{next(self._numbers)}", signed)
+        self.names.add(symbol, self.origin)
+        return symbol
 
     def value(self, dtype: DType, shape: Sequence[Size]) -> Value:
         """A value that the caller goes on to define."""
@@ -174,11 +184,16 @@ class Graph:
         if value.elements is not None:
             return list(value.elements)
         if not isinstance(value.size, int) or value.size > _MAX_SIZES_READ:
-            raise self.unsupported(
+            text = (
                 f"an operand of type {value.type_text} gives sizes or axes, so its own length "
-                f"must be fixed and at most {_MAX_SIZES_READ}",
-                "pin it with `shapes`",
+                f"must be fixed and at most {_MAX_SIZES_READ}"
             )
+            error = UnknownLength(self.unsupported(text).message, "pin it with `shapes`")
+            error.length = value.size
+            raise error
+        node = self.producers.get(value)
+        if isinstance(node, Concat) and node.axis == 0 and any(map(_is_known, node.parts)):
+            return [size for part in node.parts for size in self.integers(part)]
         if value not in self._made:
             self._made[value] = [self.symbol(signed=value.dtype != BOOL) for _ in range(value.size)]
             self.add(ReadSizes(value, symbols=tuple(self._made[value])))
@@ -227,7 +242,7 @@ class Graph:
     def same(self, a: Size, b: Size, text: str) -> Size:
         """Require that two sizes, quoted as `{0}` and `{1}`, are equal. Gives the simpler."""
         self.require(sizes.equal(a, b), text, a, b)
-        return min(a, b, key=lambda size: size.depth if isinstance(size, Sym) else 0)
+        return min(a, b, key=_complexity)
 
     def compute(
         self,
@@ -336,14 +351,16 @@ class Graph:
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         """`axis` must be in [0, rank)."""
         first = parts[0]
-        shape = list(first.shape)
         for part in parts[1:]:
             if part.rank != first.rank or part.dtype != first.dtype:
                 raise self.error(f"cannot join {first.type_text} with {part.type_text}")
-            for dim, size in enumerate(part.shape):
-                text = f"operands have {{0}} and {{1}} on axis {dim}, where they must agree"
-                shape[dim] = shape[dim] + size if dim == axis else self.same(shape[dim], size, text)
         kept = tuple(part for part in parts if part.shape[axis] != 0) or (first,)
+        shape = [
+            sizes.total(part.shape[axis] for part in kept)
+            if dim == axis
+            else self._common_dim(kept, axis, dim)
+            for dim in range(first.rank)
+        ]
         if len(kept) > 1:
             shape[axis] = _bounded(shape[axis])
         if len(kept) == 1:
@@ -353,6 +370,29 @@ class Graph:
             self._made[kept, axis] = self._with_twin(value, self._joined_twin(kept, axis, value))
         made: Value = self._made[kept, axis]
         return made
+
+    def _common_dim(self, parts: Sequence[Value], axis: int, dim: int) -> Size:
+        """An operand that adds nothing along `axis` need not fit, as an empty cache may not.
+
+        Only an input or a loop's value is expected to be such a stand-in. Where there are others,
+        they give the dim, which keeps it simple.
+        """
+        trusted = (
+            part.shape[dim]
+            for part in parts
+            if part in self.producers or sizes.bounds(part.shape[axis])[0] > 0
+        )
+        known = [*(n for part in parts if isinstance(n := part.shape[dim], int)), *trusted]
+        size = parts[0].shape[dim]
+        for part in parts[1:]:
+            size = sizes.choose(part.shape[axis] > 0, part.shape[dim], size)
+        size = min(known, key=_complexity, default=size)
+        text = f"operands have {{0}} and {{1}} on axis {dim}, where they must agree"
+        for position, part in enumerate(parts):
+            fits = sizes.equal(part.shape[dim], size) | sizes.is_zero(part.shape[axis])
+            pair = (size, part.shape[dim]) if position else (part.shape[dim], size)
+            self.require(fits, text, *pair)
+        return size
 
     def _joined(self, parts: tuple[Value, ...], axis: int, shape: Sequence[Size]) -> Value:
         dtype, count, node = parts[0].dtype, sizes.product(shape), Concat(parts, axis)
@@ -421,6 +461,14 @@ class Graph:
         values = tuple(self.value(dtype, shape) for dtype, shape in outputs)
         self.add(External(name, tuple(arguments), pure, outputs=values))
         return values
+
+
+def _is_known(value: Value) -> bool:
+    return value.data is not None or value.elements is not None
+
+
+def _complexity(size: Size) -> int:
+    return size.depth if isinstance(size, Sym) else 0
 
 
 def _bounded(length: Size) -> Size:

@@ -15,6 +15,7 @@ from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Require, Value
 from pliant.kernels.base.dtypes import BOOL, I64, DType, dtype_name
+from pliant.kernels.base.errors import escaped
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, const, guard, reduce
 from pliant.kernels.ir.operators import Op
@@ -230,6 +231,14 @@ def with_rank(g: Graph, item: Unranked, pattern: Pattern) -> Value:
     return tensors.reshape(g, item.packed.elements, shape)
 
 
+def unranked(
+    g: Graph, x: Value, rank: Size, dims: Sequence[Size], patterns: tuple[Pattern, ...]
+) -> Unranked:
+    """The elements of `x` in the first `rank` of `dims`, after which they are all 1."""
+    table = g.from_sizes([rank, *dims], (1, len(dims) + 1))
+    return Unranked(DynamicSequence(tensors.reshape(g, x, [x.size]), table, patterns))
+
+
 def total_over(g: Graph, count: Size, term: Callable[[Size], Expr]) -> Size:
     """The sum of an int64 expression that is never negative, over indices below `count`."""
     return sizes.maximum(g.integer(g.compute((), lambda: reduce(Op.ADD, [count], term))), 0)
@@ -237,8 +246,7 @@ def total_over(g: Graph, count: Size, term: Callable[[Size], Expr]) -> Size:
 
 def require_rank(g: Graph, table: Value, rank: int, what: str) -> None:
     others = total_over(g, table.shape[0], lambda row: table[row, 0].ne(rank).cast(I64))
-    text = f"{what} has items whose rank is not {rank}".replace("{", "{{").replace("}", "}}")
-    g.add(Require(sizes.is_zero(others), text))
+    g.add(Require(sizes.is_zero(others), escaped(f"{what} has items whose rank is not {rank}")))
 
 
 def _row(g: Graph, item: Unranked) -> list[Size]:

@@ -6,18 +6,21 @@ An arm of a branch that turns out not to be valid fails only the runs that take 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pliant.compiler.ir import containers, control
 from pliant.compiler.ir.builder import Graph
-from pliant.compiler.ir.containers import Item, Kind, describe, kind_of
+from pliant.compiler.ir.containers import Item, Kind, Unranked, describe, kind_of
 from pliant.compiler.ir.graph import Node, Require, Value
-from pliant.kernels.base.errors import ModelError, UnsupportedError
+from pliant.kernels.base.dtypes import I64
+from pliant.kernels.base.errors import ModelError, UnsupportedError, escaped
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import guard
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import free_variables
 
 Build = Callable[[], Sequence[Item]]
-ItemIteration = tuple[Sequence[Item], Sequence[Value], Size]  # As in `control.Iteration`.
+ItemIteration = tuple[Sequence[Item], Sequence[Value | Unranked], Size]  # As `control.Iteration`.
 
 
 def branch(
@@ -42,7 +45,7 @@ def branch(
         raise faults[-1][1]
     if faults:
         ((avoided, fault),), ((nodes, results),) = faults, arms
-        g.add(Require(avoided, str(fault).replace("{", "{{").replace("}", "}}")))
+        g.add(Require(avoided, escaped(str(fault))))
         g.nodes += nodes
         return list(results)
 
@@ -62,20 +65,22 @@ def branch(
     return _rebuild_all(g, kinds, carriers)
 
 
-def by_rank(
-    g: Graph, item: containers.Unranked, build: Callable[[Value], Sequence[Item]]
+def switch(
+    g: Graph, size: Size, cases: Sequence[int], build: Callable[[int], Sequence[Item]]
 ) -> list[Item]:
+    """One speculative arm for each of the rising `cases`, among which `size` is known to be."""
+    if len(cases) == 1:
+        return list(build(cases[0]))
+    low, high = cases[: len(cases) // 2], cases[len(cases) // 2 :]
+    arms = (partial(switch, g, size, half, build) for half in (low, high))
+    return branch(g, sizes.non_negative(low[-1] - size), next(arms), next(arms), speculative=True)
+
+
+def by_rank(g: Graph, item: Unranked, build: Callable[[Value], Sequence[Item]]) -> list[Item]:
     """Apply `build` to the tensor, in one arm for each rank that it may have."""
+    patterns = {len(pattern): pattern for pattern in item.packed.patterns}
     rank = containers.rank_of(g, item)
-
-    def among(patterns: Sequence[containers.Pattern]) -> Sequence[Item]:
-        if len(patterns) == 1:
-            return build(containers.with_rank(g, item, patterns[0]))
-        low, high = patterns[: len(patterns) // 2], patterns[len(patterns) // 2 :]
-        is_low = sizes.non_negative(len(low[-1]) - rank)
-        return branch(g, is_low, lambda: among(low), lambda: among(high), speculative=True)
-
-    return list(among(item.packed.patterns))
+    return switch(g, rank, [*patterns], lambda n: build(containers.with_rank(g, item, patterns[n])))
 
 
 class _KindsGrew(Exception):
@@ -88,9 +93,10 @@ def loop(
     initial: Sequence[Item],
     body: Callable[[Size, list[Item]], ItemIteration],
     proceed: Size = 1,
-) -> tuple[list[Item], list[Value]]:
-    """`control.loop`, with any item carried."""
+) -> tuple[list[Item], list[Value | Unranked]]:
+    """`control.loop`, with any item carried, and tensors of varying rank stacked."""
     kinds = [kind_of(item) for item in initial]
+    stacked_kinds: list[Kind] = []
 
     def step(counter: Size, params: list[Value]) -> control.Iteration:
         carried, stacked, again = body(counter, _rebuild_all(g, kinds, params))
@@ -102,7 +108,9 @@ def loop(
         kinds[:] = grown
         if is_stale:
             raise _KindsGrew
-        return control.Iteration(_flatten_all(g, carried, kinds), stacked, again)
+        stacked_kinds[:] = [kind_of(item).without(local) for item in stacked]
+        parts = _flatten_all(g, stacked, stacked_kinds)
+        return control.Iteration(_flatten_all(g, carried, kinds), parts, again)
 
     while True:
         first = _flatten_all(g, initial, kinds)
@@ -111,7 +119,31 @@ def loop(
             final, stacks = control.loop(g, limit, first, step, proceed)
         except _KindsGrew:
             continue
-        return _rebuild_all(g, kinds, final), stacks
+        parts = iter(stacks)
+        return _rebuild_all(g, kinds, final), [
+            _unranked_stack(g, kind, next(parts), next(parts)) if kind.is_packed else next(parts)
+            for kind in stacked_kinds
+        ]
+
+
+def _unranked_stack(g: Graph, kind: Kind, elements: Value, tables: Value) -> Unranked:
+    """From each trip's elements and table. After no trips it has the lowest rank."""
+    trips, lowest, width = tables.shape[0], kind.patterns[0], len(kind.patterns[-1])
+    changes = containers.total_over(
+        g,
+        trips * (width + 1),
+        lambda k: (
+            tables[k // (width + 1), 0, k % (width + 1)].ne(tables[0, 0, k % (width + 1)]).cast(I64)
+        ),
+    )
+    g.require(sizes.is_zero(changes), "a scan output's shape changes between iterations")
+    dims = [0 if dim is None else dim for dim in lowest] + [1] * (width - len(lowest))
+    empty = g.from_sizes([len(lowest), *dims])
+    rank, *dims = g.integers(
+        g.compute([width + 1], lambda k: guard(trips > 0, tables[0, 0, k], empty[k]))
+    )
+    patterns = tuple((trips, *pattern) for pattern in kind.patterns)
+    return containers.unranked(g, elements, rank + 1, [trips, *dims], patterns)
 
 
 def _sizes_of(values: Sequence[Value]) -> set[Sym]:

@@ -420,6 +420,7 @@ class Module:
     metadata: dict[str, str] = field(default_factory=dict)
     level: Level = Level.GRAPH
     states: tuple[StateGroup, ...] = ()
+    folded_inputs: tuple[Port, ...] = ()
 
     def transformed(self, change: Callable[[Block], Block]) -> Module:
         functions = {name: block.transformed(change) for name, block in self.functions.items()}

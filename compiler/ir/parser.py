@@ -44,11 +44,13 @@ from pliant.vm.program.program import Port, StateGroup, TensorInfo
 __all__ = ["ParseError", "parse_module"]
 
 _RULES = r"""
-start: _NL? (level | metadata | strings | input | output | state | constant | function | kernel)*
+start: _NL? (level | metadata | strings | _border | constant | function | kernel)*
+_border: input | folded | output | state
 level: "level" NAME _NL
 metadata: "metadata" STRING "=" STRING _NL
 strings: "strings" list _NL
 input: "input" _port
+folded: "folded" _port
 output: "output" _port
 _port: STRING ":" _list{carrier} [settings] _NL
 state: "state" carrier settings _NL
@@ -117,6 +119,8 @@ class _Parser(LoopParser):
                     module.strings = tuple(self.typed(s, str, "a string") for s in table.children)
                 case "input", _:
                     module.inputs += (self.port(item),)
+                case "folded", _:
+                    module.folded_inputs += (self.port(item),)
                 case "output", _:
                     module.outputs += (self.port(item),)
                 case "state", [carrier, settings]:

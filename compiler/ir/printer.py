@@ -91,6 +91,7 @@ def _header(module: Module) -> Iterator[str]:
     if module.strings != NO_STRINGS:
         yield f"strings {list(module.strings)!r}"
     yield from (f"input {_port(port)}" for port in module.inputs)
+    yield from (f"folded {_port(port)}" for port in module.folded_inputs)
     yield from (f"output {_port(port)}" for port in module.outputs)
     for group in module.states:
         given = ", ".join(f"{k}={_listed(v)!r}" for k, v in settings(group, ("tensor",)).items())
@@ -110,7 +111,8 @@ def _carrier(tensor: TensorInfo) -> str:
 
 def _port(port: Port) -> str:
     types = map(_carrier, port.tensors)
-    given = ", ".join(f"{k}={v!r}" for k, v in settings(port, ("name", "tensors")).items())
+    changed = settings(port, ("name", "tensors"))
+    given = ", ".join(f"{name}={_listed(value)!r}" for name, value in changed.items())
     return f"{port.name!r}: {', '.join(types)}{' with ' * bool(given)}{given}"
 
 

@@ -12,11 +12,12 @@ from contextlib import contextmanager
 from pliant.compiler.ir import containers, flow, tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.containers import DynamicSequence, Item, StaticSequence, Unranked, kind_of
-from pliant.compiler.ir.graph import Value
+from pliant.compiler.ir.graph import Compute, Value
 from pliant.kernels.base.dtypes import I64
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, const, scalar, select
 from pliant.kernels.ir.loops import BodyBuilder
+from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Size
 
 AnySequence = StaticSequence | DynamicSequence
@@ -184,6 +185,9 @@ def _split_lengths(g: Graph, split: Value | None, total: Size) -> tuple[Value, S
     g.require(sizes.is_zero(misfits), "{0} of the parts' lengths are out of range", misfits)
     length = containers.total_over(g, given.size, lambda k: given[k])
     g.same(length, total, "the parts' lengths add up to {0}, but the axis has {1}")
+    node = g.producers.get(given)
+    if isinstance(node, Compute) and node.body.op is Op.CONST:
+        return given, max(int(node.body.value), 0)
     return given, None
 
 

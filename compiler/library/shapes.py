@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pliant.compiler.ir import tensors
+from pliant.compiler.ir import containers, tensors
 from pliant.compiler.ir.builder import Graph
+from pliant.compiler.ir.containers import Unranked
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.axes import axis_flags, size_at, without_axes
 from pliant.compiler.library.checks import divide_exactly
@@ -20,13 +21,18 @@ def infer_shape(g: Graph, count: Size, target: Sequence[Size]) -> list[Size]:
     return [sizes.maximum(g.settled(sizes.choose(size >= 0, size, left)), 0) for size in target]
 
 
-def squeeze_all(g: Graph, x: Value) -> Value:
-    """Remove every dim that is the constant 1. The rank is static, so no dynamic dim may be 1."""
-    text = "axis {0} is 1 in this run, which would change the rank: give the node its `axes`"
-    for dim, size in enumerate(x.shape):
-        if isinstance(size, Sym):
-            g.require(sizes.is_zero(sizes.equal(size, 1)), text, dim)
-    return tensors.reshape(g, x, [size for size in x.shape if size != 1])
+def squeeze_all(g: Graph, x: Value) -> Value | Unranked:
+    """Remove every dim that is 1. If a dynamic one may be, the run decides the rank."""
+    shape = [size for size in x.shape if size != 1]
+    kept = [g.settled(sizes.is_zero(sizes.equal(size, 1))) for size in shape]
+    certain = tuple(size for size, is_kept in zip(shape, kept) if is_kept == 1)
+    if len(certain) == len(shape):
+        return tensors.reshape(g, x, shape)
+    dims: list[Size] = [1] * len(shape)
+    for size, is_kept in zip(reversed(shape), reversed(kept)):
+        dims = [sizes.choose(is_kept, new, old) for new, old in zip([size, *dims], dims)]
+    between = (tuple(dims[:rank]) for rank in range(len(certain) + 1, len(shape)))
+    return containers.unranked(g, x, sizes.total(kept), dims, (certain, *between, tuple(shape)))
 
 
 def squeeze(g: Graph, x: Value, axes: Sequence[Size]) -> Value:

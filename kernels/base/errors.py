@@ -43,3 +43,8 @@ class ScheduleError(Error):
 
 class InternalError(Exception):
     """A fault in Pliant itself. It is no `Error`, so that nothing takes it for bad input."""
+
+
+def escaped(text: str) -> str:
+    """For a check's message, in which braces quote sizes."""
+    return text.replace("{", "{{").replace("}", "}}")

@@ -16,6 +16,7 @@ from pliant.kernels.base.errors import Error, FileError
 _COMPILER_OPTIONS = (
     "target",
     "shape",
+    "overridable",
     "quantize",
     "state",
     "last",
@@ -54,6 +55,7 @@ def add_arguments(
     add("--database", type=Path, required=tunes, metavar="FILE", help="a file of tuned schedules")
     add("--max-function-args", type=positive, metavar="N", help="limit a kernel's arguments")
     if not tunes:
+        add("--overridable", action="append", metavar="INPUT", help="let runs replace its default")
         add("--keep", action="append", metavar="TENSOR", help="do not fuse this tensor away")
         add("--dump-ir", type=Path, metavar="DIR", help="write the module after each pass")
 
@@ -118,6 +120,7 @@ def compile_model(
             args.model,
             target=args.target or "cpu",
             shapes={**(dims or {}), **dict(args.shape or ())} or None,
+            overridable=args.overridable or False,
             quantize=args.quantize,
             state=state_option(args),
             last=args.last,

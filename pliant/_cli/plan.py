@@ -57,8 +57,10 @@ class _Address:
 def plan_memory(program: Program, dims: Mapping[str, int], threads: int) -> Plan:
     """Raises the RunError that a run would, if the sizes do not fit together."""
     arguments: list[int | None] = []
-    for tensor in (tensor for port in program.inputs for tensor in port.tensors):
-        arguments += [None, *(dims.get(d) if isinstance(d, str) else d for d in tensor.shape)]
+    for port in program.inputs:
+        for tensor in port.tensors:
+            named = port.shown(tensor)
+            arguments += [None, *(dims.get(d) if isinstance(d, str) else d for d in named)]
     for group in program.states:
         shape = [dims.get(d) if isinstance(d, str) else d for d in held_tensor(group).shape]
         arguments += [None, len(group.inputs), *shape, 0, 0, *shape]

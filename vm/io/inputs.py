@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pliant.kernels.base.errors import InputError
+from pliant.kernels.base.errors import InputError, RunError
 from pliant.vm.io.casting import to_array
 from pliant.vm.io.strings import StringTable
 from pliant.vm.program.dtypes import I64, Array, DType, dtype_name, dtype_named, stored_type
-from pliant.vm.program.program import Port, TensorInfo
+from pliant.vm.program.program import Port, TensorInfo, shape_text
+
+
+class _Dim(NamedTuple):
+    input: str
+    axis: int
+    size: int
+
+
+class MisfitError(InputError, RunError):
+    """A check has failed, in a run whose inputs have two sizes for one name."""
 
 
 class Inputs:
@@ -22,8 +32,9 @@ class Inputs:
     native code checks them against `table`. Everything else goes through `convert`.
     """
 
-    def __init__(self, ports: Sequence[Port]) -> None:
+    def __init__(self, ports: Sequence[Port], folded: Sequence[Port] = ()) -> None:
         self.ports = ports
+        self._folded = {port.name for port in folded}
         self._names = {port.name for port in ports}
         tensors = [tensor for port in ports for tensor in port.tensors]
         # These are in the machine's byte order, and stay alive for `table` to point at.
@@ -37,13 +48,13 @@ class Inputs:
     def convert(self, values: Mapping[str, Any], strings: StringTable) -> tuple[Array, ...]:
         self._check_names(values)
         arrays: list[Array] = []
-        bound: dict[str, tuple[int, int, str]] = {}
+        bound: dict[str, _Dim] = {}
         for port in self.ports:
             value = values.get(port.name)
             given = _tensors_of(port, value, strings)
             if value is not None:
                 for tensor, array in zip(port.tensors, given):
-                    _check_shape(f"input {port.name!r}", tensor, array, bound)
+                    _check_shape(port, tensor, array, bound)
             arrays += given
         return tuple(map(_as_native, arrays, self._dtypes))
 
@@ -54,12 +65,29 @@ class Inputs:
         shapes = (zip(tensor.shape, array.shape) for tensor, array in pairs)
         return {dim: size for shape in shapes for dim, size in shape if isinstance(dim, str)}
 
+    def explained(self, error: RunError, arrays: Sequence[Array]) -> RunError:
+        """Dims of one name need not be equal. If they are not, that is the likeliest cause."""
+        firsts: dict[str, _Dim] = {}
+        tensors = ((port, tensor) for port in self.ports for tensor in port.tensors)
+        for (port, tensor), array in zip(tensors, arrays):
+            for axis, (name, size) in enumerate(zip(port.shown(tensor), array.shape)):
+                if isinstance(name, str) and array.size:  # An empty one may be a stand-in.
+                    first = firsts.setdefault(name, here := _Dim(port.name, axis, size))
+                    if size != first.size:
+                        return MisfitError(f"{_unequal(name, here, first)}; {error.message}")
+        return error
+
     def _check_names(self, values: object) -> None:
         if not isinstance(values, Mapping):
             kind = type(values).__name__
             raise self._refusal(f"inputs must be a dict from names to arrays, not a {kind}")
         unknown = [name for name in values if name not in self._names]
         missing = [port.name for port in self.ports if not (port.optional or port.name in values)]
+        if folded := [name for name in unknown if name in self._folded]:
+            raise InputError(
+                f"the initializer {folded[0]!r} is compiled in, and so cannot be replaced",
+                f"compile the model with overridable={folded!r}",
+            )
         if unknown or missing:
             faults = [
                 f"{kind} input{'s' * (len(found) > 1)} {', '.join(map(repr, found))}"
@@ -134,13 +162,13 @@ def _flatten(what: str, items: Sequence[Array], port: Port) -> list[Array]:
     return [np.concatenate(elements), np.array(rows, I64).reshape(len(items), room + 1)]
 
 
-def _check_shape(
-    what: str, tensor: TensorInfo, array: Array, bound: dict[str, tuple[int, int, str]]
-) -> None:
+def _check_shape(port: Port, tensor: TensorInfo, array: Array, bound: dict[str, _Dim]) -> None:
     """`bound` gives each named dim that has been met its size, and where it was met."""
+    what = f"input {port.name!r}"
+    shown = port.shown(tensor)
 
     def mismatch(hint: str) -> InputError:
-        takes = f"the model takes {tensor.shape_text}"
+        takes = f"the model takes {shape_text(shown)}"
         return InputError(f"{what} has shape {list(array.shape)}, but {takes}", hint)
 
     if array.ndim != len(tensor.shape):
@@ -150,10 +178,16 @@ def _check_shape(
             if size != dim:
                 raise mismatch(f"axis {axis} must be {dim}, not {size}")
             continue
-        first_size, first_axis, first = bound.setdefault(dim, (size, axis, what))
-        if size != first_size:
+        first = bound.setdefault(dim, here := _Dim(port.name, axis, size))
+        if size != first.size:
             raise InputError(
-                f"{what} has {size} on axis {axis}, but {dim!r} is {first_size}"
-                f" on axis {first_axis} of {first}",
+                _unequal(str(shown[axis]), here, first),
                 "make them equal, or if they may differ, rename one with `shapes=` when compiling",
             )
+
+
+def _unequal(name: str, this: _Dim, first: _Dim) -> str:
+    return (
+        f"input {this.input!r} has {this.size} on axis {this.axis}, but {name!r} is {first.size}"
+        f" on axis {first.axis} of input {first.input!r}"
+    )

@@ -50,8 +50,17 @@ class Outputs:
     def fitted(self, index: int, destination: Array, shape: list[int]) -> Array:
         if (found := list(destination.shape)) != shape:
             name = self.names[index]
-            raise InputError(f"out[{name!r}] has shape {found}, but that output is {shape}")
+            if self._by_name[name][0].is_plain:
+                raise _misfit(name, found, shape)
+            raise InputError(f"out[{name!r}] has {found[0]} elements, but that output {shape[0]}")
         return destination
+
+    def filled(self, out: Mapping[str, Array], results: Mapping[str, Array]) -> Mapping[str, Array]:
+        """`out`, once the shapes of those outputs whose rank varies are checked too."""
+        for name, array in out.items():
+            if array.shape != results[name].shape:
+                raise _misfit(name, list(array.shape), list(results[name].shape))
+        return out
 
     def destinations(self, out: Mapping[str, Array], inputs: Iterable[object]) -> dict[int, Array]:
         """The caller's arrays by tensor number. Their shapes are checked once those are known."""
@@ -67,9 +76,16 @@ class Outputs:
             port, number = self._by_name[name]
             _check_destination(what, port, array)
             spans.append(_span(array, what, is_written=True))
-            chosen[number] = array
+            if port.is_plain:
+                chosen[number] = array
+            else:  # Its elements come before its table of dims.
+                chosen[number - 1] = array.reshape(-1)
         _check_apart(spans)
         return chosen
+
+
+def _misfit(name: str, found: list[int], shape: list[int]) -> InputError:
+    return InputError(f"out[{name!r}] has shape {found}, but that output is {shape}")
 
 
 def _span(array: Array, what: str, is_written: bool = False) -> _Span:
@@ -93,7 +109,7 @@ def _check_apart(spans: list[_Span]) -> None:
 
 
 def _check_destination(what: str, port: Port, array: object) -> None:
-    if not port.is_plain:
+    if port.kind not in ("tensor", "unranked") or port.optional or port.dtype == STRING:
         raise InputError(f"{what} cannot be supplied, since that output is {port.type_text}")
     if not isinstance(array, np.ndarray):
         raise InputError(f"{what} must be a numpy array, not {type(array).__name__}")

@@ -20,9 +20,9 @@ class TensorInfo:
     dtype: DType
     shape: tuple[int | str, ...]
 
-    @property
-    def shape_text(self) -> str:
-        return f"[{', '.join(map(str, self.shape))}]"
+
+def shape_text(shape: tuple[int | str, ...]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,9 @@ class Port:
     optional: bool = False
     # For an integer input that indexes a table: the smallest such table's length.
     index_limit: int | None = None
+    # The shape to show, where the file has one name for dims that differ, or the rank varies.
+    declared: tuple[int | str, ...] | None = None
+    has_default: bool = False  # An optional input that replaces an initializer.
 
     @property
     def dtype(self) -> DType:
@@ -50,8 +53,15 @@ class Port:
 
     @property
     def shape(self) -> tuple[int | str, ...] | None:
-        """None for a sequence, or an array whose rank depends on the run."""
-        return self.tensors[self.optional].shape if self.kind == "tensor" else None
+        """None for a sequence. An output whose rank depends on the run shows the highest."""
+        if self.declared is None and self.kind == "tensor":
+            return self.tensors[self.optional].shape
+        return self.declared
+
+    def shown(self, tensor: TensorInfo) -> tuple[int | str, ...]:
+        """The shape of one of its tensors, in the names that users see."""
+        is_content = self.kind == "tensor" and tensor is self.tensors[-1]
+        return self.declared if is_content and self.declared else tensor.shape
 
     @property
     def is_plain(self) -> bool:
@@ -62,7 +72,7 @@ class Port:
     def type_text(self) -> str:
         element = dtype_name(self.dtype)
         text = {
-            "tensor": element + self.tensors[self.optional].shape_text,
+            "tensor": element + shape_text(self.shape or ()),
             "unranked": f"{element}[...]",
             "sequence": f"sequence of {element}",
         }[self.kind]
@@ -189,5 +199,6 @@ class Program:
     quantize: str = ""  # What the compiler was asked to round the weights to, if anything.
     last: tuple[str, ...] = ()  # The outputs that have only their last position.
     states: tuple[StateGroup, ...] = ()
+    folded_inputs: tuple[Port, ...] = ()  # Initializers that `overridable` would have left open.
     opencl: DeviceCode | None = None
     listings: bytes = field(default=b"", repr=False)  # See `listings.py`.

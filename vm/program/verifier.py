@@ -48,7 +48,7 @@ class VerifiedProgram:
 
 
 def verify(program: Program) -> None:
-    for port in (*program.inputs, *program.outputs):
+    for port in (*program.inputs, *program.folded_inputs, *program.outputs):
         _verify_port(port)
     for group in program.states:
         _verify_state(group, program)
@@ -78,7 +78,9 @@ def _verify_port(port: Port) -> None:
     first, last = port.tensors[0], port.tensors[-1]
     if port.optional:
         _require(first.dtype == BOOL and first.shape == (), fault)
-    if port.kind != "tensor":
+    if port.kind == "tensor":
+        _require(len(port.shape or ()) == len(last.shape), fault)
+    else:
         _require(len(port.tensors[-2].shape) == 1, fault)
         _require(last.dtype == I64 and len(last.shape) == 2, fault)
     for tensor in port.tensors:

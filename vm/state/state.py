@@ -15,7 +15,7 @@ from pliant.kernels.base.errors import Error, InputError
 from pliant.vm.io.casting import to_array
 from pliant.vm.io.strings import StringTable
 from pliant.vm.program.dtypes import Array
-from pliant.vm.program.program import Program, StateGroup
+from pliant.vm.program.program import Program, StateGroup, shape_text
 from pliant.vm.state.buffers import Buffer, Held
 
 NewBuffer: TypeAlias = Callable[[StateGroup, Sequence[int]], Buffer]
@@ -82,7 +82,7 @@ class State:
         array = np.array(to_array(f"state {name!r}", value, group.tensor.dtype, StringTable(())))
         fixed = zip(array.shape, group.tensor.shape)
         if array.ndim != len(group.first) or any(isinstance(n, int) and m != n for m, n in fixed):
-            wanted = group.tensor.shape_text
+            wanted = shape_text(group.tensor.shape)
             raise InputError(f"state {name!r} must have shape {wanted}, not {list(array.shape)}")
         with self._in_use() as contents:
             groups, given = list(contents.groups), dict(contents.given)

@@ -18,12 +18,15 @@ from pliant.compiler.frontends.onnx.source import (
     Reference,
     too_deep,
 )
-from pliant.compiler.ir import flow
-from pliant.compiler.ir.builder import Graph
+from pliant.compiler.frontends.onnx.ties import Path
+from pliant.compiler.ir import flow, tensors
+from pliant.compiler.ir.builder import Graph, UnknownLength
 from pliant.compiler.ir.containers import Item, Unranked, describe
 from pliant.compiler.ir.graph import Branch, Origin, Value
 from pliant.kernels.base.dtypes import I64
 from pliant.kernels.base.errors import Error, InternalError, ModelError, UnsupportedError
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.sizes import Sym
 
 # A loop's body is built more than once, and dynamic ranks and inlining multiply nodes too. So that
 # a small file cannot cause endless work, the budget is _SPARE_NODES plus _GROWTH for each node.
@@ -31,6 +34,12 @@ _SPARE_NODES = 100_000
 _GROWTH = 100
 _MAX_DUPLICATIONS = 2
 _NODES_LISTED = 5
+_LONGEST_LIST = 8  # Of sizes or axes, where only the run knows the length.
+_FOR_ONE_MACHINE = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
+
+
+class NothingToLearn(Exception):
+    """Ends an import that looks for ties, once it has found all that there could be."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Scope:
     """The environment of a node. In an inlined function, `caller` is the model's calling node."""
 
     opsets: Mapping[str, int]
+    path: Path
     items: ChainMap[str, Item | None] = field(default_factory=ChainMap)
     attributes: Mapping[str, Any] = field(default_factory=dict)
     caller: Origin | None = None
@@ -60,7 +70,8 @@ class _Subgraph:
             raise self.importer.g.error(
                 f"its subgraph takes {wanted} inputs, but gets {len(inputs)}"
             )
-        return self.importer.run(self.body, inputs, self.scope)
+        path = self.scope.path.entered(self.importer.g, (self.body, self.scope.caller))
+        return self.importer.run(self.body, inputs, replace(self.scope, path=path))
 
     def declared_rank(self, position: int) -> int:
         names = self.body.inputs
@@ -78,6 +89,8 @@ class Importer:
         self.g = g
         self.names: dict[str, Value] = {}
         self.lookups: list[tuple[Value, int]] = []  # Gather's indices, with their tables' lengths.
+        # For each tensor of varying rank, the ranks that its readers accept.
+        self.viable_ranks: dict[Unranked, set[int]] = {}
         self._functions = functions
         self._externals = user_code
         self._constants: dict[Body, dict[str, Value]] = {}
@@ -96,6 +109,13 @@ class Importer:
                     seen.add(key)
                     bodies.append(
                         (self._functions[key].body, {**opsets, **self._functions[key].opsets})
+                    )
+                elif node.domain in _FOR_ONE_MACHINE:
+                    raise UnsupportedError(
+                        f"{node.origin} is in {node.domain}, in which ONNX Runtime's optimiser lays"
+                        " a model out for the one machine that it ran on",
+                        "give the original file, or save it with ORT_ENABLE_EXTENDED as the"
+                        " graph_optimization_level",
                     )
                 elif not registry.find(*key, opset):
                     schema = schemas.find(*key, opset)
@@ -141,11 +161,49 @@ class Importer:
                     unranked[0][0], body, range(position, span.stop), scope
                 )
                 continue
-            for name, result in zip(node.outputs, self.apply(node, inputs, scope)):
+            first = len(self.g.nodes)
+            for name, result in zip(node.outputs, self._apply_by_length(body, node, inputs, scope)):
                 self._bind(scope, name, result)
                 if isinstance(result, Value) and result.elements is None:
                     self.g.credit(result)
+            scope.path.learn(self.g.nodes[first:])
+            if scope.depth == 1 and scope.path.has_learnt_all:
+                raise NothingToLearn
             position += 1
+
+    def _apply_by_length(
+        self, body: Body, node: Node, inputs: Sequence[Item | None], scope: Scope
+    ) -> Sequence[Item]:
+        """A node whose list of sizes or axes has no fixed length is built for each length.
+
+        Where the file claims a result's rank, only that is kept, since each other rank would need
+        its own copy of the nodes that follow.
+        """
+        g = self.g
+        try:
+            return self.apply(node, inputs, scope)
+        except UnknownLength as error:
+            length = error.length
+            lists = [x for x in inputs if isinstance(x, Value) and x.shape == (length,)]
+            if not (lists and isinstance(length, Sym)):
+                raise
+
+        def build(count: int) -> Sequence[Item]:
+            fixed = [
+                tensors.reshape(g, x, [count]) if isinstance(x, Value) and x in lists else x
+                for x in inputs
+            ]
+            results = self._apply_by_length(body, node, fixed, scope)[: len(node.outputs)]
+            for name, x in zip(node.outputs, results):
+                claimed = None if name in body.outputs else body.claimed.get(name)
+                if claimed and isinstance(x, Value) and x.rank != len(claimed):
+                    raise g.error(f"{name!r} would not have the rank that the file gives it")
+            return results
+
+        longest = max(_LONGEST_LIST, *(2 * x.rank for x in inputs if isinstance(x, Value)))
+        text = f"a list of sizes or axes has the length {{0}}, and the limit is {longest}"
+        g.require(sizes.non_negative(longest - length), text, length)
+        return flow.switch(g, length, range(longest + 1), build)
 
     def _run_by_rank(self, name: str, body: Body, span: range, scope: Scope) -> int:
         """Ranks are static, so nodes are built once for each rank that the tensor `name` may have.
@@ -156,11 +214,13 @@ class Importer:
         """
         item = scope.items[name]
         assert isinstance(item, Unranked)
+        viable = self.viable_ranks.setdefault(item, set())
 
         def build(part: range, live: list[str], tensor: Value) -> list[Item]:
             items = scope.items.new_child({name: tensor})
             inner = replace(scope, items=items, duplications=scope.duplications + 1)
             self._run_nodes(body, part, inner)
+            viable.add(tensor.rank)
             return self._results(inner, live)
 
         length = len(span) if scope.duplications < _MAX_DUPLICATIONS else 1
@@ -198,9 +258,10 @@ class Importer:
 
     def _item(self, scope: Scope, name: str) -> Item | None:
         try:
-            return scope.items[name]
+            item = scope.items[name]
         except KeyError:
             raise self.g.error(f"nothing defines its input {name!r}") from None
+        return scope.path.viewed(self.g, item) if isinstance(item, Value) else item
 
     def _bind(self, scope: Scope, name: str, item: Item | None) -> None:
         scope.items[name] = item

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import ChainMap
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pliant.compiler.external import External
 from pliant.compiler.frontends.onnx import calls, files, idioms, ports, source
 from pliant.compiler.frontends.onnx.externals import Externals
-from pliant.compiler.frontends.onnx.importer import Importer, Scope
+from pliant.compiler.frontends.onnx.importer import Importer, NothingToLearn, Scope
+from pliant.compiler.frontends.onnx.ties import Ties
 from pliant.compiler.ir.builder import Graph
+from pliant.compiler.ir.containers import Item, Unranked
 from pliant.compiler.ir.graph import Block, Module, Origin, Value
-from pliant.kernels.base.errors import Error, ModelError
+from pliant.kernels.base.errors import Error, ModelError, UnsupportedError
+
+_FIRST_WITH_DEFAULTS = 4  # Before this IR version, every initializer had to be listed as an input.
 
 
 def import_model(
@@ -21,32 +27,100 @@ def import_model(
     shapes: Mapping[str, Any] | None = None,
     externals: Sequence[External] = (),
     keep: Set[str] = frozenset(),
+    overridable: Set[str] | bool = False,
+    trusts_names: bool = False,
 ) -> Module:
     """`model` is a path, bytes, a ModelProto, or what `pliant.ir` has recorded.
 
-    `keep` names tensors that the user wants to see.
+    `keep` names tensors that the user wants to see, and `overridable` initializers to leave open.
+    If it `trusts_names`, all the dims of one name are equal, as they are in `pliant.ir`.
     """
     user_code = Externals(externals)
     read = model if isinstance(model, source.Model) else _read(model, user_code)
-    g, main = Graph(), read.main
-    importer = Importer(g, read.functions, user_code)
-    importer.refuse_unknown_ops(main, read.opsets)
-    user_code.check_all_used()
-    called = _called_functions(importer, read)
-    g.origin = Origin("inputs", "Input")
-    inputs = ports.Inputs(g, main.declared, shapes)
-    results = importer.run(main, inputs.items, Scope(read.opsets))
+    read = replace(read, main=ports.with_open_defaults(read.main, overridable))
+    start = partial(_Import, read, ports.Signature(read.main, shapes), user_code)
+    _settle_ranks(start)
+    final = start(None if trusts_names or isinstance(model, source.Model) else _learn_ties(start))
+    results = final.run()
+    g = final.g
     g.origin = Origin("outputs", "Output")
-    block, outputs = ports.finish_main(g, inputs.params, list(zip(main.outputs, results)))
-    _label(importer.names, keep, main.outputs)
+    block, outputs = ports.finish_main(g, final.inputs, read.main, results)
+    _label(final.importer.names, keep, read.main.outputs)
     g.forget_twins()
     return Module(
-        {"main": block} | called,
-        inputs.limited_ports(importer.lookups),
+        {"main": block} | final.called,
+        final.inputs.limited_ports(final.importer.lookups),
         outputs,
         tuple(g.strings),
         read.metadata,
+        folded_inputs=ports.folded_inputs(read.main),
     )
+
+
+class _Import:
+    """One attempt at building the graph. Without `ties`, dims of one name are equal."""
+
+    def __init__(
+        self,
+        model: source.Model,
+        signature: ports.Signature,
+        user_code: Externals,
+        ties: Ties | None,
+    ) -> None:
+        self.g, self.signature = Graph(), signature
+        self._model, self._user_code, self._ties = model, user_code, ties or Ties()
+        self.importer = Importer(self.g, model.functions, user_code)
+        self.called: dict[str, Block] = {}
+        self.g.origin = Origin("inputs", "Input")
+        constants = self.importer.constants(model.main)
+        self.inputs = ports.Inputs(self.g, signature, ties, constants)
+
+    def run(self) -> list[Item]:
+        model, importer = self._model, self.importer
+        importer.refuse_unknown_ops(model.main, model.opsets)
+        self._user_code.check_all_used()
+        scope = Scope(model.opsets, self._ties.on_every_path())
+        # The functions that are not inlined share only constants with main.
+        outer = replace(scope, items=ChainMap(dict(importer.constants(model.main))))
+        for (_, name), function in model.functions.items():
+            if function.results is not None:
+                build = partial(importer.run, function.body, outer=outer)
+                self.called[name] = calls.define(self.g, name, function, build)
+        return importer.run(model.main, self.inputs.items, scope)
+
+
+def _settle_ranks(start: partial[_Import]) -> None:
+    """Give an input that has no shape its rank, if its readers accept only one."""
+    while True:
+        trial = start(None)
+        items = zip(trial.signature.declared, trial.inputs.items)
+        if not (unranked := {name: x for name, x in items if isinstance(x, Unranked)}):
+            return
+        try:
+            trial.run()
+        except UnsupportedError as error:
+            name = next(iter(unranked))
+            hint = f"it may help to give an input its rank, as in shapes={{{name!r}: ['batch', 3]}}"
+            raise UnsupportedError(error.message, error.hint or hint) from None
+        viable = {name: trial.importer.viable_ranks.get(x, ()) for name, x in unranked.items()}
+        if not (settled := {name: min(ranks) for name, ranks in viable.items() if len(ranks) == 1}):
+            return
+        for name, rank in settled.items():
+            trial.signature.reshape(name, [None] * rank)
+
+
+def _learn_ties(start: partial[_Import]) -> Ties | None:
+    ties = Ties(is_learning=True)
+    trial = start(ties)
+    if ties.on_every_path().has_learnt_all:
+        return None
+    try:
+        with contextlib.suppress(NothingToLearn):
+            trial.run()
+    except ModelError:  # An op may need a size that is only fixed if the names are right.
+        return None
+    ties.is_learning = False
+    return ties
 
 
 def _label(tensors: Mapping[str, Value], keep: Set[str], outputs: Sequence[str]) -> None:
@@ -63,24 +137,13 @@ def _label(tensors: Mapping[str, Value], keep: Set[str], outputs: Sequence[str])
         (value if name in asked_for else value.unrounded or value).labels += (name,)
 
 
-def _called_functions(importer: Importer, model: source.Model) -> dict[str, Block]:
-    """Build the functions that are not inlined. They share only constants with main."""
-    scope = Scope(model.opsets, ChainMap(dict(importer.constants(model.main))))
-    return {
-        name: calls.define(
-            importer.g, name, function, partial(importer.run, function.body, outer=scope)
-        )
-        for (_, name), function in model.functions.items()
-        if function.results is not None
-    }
-
-
 def _read(model: object, user_code: Externals) -> source.Model:
     """Read a model as plain data. The protobuf is freed on return, with its copy of weights."""
     proto, path = files.read_model(model)
     opsets = source.opsets_of(proto)
     reader = source.Reader(files.Weights(path), proto.functions, user_code.has_effect)
-    main = reader.graph(proto.graph, is_main=True)
+    has_defaults = proto.ir_version >= _FIRST_WITH_DEFAULTS
+    main = reader.graph(proto.graph, is_main=True, has_defaults=has_defaults)
     if len(main.declared) < len(main.inputs):
         raise ModelError("two of the model's inputs have one name")
     if "" in main.outputs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import AttributeProto
@@ -17,6 +17,7 @@ from pliant.kernels.base.errors import ModelError, UnsupportedError
 from pliant.kernels.base.process import cached_property
 
 MAX_NESTING = 64  # Of subgraphs and function calls together.
+Dims: TypeAlias = tuple[int | str | None, ...]
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Declared:
     """The type that a file claims. A dim is a size, a name, or None if the file gives neither."""
 
     dtype: DType
-    shape: tuple[int | str | None, ...] | None
+    shape: Dims | None
     is_sequence: bool = False
     is_optional: bool = False
 
@@ -64,13 +65,19 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A graph, or a function's nodes. `declared` has only inputs' types, as others may be stale."""
+    """A graph, or a function's nodes.
+
+    `declared` has the types of the inputs, and `defaults` those of the constants that the file
+    lists as inputs too. `claimed` has the shapes that it gives to others, which may be stale.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     nodes: tuple[Node, ...]
     constants: dict[str, Array] = field(default_factory=dict)
     declared: dict[str, Declared] = field(default_factory=dict)
+    defaults: dict[str, Declared] = field(default_factory=dict)
+    claimed: dict[str, Dims] = field(default_factory=dict)
 
     @cached_property
     def captured(self) -> tuple[str, ...]:
@@ -131,7 +138,9 @@ class Reader:
         self._unnamed = 0
         self.functions: dict[tuple[str, str], LocalFunction] = {}
 
-    def graph(self, graph: onnx.GraphProto, is_main: bool = False) -> Body:
+    def graph(
+        self, graph: onnx.GraphProto, is_main: bool = False, has_defaults: bool = False
+    ) -> Body:
         dense = {text(tensor.name): tensor for tensor in graph.initializer}
         sparse = {text(tensor.values.name): tensor for tensor in graph.sparse_initializer}
         # Old files list their weights among the inputs.
@@ -147,7 +156,17 @@ class Reader:
             for value in listed
             if is_main or _is_typed(value.type)
         }
-        return Body(inputs, outputs, nodes, constants, declared)
+        defaults = {
+            name: _declared(value.type, f"input {name!r}")
+            for value in (graph.input if has_defaults else ())
+            if (name := text(value.name)) not in declared and _is_typed(value.type)
+        }
+        claimed = {
+            text(value.name): _dims(value.type.tensor_type)
+            for value in (*graph.value_info, *graph.output)
+            if value.type.tensor_type.HasField("shape")
+        }
+        return Body(inputs, outputs, nodes, constants, declared, defaults, claimed)
 
     def function(self, proto: onnx.FunctionProto) -> LocalFunction:
         inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
@@ -288,11 +307,14 @@ def _declared(proto: onnx.TypeProto, what: str) -> Declared:
             f"{what} holds a {form.removesuffix('_type')}, which is not supported"
         )
     tensor = proto.tensor_type
-    dims = tuple(
+    shape = _dims(tensor) if tensor.HasField("shape") else None
+    return Declared(dtype_of(tensor.elem_type, what), shape, is_sequence, is_optional)
+
+
+def _dims(tensor: onnx.TypeProto.Tensor) -> Dims:
+    return tuple(
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
         else text(dim.dim_param) or None
         for dim in tensor.shape.dim
     )
-    shape = dims if tensor.HasField("shape") else None
-    return Declared(dtype_of(tensor.elem_type, what), shape, is_sequence, is_optional)

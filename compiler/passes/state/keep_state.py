@@ -19,6 +19,7 @@ from pliant.compiler.passes.state.groups import Describer, Pair
 from pliant.compiler.passes.state.pairs import state_pairs
 from pliant.compiler.passes.state.updates import Finder, Replacement, Update
 from pliant.kernels.base.dtypes import BOOL
+from pliant.kernels.base.errors import escaped
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.vm.program.program import Port, StateGroup
@@ -99,7 +100,7 @@ class _Rewriter:
         own: list[Size] = []
         for axis, dim in enumerate(past.shape):
             own.append(g.symbol() if isinstance(dim, Sym) and dim in (*defined, *own) else dim)
-            name = str(dim).replace("{", "{{").replace("}", "}}")
+            name = escaped(str(dim))
             g.same(own[-1], dim, f"it has {{0}} on axis {axis}, but {name!r} is {{1}}")
         shape = past.shape
         if state.axis is not None:

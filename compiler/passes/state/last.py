@@ -22,7 +22,7 @@ from pliant.compiler.ir.graph import (
     axes_of,
 )
 from pliant.compiler.options import Options
-from pliant.kernels.base.errors import Error
+from pliant.kernels.base.errors import Error, escaped
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, loads, replace_loads
 from pliant.kernels.ir.sizes import Shape, Size, Sym
@@ -42,8 +42,7 @@ def keep_last(module: Module, options: Options) -> Module:
             x = results[first]
             dim = _token_axis(port, x, module)
             lengths.add(x.shape[dim])
-            text = f"output {port.name!r} has no positions, and so no last one"
-            text = text.replace("{", "{{").replace("}", "}}")
+            text = escaped(f"output {port.name!r} has no positions, and so no last one")
             origins = (Origin(port.name, "Output"),)
             nodes.append(Require(sizes.non_negative(x.shape[dim] - 1), text, origins=origins))
             nodes.append(_taken(x, _Rows(dim, 1, 0, x.shape[dim] - 1), f"%last{first}"))

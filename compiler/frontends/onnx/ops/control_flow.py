@@ -74,15 +74,18 @@ def scan(
         return *_split_results(g, results, len(states)), 1
 
     final, stacks = flow.loop(g, length, states, step)
-    oriented = zip(
+    outputs = zip(
         stacks,
         _one_each(g, "scan_output_axes", scan_output_axes, stacks),
         _one_each(g, "scan_output_directions", scan_output_directions, stacks),
     )
-    return [
-        *final,
-        *(move_axis(g, _in_direction(g, x, back), 0, axis) for x, axis, back in oriented),
-    ]
+    return [*final, *(_oriented_stack(g, *entry) for entry in outputs)]
+
+
+def _oriented_stack(g: Graph, stack: Value | Unranked, axis: int, direction: int) -> Item:
+    if isinstance(stack, Unranked):
+        return flow.by_rank(g, stack, lambda x: [_oriented_stack(g, x, axis, direction)])[0]
+    return move_axis(g, _in_direction(g, stack, direction), 0, axis)
 
 
 @op("Scan", since=8)
@@ -93,7 +96,7 @@ def batched_scan(
     body: Subgraph,
     num_scan_inputs: int,
     directions: Sequence[int] = (),
-) -> list[Value]:
+) -> list[Value | Unranked]:
     """Each row of the batch is scanned up to its own length, and its outputs padded with zeros."""
     states, scanned = _split_inputs(g, inputs, num_scan_inputs)
     for x in inputs:
@@ -121,7 +124,9 @@ def batched_scan(
         values = _split_results(g, results, 0)[1]
         return [], [*values[: len(states)], *map(padded, values[len(states) :])], 1
 
-    def padded(x: Value) -> Value:
+    def padded(x: Value | Unranked) -> Value:
+        if isinstance(x, Unranked):
+            raise g.unsupported("the rank of a scan output depends on the run")
         return g.compute((longest, *x.shape[1:]), lambda *i: guard(i[0] < x.shape[0], x[i], 0))
 
     return flow.loop(g, batch, [], scan_row)[1]
@@ -143,18 +148,18 @@ def _split_inputs(
     return inputs[:-scanned], inputs[-scanned:]
 
 
-def _split_results(g: Graph, results: list[Item], carried: int) -> tuple[list[Item], list[Value]]:
+def _split_results(
+    g: Graph, results: list[Item], carried: int
+) -> tuple[list[Item], list[Value | Unranked]]:
     if len(results) < carried:
         raise g.error(f"its body gives {len(results)} carried values, but takes {carried}")
     for item in results[carried:]:
-        if isinstance(item, Unranked):
-            raise g.unsupported("the rank of a scan output depends on the run")
-        if not isinstance(item, Value):
+        if not isinstance(item, Value | Unranked):
             raise g.error(f"a scan output must be a tensor, not {kind_of(item)}")
-    return results[:carried], [item for item in results[carried:] if isinstance(item, Value)]
+    return results[:carried], [x for x in results[carried:] if isinstance(x, Value | Unranked)]
 
 
-def _one_each(g: Graph, name: str, given: Sequence[int], values: Sequence[Value]) -> Sequence[int]:
+def _one_each(g: Graph, name: str, given: Sequence[int], values: Sequence[Item]) -> Sequence[int]:
     if given and len(given) != len(values):
         raise g.error(f"{name} has {len(given)} entries for {len(values)} tensors")
     return given or [0] * len(values)

@@ -8,6 +8,7 @@ from pliant.compiler.frontends.onnx.ops.attributes import one_of
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
+from pliant.compiler.ir.containers import Unranked
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library import shapes
 from pliant.compiler.library.checks import check_rank
@@ -67,7 +68,7 @@ def flatten(g: Graph, x: Value, *, axis: int = 1) -> Value:
 
 
 @op("Squeeze")
-def squeeze(g: Graph, x: Value, axes: Value | None = None) -> Value:
+def squeeze(g: Graph, x: Value, axes: Value | None = None) -> Value | Unranked:
     if axes is None or axes.size == 0:
         return shapes.squeeze_all(g, x)
     return shapes.squeeze(g, x, g.integers(axes))

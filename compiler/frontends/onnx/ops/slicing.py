@@ -26,7 +26,9 @@ _BORDERS: dict[str, padding.Border | None] = {
 
 @op("Concat")
 def concat(g: Graph, *parts: Value, axis: int) -> Value:
-    return g.concat(parts, tensors.normal_axis(g, axis, parts[0].rank))
+    """PyTorch lets a tensor of shape [0] stand in for one of any rank."""
+    joined = [part for part in parts if part.shape != (0,)] or [parts[0]]
+    return g.concat(joined, tensors.normal_axis(g, axis, joined[0].rank))
 
 
 @op("Split")

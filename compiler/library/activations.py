@@ -46,6 +46,14 @@ def softplus(x: Expr) -> Expr:
     return maximum(x, 0) + (-abs(x)).apply(Op.EXP).apply(Op.LOG1P)
 
 
+def scaled_softplus(x: Expr, alpha: float, beta: float) -> Expr:
+    return softplus(x * beta) * alpha
+
+
+def scaled_tanh(x: Expr, alpha: float, beta: float) -> Expr:
+    return (x * beta).apply(Op.TANH) * alpha
+
+
 def softsign(x: Expr) -> Expr:
     return x / (1 + abs(x))
 

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
+from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, reduce
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
@@ -25,15 +26,12 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 def einsum(g: Graph, equation: str, operands: Sequence[Value]) -> Value:
     """`equation` is written as for numpy's `einsum`."""
     terms, result = _parse(g, equation, operands)
-    extents = _extents(g, terms, result)
+    extents = _extents(g, terms)
 
     def at_full_size(x: Value, labels: Sequence[Label]) -> Term:
         shape = [extents[label] for label in labels]
-        own = [
-            n if n == 1 or label in result else extents[label] for label, n in zip(labels, x.shape)
-        ]
         wide = tensors.widen(g, x)
-        return g.compute(shape, lambda *i: wide[tensors.broadcast_indices(own, shape, i)]), labels
+        return g.compute(shape, lambda *i: tensors.broadcast_element(wide, shape, i)), labels
 
     def merged(some: Sequence[Term], others: Sequence[Term]) -> Term:
         needed = {*result, *(label for _, labels in others for label in labels)}
@@ -74,12 +72,8 @@ def _parse(g: Graph, equation: str, operands: Sequence[Value]) -> tuple[list[Ter
     return terms, result
 
 
-def _extents(g: Graph, terms: Sequence[Term], result: Sequence[Label]) -> dict[Label, Size]:
-    """The size that each label stands for.
-
-    Axes that the result keeps are broadcast. An axis that is summed over is broadcast only if its
-    size is the constant 1.
-    """
+def _extents(g: Graph, terms: Sequence[Term]) -> dict[Label, Size]:
+    """The size that each label stands for. Axes are broadcast between terms, but not within one."""
     extents: dict[Label, Size] = {}
     for x, labels in terms:
         own: dict[Label, Size] = {}
@@ -87,10 +81,9 @@ def _extents(g: Graph, terms: Sequence[Term], result: Sequence[Label]) -> dict[L
             text = f"{label!r} stands for axes of {{0}} and {{1}}"
             own[label] = g.same(own.get(label, size), size, text)
             other = extents.get(label, 1)
-            if label in result or 1 in (other, size):
-                (extents[label],) = tensors.broadcast_shape(g, [other], [size])
-            else:
-                extents[label] = g.same(other, size, text)
+            fits = sizes.equal(other, size) | sizes.equal(other, 1) | sizes.equal(size, 1)
+            g.require(fits, text, other, size)
+            extents[label] = sizes.broadcast(other, size)
     return extents
 
 

@@ -1,16 +1,17 @@
-"""Matrix products and the determinant."""
+"""Matrix products, distances between rows, the determinant and the inverse."""
 
 from __future__ import annotations
 
 import functools
 
 from pliant.compiler.ir import tensors
-from pliant.compiler.ir.builder import Graph
+from pliant.compiler.ir.builder import Graph, RoutineBuilder
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.checks import check_shape
 from pliant.kernels.base.dtypes import F64, INTEGERS, DType, widened
+from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, const, reduce, scalar, select
-from pliant.kernels.ir.loops import Store
+from pliant.kernels.ir.loops import Buffer, Store
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
@@ -82,29 +83,78 @@ def grouped_matmul(g: Graph, left: Value, right: Value, chosen: Value, bias: Val
     return y
 
 
+def squared_distances(g: Graph, a: Value, b: Value) -> Value:
+    """From each row of `a` to each row of `b`. Neither may have a narrow type.
+
+    A matrix product would be faster, but would cancel for the rows that are nearest to each other.
+    """
+    depth = g.same(a.shape[1], b.shape[1], "the rows have {0} and {1} elements")
+
+    def element(m: Size, n: Size) -> Expr:
+        return reduce(Op.ADD, [depth], lambda k: (a[m, k] - b[n, k]) * (a[m, k] - b[n, k]))
+
+    return g.compute((a.shape[0], b.shape[0]), element)
+
+
 def determinant(g: Graph, x: Value) -> Value:
-    """Of the matrices on the last two axes, by Gaussian elimination with partial pivoting."""
-    n = g.same(x.shape[-2], x.shape[-1], "the matrices must be square, but are {0} by {1}")
-    batch = x.shape[:-2]
+    """Of the matrices on the last two axes."""
+    n, batch = _order(g, x), x.shape[:-2]
     with g.routine([(F64, batch)], batch) as code:
         matrix = code.scratch(F64, (n, n))
         with code.loops((n, n)) as at:
             code.set(matrix[at], x[*code.indices, *at].cast(F64))
-        result = code.variable(const(1, F64))
-        with code.loop(n) as k:
-            best = code.variable(k)
-            with code.loop(n - k - 1) as below:
-                with code.when(abs(matrix[k + 1 + below, k]) > abs(matrix[best.as_index(), k])):
-                    code.set(best, k + 1 + below)
-            with code.loop(n) as column:
-                pair = matrix[k, column], matrix[best.as_index(), column]
-                code.emit(Store(pair, pair[::-1]))
-            pivot = matrix[k, k]
-            code.set(result, select(best.eq(scalar(k)), result, -result) * pivot)
-            with code.when(pivot.ne(0)), code.loop(n - k - 1) as below:
-                ratio = code.variable(matrix[k + 1 + below, k] / pivot)
-                with code.loop(n) as column:
-                    element = matrix[k + 1 + below, column]
-                    code.set(element, element - ratio * matrix[k, column])
-        code.set(code.outputs[0][code.indices], result)
+        code.set(code.outputs[0][code.indices], _eliminate(code, matrix))
     return tensors.cast(g, tensors.cast(g, code.outputs[0], widened(x.dtype)), x.dtype)
+
+
+def inverse(g: Graph, x: Value) -> Value:
+    """Of the matrices on the last two axes. A singular one gives infinities or NaNs."""
+    n, batch, wide = _order(g, x), x.shape[:-2], widened(x.dtype)
+    with g.routine([(wide, (*batch, n, n))], batch) as code:
+        matrix = code.scratch(F64, (n, 2 * n))  # The identity on the right becomes the inverse.
+        with code.loops((n, n)) as (i, j):
+            code.set(matrix[i, j], x[*code.indices, i, j].cast(F64))
+            code.set(matrix[i, n + j], scalar(sizes.equal(i, j), F64))
+        _eliminate(code, matrix)
+        with code.loop(n) as solved:
+            row = n - 1 - solved
+            with code.loops((solved, n)) as (below, j):
+                element, known = matrix[row, n + j], row + 1 + below
+                code.set(element, element - matrix[row, known] * matrix[known, n + j])
+            with code.loop(n) as j:
+                element = matrix[row, n + j]
+                code.set(element, element / matrix[row, row])
+                code.set(code.outputs[0][*code.indices, row, j], element.cast(wide))
+    return tensors.cast(g, code.outputs[0], x.dtype)
+
+
+def _order(g: Graph, x: Value) -> Size:
+    """How many rows each of the square matrices in `x` has."""
+    if x.rank < 2:
+        raise g.error(f"X is {x.type_text}, but must have rank 2 or more")
+    return g.same(x.shape[-2], x.shape[-1], "the matrices must be square, but are {0} by {1}")
+
+
+def _eliminate(code: RoutineBuilder, matrix: Buffer) -> Expr:
+    """Make the square at the left of `matrix` upper triangular, with partial pivoting.
+
+    Returns the determinant of that square.
+    """
+    n, width = matrix.shape
+    result = code.variable(const(1, F64))
+    with code.loop(n) as k:
+        best = code.variable(k)
+        with code.loop(n - k - 1) as below:
+            with code.when(abs(matrix[k + 1 + below, k]) > abs(matrix[best.as_index(), k])):
+                code.set(best, k + 1 + below)
+        with code.loop(width) as column:
+            pair = matrix[k, column], matrix[best.as_index(), column]
+            code.emit(Store(pair, pair[::-1]))
+        pivot = matrix[k, k]
+        code.set(result, select(best.eq(scalar(k)), result, -result) * pivot)
+        with code.when(pivot.ne(0)), code.loop(n - k - 1) as below:
+            ratio = code.variable(matrix[k + 1 + below, k] / pivot)
+            with code.loop(width) as column:
+                element = matrix[k + 1 + below, column]
+                code.set(element, element - ratio * matrix[k, column])
+    return result

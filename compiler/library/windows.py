@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.kernels.ir import sizes
@@ -128,3 +129,17 @@ def sliding_window(
             count = sizes.maximum(count, 0)
         axes.append(WindowAxis(length, taps, stride, dilation, before, after, count, overhangs))
     return Window(tuple(axes))
+
+
+def unfold(g: Graph, x: Value, axis: int, taps: int, stride: int) -> Value:
+    """A view whose `axis` runs over the places of a window, and whose new last axis over its taps."""
+    g.require(
+        min(taps, stride) > 0, f"the size is {taps} and the step {stride}: both must be positive"
+    )
+    length = x.shape[axis]
+    g.require(length >= taps, f"axis {axis} has {{0}}, too few for a window of {taps}", length)
+    count = g.dim(sizes.floordiv(length - taps, stride) + 1)
+    return g.compute(
+        (*tensors.replaced(x.shape, axis, count), taps),
+        lambda *i: x[tensors.replaced(i[:-1], axis, i[axis] * stride + i[-1])],
+    )

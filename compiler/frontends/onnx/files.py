@@ -150,7 +150,8 @@ class Weights:
         count = math.prod(tensor.dims)
         bits = _bits(dtype)
         start, length = int(entries.get("offset", 0)), (count * bits + 7) // 8
-        if start < 0 or int(entries.get("length", length)) < length or dtype == STRING:
+        stated = int(entries.get("length", 0)) or length  # ONNX Runtime takes 0 for "not given".
+        if start < 0 or stated < length or dtype == STRING:
             raise ValueError
         if start + length > len(data):
             _refuse_lfs_pointer(location, data[:64])

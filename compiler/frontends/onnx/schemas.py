@@ -30,6 +30,8 @@ _ATTRIBUTE_TYPES: dict[str, Any] = {
     "GRAPH": Body,
     "TYPE_PROTO": Declared,
 }
+# These schemas give the inputs after the first, which are counts, the float type of the data.
+_WITH_FLOAT_COUNTS = (("Split", 1), ("Tile", 1))
 
 
 class Schema:
@@ -42,6 +44,9 @@ class Schema:
         self._input_counts = range(schema.min_input, schema.max_input + 1)
         self._output_counts = range(schema.min_output, schema.max_output + 1)
         self._allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
+        if (schema.name, self.since) in _WITH_FLOAT_COUNTS:
+            self._allowed["count"] = [*self._allowed["T"], "tensor(int32)", "tensor(int64)"]
+            self._inputs[1:] = [(name, "count", how, False) for name, _, how, _ in self._inputs[1:]]
         attributes = schema.attributes.items()
         self.attribute_types: dict[str, str] = {name: a.type.name for name, a in attributes}
         self._required = [name for name, a in attributes if a.required]

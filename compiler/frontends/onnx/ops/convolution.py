@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pliant.compiler.frontends.onnx.ops.attributes import Ints, int_list, one_of
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.frontends.onnx.ops.windows import (
+    check_one_padding,
     kernel_of,
     pad_pairs,
     same_padding,
@@ -41,6 +42,7 @@ def conv(
     strides: Ints = None,
 ) -> Value:
     kernel = kernel_of(g, x, w, kernel_shape)
+    check_one_padding(g, pads, auto_pad)
     window = window_over(g, x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     wide = tensors.widen(g, x)
     y = convolution.convolve(g, wide, tensors.widen(g, w), window, group, wide.dtype)
@@ -89,6 +91,7 @@ def conv_integer(
     strides: Ints = None,
 ) -> Value:
     kernel = kernel_of(g, x, w, kernel_shape)
+    check_one_padding(g, pads, auto_pad)
     window = window_over(g, x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     return integer_convolution(g, x, w, x_zero, w_zero, window, group)
 
@@ -117,6 +120,7 @@ def qlinear_conv(
         return g.compute((), lambda: only_element(g, parameter, name))
 
     kernel = kernel_of(g, x, w, kernel_shape)
+    check_one_padding(g, pads, auto_pad)
     window = window_over(g, x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     total = integer_convolution(g, x, w, x_zero, w_zero, window, group)
     return requantize(
@@ -147,6 +151,7 @@ def conv_transpose(
 ) -> Value:
     kernel = kernel_of(g, x, w, kernel_shape)
     rank = len(kernel)
+    check_one_padding(g, pads, auto_pad)
     same = same_padding(g, auto_pad)
     strides = int_list(g, "strides", strides, rank, 1)
     dilations = int_list(g, "dilations", dilations, rank, 1)

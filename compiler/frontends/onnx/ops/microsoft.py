@@ -166,6 +166,7 @@ def normalize_embeddings(
 
 
 @microsoft_op("FusedMatMul")
+@microsoft_op("TransposeMatMul")
 def fused_matmul(
     g: Graph,
     a: Value,

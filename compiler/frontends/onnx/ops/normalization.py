@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pliant.compiler.frontends.onnx.ops.attributes import one_of, precision_type
+from pliant.compiler.frontends.onnx.ops.attributes import Ints, one_of, precision_type
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
@@ -139,18 +139,21 @@ def batch_norm(
 ) -> list[Value]:
     data = tensors.widen(g, tensors.reshape(g, x, (x.size, 1)) if x.rank < 2 else x)
     axes = [0, *range(2, data.rank)] if spatial else [0]
+    trains = training_mode or (opset < 14 and any(outputs[1:]))
+    # Before opset 7 the parameters are vectors even if `spatial` is 0, and MXNet kept them so.
+    by_channel = spatial or (scale.rank == 1 and not trains)
 
     def parameter(name: str, given: Value) -> Value:
         fitted = (
             per_channel(g, name, given, data)
-            if spatial
+            if by_channel
             else check_shape(g, name, given, x.shape[1:])
         )
         return tensors.cast(g, fitted, data.dtype)
 
     gain, offset = parameter("scale", scale), parameter("B", bias)
     centre, spread = parameter("the mean", mean), parameter("the variance", variance)
-    if training_mode or (opset < 14 and any(outputs[1:])):
+    if trains:
         data, batch_mean = norms.subtract_mean(g, data, axes)
         batch_variance = norms.mean_square(g, data, axes)
         running = (
@@ -169,10 +172,10 @@ def batch_norm(
     return [tensors.reshape(g, y, x.shape)]
 
 
-@op("MeanVarianceNormalization")
-def mean_variance_norm(
-    g: Graph, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
-) -> Value:
+@op("MeanVarianceNormalization", since=9)
+def mean_variance_norm(g: Graph, x: Value, *, axes: Ints = None, epsilon: float = 1e-9) -> Value:
+    if axes is None:
+        axes = [axis for axis in (0, 2, 3) if axis < x.rank]
     dims = sorted({tensors.normal_axis(g, axis, x.rank) for axis in axes}) or range(x.rank)
     return norms.mean_variance_norm(g, x, dims, epsilon)
 

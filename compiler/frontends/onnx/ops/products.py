@@ -88,6 +88,4 @@ def einsum_(g: Graph, *operands: Value, equation: str) -> Value:
 
 @op("Det")
 def determinant(g: Graph, x: Value) -> Value:
-    if x.rank < 2:
-        raise g.error(f"X is {x.type_text}, but must have rank 2 or more")
     return linalg.determinant(g, x)

@@ -19,6 +19,7 @@ from pliant.compiler.library.activations import (
     hard_sigmoid,
     leaky_relu,
     relu,
+    scaled_tanh,
     sigmoid,
     softplus,
     softsign,
@@ -45,10 +46,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "ThresholdedRelu": (thresholded_relu, {"alpha": 1.0}),
     "HardSigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "Affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
-    "ScaledTanh": (
-        lambda x, alpha, beta: (x * beta).apply(Op.TANH) * alpha,
-        {"alpha": 1.0, "beta": 1.0},
-    ),
+    "ScaledTanh": (scaled_tanh, {"alpha": 1.0, "beta": 1.0}),
 }
 
 
@@ -167,8 +165,6 @@ def _recurrent(
 
 lstm = functools.partial(_recurrent, recurrent.LSTM, ["Sigmoid", "Tanh", "Tanh"])
 
-op("RNN", since=7)(functools.partial(_recurrent, recurrent.RNN, ["Tanh"], _float_product))
-op("GRU", since=7)(
-    functools.partial(_recurrent, recurrent.GRU, ["Sigmoid", "Tanh"], _float_product)
-)
-op("LSTM", since=7)(functools.partial(lstm, _float_product))
+op("RNN")(functools.partial(_recurrent, recurrent.RNN, ["Tanh"], _float_product))
+op("GRU")(functools.partial(_recurrent, recurrent.GRU, ["Sigmoid", "Tanh"], _float_product))
+op("LSTM")(functools.partial(lstm, _float_product))

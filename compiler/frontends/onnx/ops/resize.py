@@ -108,7 +108,7 @@ def resize_(
 
 
 @op("Resize", since=10)
-@op("Upsample", since=7)
+@op("Upsample")
 def upsample(g: Graph, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
     """The early form, whose nearest pixel rounds up on an axis that shrinks and down elsewhere."""
     one_of(g, "mode", mode, "nearest", "linear")

@@ -18,10 +18,10 @@ from tests.oracle import assert_same, build, machine, parse
 X = np.array([1, 2, 3], np.float32)
 
 
-def with_external_data(folder, array, location="weights.bin", offset=0, data=None):
+def with_external_data(folder, array, location="weights.bin", offset=0, data=None, length=None):
     tensor = numpy_helper.from_array(array, "w")
     (folder / "weights.bin").write_bytes(data or bytes(offset) + tensor.raw_data)
-    onnx.external_data_helper.set_external_data(tensor, location, offset)
+    onnx.external_data_helper.set_external_data(tensor, location, offset, length)
     tensor.ClearField("raw_data")
     model = parse("g () => (y) { y = Identity(w) }", opset=25)
     model.graph.initializer.append(tensor)
@@ -39,6 +39,12 @@ def only_constant(model):
 def test_external_data(tmp_path, offset, dtype):
     array = np.array([1, 0, 3, 2, 1]).astype(dtype)
     assert_same(machine(with_external_data(tmp_path, array, offset=offset)).run({})["y"], array)
+
+
+def test_a_length_of_0_leaves_the_length_to_the_shape(tmp_path):
+    assert_same(only_constant(with_external_data(tmp_path, X, offset=4, length=0)), X)
+    with pytest.raises(pliant.ModelError, match="does not fit its type"):
+        only_constant(with_external_data(tmp_path, X, length=8))
 
 
 def test_external_data_beyond_two_gigabytes_is_mapped(tmp_path):

@@ -64,16 +64,6 @@ def test_old_broadcasting(axis, shape):
     assert_same(run(X), X - noise(3).reshape(shape))
 
 
-@pytest.mark.parametrize(
-    ("op", "operands"),
-    [("Dropout", []), ("BatchNormalization", np.float32([[1] * 3, [0] * 3, [0] * 3, [1] * 3]))],
-)
-def test_old_ops_train_unless_they_are_told_not_to(op, operands):
-    assert_same(compiled(node(op, Input(4), *operands, opset=6, is_test=1))(X), X)
-    with pytest.raises(pliant.UnsupportedError, match="training mode"):
-        pliant.compile(node(op, Input(4), *operands, opset=6))
-
-
 def test_old_defaults():
     text = "g (float[1, 2] x) => (y) { c = Clip(x) s = Selu(x) y = Concat(c, s) }"
     result = machine(parse(text, opset=1)).run({"x": np.float32([[np.inf, -99]])})["y"]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests import oracle
+from tests.compiler.frontends.onnx.ops.graphs import refused
 from tests.compiler.frontends.onnx.ops.nodes import Input, Node, weights
 
 IMAGE = Input("n", 4, "h", "w")
@@ -135,3 +136,9 @@ def test_causal_conv_keeps_state_that_is_longer_than_the_input():
         "CausalConvWithState", *operands, outputs=2, opset=29, dilation=2, activation="silu"
     )
     node.check(t=[0, 1, 9], against="reference")
+
+
+def test_pads_beside_auto_pad_are_refused():
+    ops = "Conv", "ConvTranspose"
+    nodes = [f'{op}<pads=[1, 0], auto_pad="VALID">(x, x)' for op in ops]
+    refused("float[1, 1, 3] x", dict.fromkeys(nodes, "give only one of them"))

@@ -19,6 +19,11 @@ def test_equations(equation, shapes):
     node.check(n=[3, 1, 0], m=[5, 0, 1], against="reference")
 
 
+def test_a_summed_axis_of_1_is_broadcast_in_any_run():
+    node = Node("Einsum", Input(2, "a"), Input("b", 3), equation="ij,jk")
+    node.check(a=[1, 20, 20, 1], b=[20, 1, 20, 0])
+
+
 @pytest.mark.parametrize(
     ("equation", "message"),
     [

@@ -104,3 +104,7 @@ def test_group_norm_spelled_as_instance_norm_of_a_reshape(groups):
 def test_layer_norm_before_opset_17_gives_the_type_of_its_scale():
     scale = weights(8, dtype=np.float16)
     Node("LayerNormalization", Input(2, 8), scale, scale, opset=11).check(rtol=1e-3)
+
+
+def test_the_default_axes_of_mean_variance_normalization_suit_a_lower_rank():
+    Node("MeanVarianceNormalization", Input("n", 2, 3)).check(n=[2])

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from tests import oracle
+from tests.compiler.frontends.onnx.ops.graphs import side_by_side
 from tests.compiler.frontends.onnx.ops.nodes import Input, Node, weights
+from tests.compiler.helpers import normal
 from tests.oracle import assert_same
 
 IMAGE = Input("n", 3, "h", "w")
@@ -44,3 +47,14 @@ def test_a_nan_is_the_maximum_of_its_window():
 def test_unpool_refuses_an_index_out_of_range():
     node = Node("MaxUnpool", Input(1, 1, 1), Input(1, 1, 1, dtype=np.int64), kernel_shape=[2])
     node.refuses("index 2 is out of range", weights(1, 1, 1), np.int64([[[2]]]))
+
+
+def test_auto_pad_overrides_pads():
+    given = "kernel_shape=[3], pads=[2, 1], auto_pad"
+    model = side_by_side(
+        "float[1, 2, n] x",
+        f'MaxPool<{given}="SAME_UPPER">(x)',
+        f'AveragePool<{given}="SAME_LOWER", count_include_pad=1, strides=[2]>(x)',
+        f'LpPool<{given}="VALID">(x)',
+    )
+    oracle.check(model, *({"x": normal(1, 2, n)} for n in (3, 8)))

@@ -90,4 +90,44 @@ SEEDS = [
         'y, e, f = com.microsoft.DynamicQuantizeLSTM<hidden_size=2, direction="reverse">'
         "(x, w, r, b, l, h, h, p, s, z, t, u)",
     ),
+    (
+        f"{_X}, float[4, 3, 3] w, float[4] b, float[2, 4, 4] z",
+        'y = com.microsoft.FusedConv<activation="Clip", activation_params=[0.0, 6.0], group=1, '
+        "pads=[1, 1], strides=[2]>(x, w, b, z)",
+    ),
+    (
+        "float[2, 8] x, float[4, 8] w, float[4] c",
+        'y = com.microsoft.FusedGemm<activation="Elu", activation_alpha=0.5, transB=1>(x, w, c)',
+    ),
+    (f"{_X}, float[2, 4, 8] w", "y = com.microsoft.TransposeMatMul<transB=1, alpha=0.5>(x, w)"),
+    ("float[2, 3, 3] x", "y = com.microsoft.Inverse(x)"),
+    ("float[2, 8] a, float[3, 8] b", 'y = com.microsoft.CDist<metric="euclidean">(a, b)'),
+    ("int16[2, 8] a, int16[8, 3] b", "y = com.microsoft.MatMulInteger16(a, b)"),
+    (
+        "float[2, 3, 4, 4] x, float[2, 5, 5, 2] p",
+        'y = com.microsoft.GridSample<mode="bicubic", align_corners=1>(x, p)',
+    ),
+    (
+        "float[2, 3, 4, 4] x, float[5, 4] r, int32[5] i, int32[2] s",
+        'y = com.microsoft.CropAndResize<mode="bilinear", extrapolation_value=1.0>(x, r, i, s)',
+    ),
+    (
+        f"{_X}, float[3, 4, 3] w, int64[2] p, float[4] b",
+        "y = com.microsoft.ConvTransposeWithDynamicPads<strides=[2]>(x, w, p, b)",
+    ),
+    ("int32 a, int32 b, int32 c", "y = com.microsoft.Range(a, b, c)"),
+    (f"{_X}, int64 k", "y = com.microsoft.Trilu<upper=0>(x, k)"),
+    (f"{_X}, int64[6] p, float v", 'y = com.microsoft.Pad<mode="constant">(x, p, v)'),
+    (f"{_X}, int32[4, 2] i", "y = com.microsoft.GatherND(x, i)"),
+    (f"{_X}, int32 a", "y = com.microsoft.ExpandDims(x, a)"),
+    (_X, "y = com.microsoft.UnfoldTensor<dim=2, size=3, step=2>(x)"),
+    ("float[8] x", "y, i, c = com.microsoft.Unique(x)"),
+    ("int32[8] x", "y = com.microsoft.MurmurHash3<seed=3, positive=0>(x)"),
+    (f"{_X}, float[2, 3, 1] c", "y = com.microsoft.GatedAdd(x, x, c)"),
+    (f"{_X}, float[4] a", 'y = com.microsoft.GatedRMSNorm<activation="sigmoid">(x, a, x)'),
+    (f"{_X}, float[8] a, float[8] b", "y, z = com.microsoft.LinearAttentionGate(x, a, b, x)"),
+    (
+        f"{_X}, float[8, 1, 3] w, float[8] b, float[2, 2, 8] p",
+        "y, s = com.microsoft.CausalConvWithState<channels_last=1, dilation=1, ndim=1>(x, w, b, p)",
+    ),
 ]

@@ -132,10 +132,8 @@ def sliding_window(
 
 
 def unfold(g: Graph, x: Value, axis: int, taps: int, stride: int) -> Value:
-    """A view whose `axis` runs over the places of a window, and whose new last axis over its taps."""
-    g.require(
-        min(taps, stride) > 0, f"the size is {taps} and the step {stride}: both must be positive"
-    )
+    """A view in which `axis` runs over a window's places, and a new last axis over its taps."""
+    g.require(min(taps, stride) > 0, "the size {0} and the step {1} must be positive", taps, stride)
     length = x.shape[axis]
     g.require(length >= taps, f"axis {axis} has {{0}}, too few for a window of {taps}", length)
     count = g.dim(sizes.floordiv(length - taps, stride) + 1)

@@ -1,6 +1,8 @@
 """`python -m tests.conformance.operator_table` rewrites docs/operators.md from the registry."""
 
 import itertools
+import os
+import re
 from pathlib import Path
 
 import onnx
@@ -30,14 +32,59 @@ be one level from ONNX Runtime's. Products are exact in int32. `DynamicQuantizeL
 states of a batch together at each step. Where its sequences differ in length, ONNX Runtime groups
 them otherwise, and so rounds differently.
 
+A model that ONNX Runtime has saved after optimising it works, up to the level "extended".
+`Inverse` eliminates in float64, and gives infinities or NaNs for a singular matrix. `CDist` sums
+squared differences, so equal rows are exactly 0 apart. `MurmurHash3` takes no strings, and
+`CausalConvWithState` only one spatial axis. Ops that ONNX has withdrawn, such as `ImageScaler`,
+work in any opset.
+
+In a pool, `auto_pad` overrides `pads`. A convolution that has both is refused, unless the pads are
+0. Before opset 7, Dropout copies its input whatever `is_test` says, as in ONNX Runtime, and
+BatchNormalization trains only if `is_test` is written as 0 or the node has more than one output.
+
 "Since" is the oldest opset that is covered. "Binding" is the file that reads the op's attributes
 and inputs, and that calls the [library](../compiler/library) for any longer maths. An op marked
 "function" is expanded into the body that ONNX gives it.
 `python -m tests.conformance.operator_table` generates this page.
 """
+LEFT_OUT = """## Left out of ONNX Runtime {version}
+
+These are its own ops that Pliant does not have. An op is in `com.microsoft` unless it is marked
+`ai.onnx`. The domains that hold one machine's layouts, such as `com.microsoft.nchwc`, are left out
+altogether.
+
+Its CPU provider runs: {on_cpu}.
+
+Its CPU provider does not run: {elsewhere}.
+"""
 
 
-def page():
+def in_installed_runtime():
+    """ONNX Runtime's version, its own ops that have a CPU kernel, and those that have none."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    state = ort.capi.onnxruntime_pybind11_state
+    standard = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
+    known = {(schema.domain, schema.name) for schema in state.get_all_operator_schema()}
+    own = {key for key in known - standard if key[0] in ("", "com.microsoft")}
+    kernels = (k for k in state.get_all_opkernel_def() if k.provider == "CPUExecutionProvider")
+    on_cpu = own & {(kernel.domain, kernel.op_name) for kernel in kernels}
+    return ort.__version__, on_cpu, own - on_cpu
+
+
+def in_listed_runtime():
+    """The same, as far as the page lists it."""
+
+    def key(name):
+        return "" if name.startswith("ai.onnx.") else "com.microsoft", name.rpartition(".")[2]
+
+    pattern = re.sub(r"\\{\w+\\}", "(.*)", re.escape(LEFT_OUT))
+    version, *lists = re.search(pattern, PAGE.read_text()).groups()
+    return version, *({*map(key, names.split(", "))} for names in lists)
+
+
+def page(version, on_cpu, elsewhere):
     first = {}
     for schema in onnx.defs.get_all_schemas_with_history():
         key = schema.domain, schema.name
@@ -50,7 +97,15 @@ def page():
             lines += ["| Op | Since | Binding |", "|---|---|---|", *rows, ""]
         if missing := [name for name, row in cells.items() if not row]:
             lines.append(f"Not supported: {', '.join(missing)}.\n")
+    lines.append(
+        LEFT_OUT.format(version=version, on_cpu=_missing(on_cpu), elsewhere=_missing(elsewhere))
+    )
     return "\n".join(lines)
+
+
+def _missing(keys):
+    names = (name if domain else f"ai.onnx.{name}" for domain, name in keys - OPERATORS.keys())
+    return ", ".join(sorted(names))
 
 
 def _cells(key, introduced):
@@ -75,4 +130,4 @@ def _file_of(name, define):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_text(page(*in_installed_runtime()))

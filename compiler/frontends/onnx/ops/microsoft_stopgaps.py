@@ -131,7 +131,7 @@ def pad(
     g: Graph, x: Value, pads: Value, value: Value | None = None, *, mode: str = "constant"
 ) -> Value:
     """`pads` may also be a matrix of one row."""
-    return slicing.pad(g, x, tensors.reshape(g, pads, [pads.size]), value, mode=mode)
+    return slicing.pad(g, x, tensors.reshape(g, pads, [2 * x.rank]), value, mode=mode)
 
 
 @microsoft_op("GatherND")

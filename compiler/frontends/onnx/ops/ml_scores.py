@@ -1,0 +1,66 @@
+"""What the classifiers and regressors of ai.onnx.ml share: labels, and transforms of scores."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from pliant.compiler.frontends.onnx.ops.attributes import one_of
+from pliant.compiler.ir.builder import Graph
+from pliant.compiler.ir.graph import Value
+from pliant.compiler.ir.tensors import elementwise
+from pliant.compiler.library.activations import sigmoid
+from pliant.compiler.library.reductions import reduce_over
+from pliant.compiler.library.softmax import softmax
+from pliant.kernels.base.dtypes import I64, STRING
+from pliant.kernels.ir.expr import Expr, select
+from pliant.kernels.ir.operators import Op
+
+POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+_NEARLY_ZERO = 1e-7
+_WINITZKI = 0.147
+
+
+def post_transformed(g: Graph, scores: Value, post_transform: str) -> Value:
+    """Transform float32 or float64 scores along their last axis."""
+    match one_of(g, "post_transform", post_transform, *POST_TRANSFORMS):
+        case "SOFTMAX":
+            return softmax(g, scores, [scores.rank - 1])
+        case "LOGISTIC":
+            return elementwise(g, sigmoid, scores)
+        case "SOFTMAX_ZERO":
+            return _softmax_of_nonzeros(g, scores)
+        case "PROBIT":
+            return elementwise(g, _probit, scores)
+    return scores
+
+
+def class_labels(g: Graph, ints: Sequence[int], strings: Sequence[str]) -> Value:
+    """A vector of a classifier's labels. As in ONNX Runtime, strings win if it lists both."""
+    if not ints and not strings:
+        raise g.error("it has no class labels")
+    return g.constant(np.array(strings, STRING) if strings else np.array(ints, I64))
+
+
+def _softmax_of_nonzeros(g: Graph, scores: Value) -> Value:
+    """Scores of about 0 are scaled like the rest, but add nothing to the sum."""
+    last = [scores.rank - 1]
+
+    def power(x: Expr, peak: Expr) -> Expr:
+        return select(abs(x) > _NEARLY_ZERO, (x - peak).apply(Op.EXP), x * (-peak).apply(Op.EXP))
+
+    powers = elementwise(g, power, scores, reduce_over(g, Op.MAX, scores, last))
+    counted = elementwise(g, lambda x, p: select(abs(x) > _NEARLY_ZERO, p, 0), scores, powers)
+    return elementwise(g, operator.truediv, powers, reduce_over(g, Op.ADD, counted, last))
+
+
+def _probit(p: Expr) -> Expr:
+    """The normal quantile by Winitzki's inverse of erf, which ONNX Runtime uses: good to 0.2%."""
+    x = p * 2 - 1
+    logarithm = ((1 - x) * (1 + x)).apply(Op.LOG)
+    middle = logarithm * 0.5 + 2 / (math.pi * _WINITZKI)
+    square = (middle * middle - logarithm * (1 / _WINITZKI)).apply(Op.SQRT) - middle
+    return select(x < 0, x.like(-math.sqrt(2)), math.sqrt(2)) * square.apply(Op.SQRT)

@@ -13,11 +13,13 @@ from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.ir.tensors import elementwise
 from pliant.compiler.library.activations import sigmoid
-from pliant.compiler.library.reductions import reduce_over
+from pliant.compiler.library.reductions import arg_extremum, reduce_over
 from pliant.compiler.library.softmax import softmax
 from pliant.kernels.base.dtypes import I64, STRING
-from pliant.kernels.ir.expr import Expr, select
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import Expr, holds, select
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.sizes import Size
 
 POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _NEARLY_ZERO = 1e-7
@@ -43,6 +45,40 @@ def class_labels(g: Graph, ints: Sequence[int], strings: Sequence[str]) -> Value
     if not ints and not strings:
         raise g.error("it has no class labels")
     return g.constant(np.array(strings, STRING) if strings else np.array(ints, I64))
+
+
+def best_class(g: Graph, scores: Value) -> Value:
+    """The place of the first largest score in each row. A NaN wins only in the first place."""
+
+    def ranked(n: Size, k: Size) -> Expr:
+        score = scores[n, k]
+        return select(score.eq(score) | holds(sizes.is_zero(k)), score, -math.inf)
+
+    return arg_extremum(g, Op.MAX, g.compute(scores.shape, ranked), 1, keep=False)
+
+
+def final_scores(g: Graph, scores: Value, post_transform: str) -> Value:
+    """`post_transformed`, but ONNX Runtime leaves one score for each row alone unless by PROBIT."""
+    one_of(g, "post_transform", post_transform, *POST_TRANSFORMS)
+    is_kept = scores.shape[-1] == 1 and post_transform != "PROBIT"
+    return scores if is_kept else post_transformed(g, scores, post_transform)
+
+
+def scores_of_both(g: Graph, score: Value, post_transform: str, is_margin: bool) -> Value:
+    """Two columns from a binary classifier's one, as ONNX Runtime makes them.
+
+    The other class has the opposite of a margin, and the complement of any other score.
+    """
+    match one_of(g, "post_transform", post_transform, *POST_TRANSFORMS):
+        case "PROBIT":
+            other = elementwise(g, _probit, score)
+        case "LOGISTIC":
+            other = elementwise(g, lambda a: sigmoid(-a), score)
+            score = elementwise(g, sigmoid, score)
+        case _:
+            other = elementwise(g, lambda a: -a if is_margin else 1 - a, score)
+    shape = score.shape[0], 2
+    return g.compute(shape, lambda n, k: select(sizes.is_zero(k), other[n, 0], score[n, 0]))
 
 
 def _softmax_of_nonzeros(g: Graph, scores: Value) -> Value:

@@ -38,7 +38,10 @@ def unique(g: Graph, x: Value, axis: int, is_sorted: bool) -> list[Value]:
     Also returns where each first occurs, which of them each slice of `x` is, and their counts.
     """
     size = x.shape[axis]
-    keys = g.compute(x.shape, lambda *i: _comparable(x[i]))
+    if x.dtype == STRING and is_sorted:  # Their numbers tell strings apart, but have no order.
+        (keys,) = g.external("pliant.rank", [x], [(I64, x.shape)])
+    else:
+        keys = g.compute(x.shape, lambda *i: _comparable(x[i]))
     with g.routine([(I64, [size])] * 3 + [(I64, ())]) as code:
         firsts, inverse, counts, total = code.outputs
         order, leaders = sort_slices(code, keys, axis), code.scratch(I64, [size])

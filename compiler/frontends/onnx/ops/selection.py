@@ -8,7 +8,6 @@ from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library import selection
 from pliant.compiler.library.checks import check_rank
-from pliant.kernels.base.dtypes import STRING
 
 
 def _along(g: Graph, x: Value, axis: int | None) -> tuple[Value, int]:
@@ -33,6 +32,4 @@ def compress(g: Graph, x: Value, condition: Value, *, axis: int | None = None) -
 @op("Unique")
 def unique(g: Graph, x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
     x, axis = _along(g, x, axis)
-    if x.dtype == STRING and sorted:
-        raise g.unsupported("strings cannot be sorted", "set sorted=0")
     return selection.unique(g, x, axis, bool(sorted))

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Sequence
-
-import numpy as np
 
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library import ngrams
+from pliant.compiler.library.checks import check_rank
+from pliant.compiler.library.patterns import automaton
 from pliant.compiler.library.reductions import reduce_over
-from pliant.kernels.base.dtypes import BOOL, F32, I64, STRING, DType
+from pliant.kernels.base.dtypes import BOOL, I64, STRING, DType
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, minimum
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 from pliant.vm.builtins import PREFIX
@@ -39,14 +39,41 @@ def string_split(g: Graph, x: Value, *, delimiter: str = "", maxsplit: int = -1)
 
 @op("RegexFullMatch")
 def regex_full_match(g: Graph, x: Value, *, pattern: str) -> tuple[Value, ...]:
-    # Python would read RE2's [[:alpha:]] as another pattern, without complaint.
-    if re.search(r"\[:\^?[a-z]+:\]", pattern):
-        raise g.unsupported(f"the pattern {pattern!r} has a POSIX class", "list its characters")
-    try:
-        re.compile(pattern, re.ASCII)
-    except re.error as error:
-        raise g.unsupported(f"the pattern {pattern!r} is not understood: {error}") from None
-    return _builtin(g, "full_match", [x], [(BOOL, x.shape)], pattern=pattern)
+    compiled = g.constant(automaton(g, pattern, for_search=False), STRING)
+    return _builtin(g, "matches", [x, compiled], [(BOOL, x.shape)])
+
+
+@op("Tokenizer", domain="com.microsoft")
+def tokenizer(
+    g: Graph,
+    x: Value,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Sequence[str] = (),
+    tokenexp: str = "",
+) -> Value:
+    check_rank(g, "the input", x, 1, 2)
+    if not separators and not tokenexp:
+        raise g.error("it needs separators or tokenexp")
+    by_character = list(separators) == [""] if separators else tokenexp == "."
+    if mincharnum < 1 or (by_character and mincharnum > 1):
+        raise g.error(f"mincharnum cannot be {mincharnum}{' for characters' * by_character}")
+    patterns = [] if by_character else separators or [tokenexp]
+    compiled = g.constant([automaton(g, text, for_search=True) for text in patterns], STRING)
+    lists, longest = _builtin(
+        g,
+        "tokenize",
+        [x, compiled],
+        [(STRING, x.shape), (I64, ())],
+        are_separators=bool(separators),
+        least=mincharnum,
+    )
+    most = sizes.maximum(g.integer(longest), 0)
+    width = most + 2 * sizes.minimum(most, 1) if mark else most  # No tokens at all get no marks.
+    table = STRING, (*x.shape, width)
+    return _builtin(g, "tabulate", [lists], [table], marks=bool(mark), padding=pad_value)[0]
 
 
 @op("StringNormalizer")
@@ -99,35 +126,30 @@ def tf_idf_vectorizer(
         raise g.error(
             f"cannot count in {x.type_text} with mode {mode!r} and {max_skip_count} skips"
         )
-    if len(set(ngram_indexes)) < len(ngram_indexes):
-        raise g.unsupported("ngram_indexes names one place twice")
     if not ngram_indexes or min(ngram_indexes) < 0 or max(ngram_indexes) >= _MAX_FEATURES:
         raise g.error("ngram_indexes is empty or out of range")
+    listed = _pooled(g, pool_strings if x.dtype == STRING else pool_int64s, ngram_counts)
+    count = len(ngram_indexes)
+    g.require(len(listed) <= count, "the pool has {0} n-grams for {1} indexes", len(listed), count)
+    factors = weights if weights and mode != "TF" else [1.0] * count
+    g.same(len(factors), count, "there are {0} weights for {1} n-grams")
+    every = map(ngrams.Gram, listed, ngram_indexes, factors)
+    grams = [gram for gram in every if min_gram_length <= len(gram.tokens) <= max_gram_length]
+    if len({gram.tokens for gram in grams}) < len(grams):
+        raise g.error("the pool lists an n-gram twice")
     tokens = x if x.dtype == STRING else tensors.cast(g, x, I64)
-    pool = np.array(pool_strings if x.dtype == STRING else pool_int64s, tokens.dtype)
-    parts = []
-    for length, section in enumerate(np.split(pool, ngram_counts[1:]), 1):
-        if section.size % length:
-            raise g.error(f"ngram_counts leaves {section.size} items for n-grams of {length} each")
-        grams = g.constant(section.reshape(-1, length))
-        skips = 1 if length == 1 else max_skip_count + 1
-        is_counted = min_gram_length <= length <= max_gram_length
-        parts.append(ngrams.occurrences(g, tokens, grams, skips if is_counted else 0))
-    unused = tensors.full(g, (*x.shape[:-1], 1), 0, F32)
-    counts = g.concat([*parts, unused], x.rank - 1)
-    g.same(counts.shape[-1] - 1, len(ngram_indexes), "the pool has {0} n-grams for {1} indexes")
-    sources = np.full(max(ngram_indexes) + 1, len(ngram_indexes), I64)
-    sources[list(ngram_indexes)] = range(len(ngram_indexes))
-    source = g.constant(sources)
-    factors = weights if weights and mode != "TF" else [1.0] * len(ngram_indexes)
-    g.same(len(factors), len(ngram_indexes), "there are {0} weights for {1} n-grams")
-    scale = g.constant(np.array([*factors, 0])[sources], F32)
+    width = max(ngram_indexes) + 1
+    return ngrams.weighted_counts(g, tokens, grams, width, max_skip_count, once=mode == "IDF")
 
-    def element(*i: Size) -> Expr:
-        count = counts[*i[:-1], source[i[-1]].as_index()]
-        return (minimum(count, 1) if mode == "IDF" else count) * scale[i[-1]]
 
-    return g.compute((*x.shape[:-1], source.size), element)
+def _pooled(g: Graph, pool: Sequence[object], starts: Sequence[int]) -> list[tuple[object, ...]]:
+    """The pool's n-grams. `starts` says where those of each length begin."""
+    grams: list[tuple[object, ...]] = []
+    for length, (start, stop) in enumerate(itertools.pairwise([*starts, len(pool)]), 1):
+        if not 0 <= start <= stop <= len(pool) or (stop - start) % length:
+            raise g.error(f"ngram_counts leaves {stop - start} items for n-grams of {length} each")
+        grams += (tuple(pool[at : at + length]) for at in range(start, stop, length))
+    return grams
 
 
 def _builtin(

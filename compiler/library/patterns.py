@@ -22,7 +22,7 @@ from pliant.compiler.library.pattern_syntax import (
 )
 from pliant.vm.builtins import ACCEPT, Step
 
-_MAX_STEPS = 100_000
+_MAX_STEPS = 20_000
 
 
 def automaton(g: Graph, text: str, for_search: bool) -> str:

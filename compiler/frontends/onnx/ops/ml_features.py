@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pliant.compiler.frontends.onnx.ops.attributes import Floats, one_of
+from pliant.compiler.frontends.onnx.ops.attributes import Floats, look_up
 from pliant.compiler.frontends.onnx.ops.registry import op
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
@@ -23,6 +23,11 @@ from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Size
 
 _LOWEST = float(np.finfo(F32).min)
+_NORMS: dict[str, tuple[Op, Callable[[Expr], Expr]]] = {
+    "MAX": (Op.MAX, lambda a: select(a > _LOWEST, a, _LOWEST)),
+    "L1": (Op.ADD, abs),
+    "L2": (Op.ADD, lambda a: a * a),
+}
 
 
 @op("ArrayFeatureExtractor", domain="ai.onnx.ml")
@@ -90,11 +95,7 @@ def imputer(
 def normalizer(g: Graph, x: Value, *, norm: str = "MAX") -> Value:
     """MAX is the largest element that is not NaN, sign and all. A row whose norm is 0 is kept."""
     check_rank(g, "the input", x, 1, 2)
-    kind, measure = {
-        "MAX": (Op.MAX, lambda a: select(a > _LOWEST, a, _LOWEST)),
-        "L1": (Op.ADD, abs),
-        "L2": (Op.ADD, lambda a: a * a),
-    }[one_of(g, "norm", norm, "MAX", "L1", "L2")]
+    kind, measure = look_up(g, "norm", norm, _NORMS)
 
     def scaled(a: Expr, total: Expr) -> Expr:
         divisor = total.apply(Op.SQRT) if norm == "L2" else total

@@ -62,8 +62,6 @@ def linear_classifier(
     winners = g.compute(scores.shape[:1], lambda n: labels[(scores[n, 0] > 0).as_index()])
     if not listed:
         return [winners, final_scores(g, scores, post_transform)]
-    if post_transform == "PROBIT":  # ONNX Runtime leaves half of its output unwritten.
-        raise g.unsupported("PROBIT is not defined for two classes with one score")
     return [winners, scores_of_both(g, scores, post_transform, is_margin=False)]
 
 

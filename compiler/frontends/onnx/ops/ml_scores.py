@@ -70,8 +70,8 @@ def scores_of_both(g: Graph, score: Value, post_transform: str, is_margin: bool)
     The other class has the opposite of a margin, and the complement of any other score.
     """
     match one_of(g, "post_transform", post_transform, *POST_TRANSFORMS):
-        case "PROBIT":
-            other = elementwise(g, _probit, score)
+        case "PROBIT":  # ONNX Runtime leaves half of its output unwritten.
+            raise g.unsupported("PROBIT is not defined for two classes with one score")
         case "LOGISTIC":
             other = elementwise(g, lambda a: sigmoid(-a), score)
             score = elementwise(g, sigmoid, score)

@@ -43,3 +43,9 @@ def test_unique_in_order_of_appearance():
 def test_unique_puts_one_nan_last():
     run = compiled(node("Unique", Input(1)))
     assert_same(run([np.nan, 2, np.inf, np.nan, 2]), np.float32([2, np.inf, np.nan]))
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_unique_sorts_strings_by_their_letters(axis):
+    rows = [["b", "é"], ["B", ""], ["b", "ab"], ["b", "é"], ["\U00010000", "\uffff"]]
+    agree(node("Unique", Input(2, object), outputs=4, axis=axis), rows)

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+
+import pliant
+from pliant.vm import builtins
+from tests.compiler.frontends.onnx.ops.several import agree, ml, refuses, results, texts
+
+TEXTS = texts(
+    ["The café's 2 cats; a_b,\tc", ""],
+    ["abab aab\nAB\vab\n", "Straße \u212a x{,2} [1-2]"],
+)
+PATTERNS = [
+    r"[a-zA-Z0-9_]+",
+    r"\b\w\w+\b",
+    r"a|ab|aba",
+    r"a+?b??",
+    r"(ab){2}|a{2,}|[0-9]{1,2}",
+    r"x{,2}|\Q[1\E|[]-]",
+    r"\S+\s",
+    r"\Bb|^.|.$",
+    r"(?m)^.|b$",
+    r"(?s)b.(?-s:.+)",
+    r"[[:upper:][:digit:]]+[[:^alpha:]]",
+    r"\p{Lu}\pL+|[^\PN]",
+    r"(?i)k|ab|\x{1e9e}",
+    r"(?i:[^a-k\W])\141?",
+    r"(?P<name>a*)*b",
+]
+
+
+def tokenizer(x="x", **attributes):
+    options = {"mark": 0, "mincharnum": 1, "pad_value": "#"} | attributes
+    return ml("Tokenizer", x, domain="com.microsoft", **options)
+
+
+def full_match(pattern):
+    return ml("RegexFullMatch", "x", domain="", pattern=pattern)
+
+
+def test_patterns_mean_what_they_do_in_re2():
+    nodes = [tokenizer(tokenexp=pattern) for pattern in PATTERNS]
+    nodes += [full_match(f"(?s:.*)(?:{pattern})") for pattern in PATTERNS]
+    agree(nodes, {"x": TEXTS})
+
+
+def test_tokenizer_options():
+    nodes = [
+        tokenizer(tokenexp=r"\w+", mincharnum=3, mark=1, pad_value=""),
+        tokenizer(tokenexp="."),
+        tokenizer("v", separators=[""], mark=1),
+        tokenizer(separators=[" ", "[;,]+", "^a"], mincharnum=2),
+        tokenizer("v", separators=[r"\b"], tokenexp="ignored"),
+        tokenizer("v", separators=[" *"], mark=1),
+    ]
+    agree(nodes, {"x": TEXTS, "v": TEXTS[0]}, {"x": texts([" "]), "v": texts("")})
+
+
+def test_no_texts_give_no_tokens():
+    (tokens,) = results([tokenizer(tokenexp="a", mark=1)], x=TEXTS[:0])
+    assert tokens.shape == (0, 2, 0)
+
+
+def test_a_pattern_with_very_many_states(monkeypatch):
+    monkeypatch.setattr(builtins, "_MAX_MOVES", 50)
+    letters = np.random.default_rng(0).choice(list("ab"), (20, 60))
+    agree([full_match(".*a.{30}"), full_match("(.*)*c")], {"x": texts(*map("".join, letters))})
+
+
+def test_a_character_of_unknown_category_fails_the_run():
+    with pytest.raises(pliant.Error, match=r"properties of U\+50000"):
+        results([full_match(r"\pL")], x=texts("\U00050000"))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (r"\p{Greek}", "only Unicode's general categories"),
+        (r"\C", "unknown escape"),
+        (r"(a)\1", "unknown escape"),
+        (r"a*\B", "between the bytes"),
+        (r"(?u)\w", r"starts with \(\?u"),
+        (r"[[:vowel:]]", "unknown class"),
+        (r"a*+", "nothing for"),
+        (r"a{2,1}", "impossible count"),
+        (r"(a{999}){999}", "more than 20000 steps"),
+        (r"[b-a]", "backward range"),
+        (r"[a", "bracket open"),
+        (r"(a", "group open"),
+        (r"a)", "did not open"),
+        pytest.param("(" * 999, "nests more than", id="deep"),
+    ],
+)
+def test_patterns_that_are_refused(pattern, message):
+    refuses(tokenizer(tokenexp=pattern), message, x=TEXTS)
+
+
+def test_bad_attributes():
+    refuses(tokenizer(), "needs separators or tokenexp", x=TEXTS)
+    refuses(tokenizer(tokenexp=".", mincharnum=2), "cannot be 2 for characters", x=TEXTS)
+
+
+def test_n_grams_with_skips_and_shared_columns():
+    pool = {
+        "pool_int64s": [1, 2, 10**12, 1, 2, 2, 2, 3, 1, 1, 2, 3, 0, 0, 0],
+        "ngram_counts": [0, 3, 9],
+        "ngram_indexes": [3, 1, 0, 9, 2, 2, 5, 6],
+        "weights": [0.5, 2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0],
+    }
+    names = "mode", "min_gram_length", "max_gram_length", "max_skip_count"
+    nodes = [
+        ml("TfIdfVectorizer", "x", domain="", **pool, **dict(zip(names, options)))
+        for options in (("TFIDF", 1, 3, 2), ("IDF", 2, 3, 99), ("TF", 2, 2, 0))
+    ]
+    x = np.random.default_rng(0).choice([0, 1, 2, 3, 4, 10**12], (4, 30))
+    agree(nodes, {"x": x}, {"x": x[:1, :1]}, {"x": x[:, :0]})

@@ -1,0 +1,96 @@
+"""Models that scikit-learn trains and skl2onnx exports must agree with ONNX Runtime."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from skl2onnx import to_onnx
+from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer, OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.svm import SVC, SVR, LinearSVC
+
+from tests import oracle
+
+_RNG = np.random.default_rng(0)
+X = _RNG.standard_normal((120, 5), np.float32)
+VALUES = X @ [1, 2, 0, -1, 0.5] + _RNG.standard_normal(len(X))
+CLASSES = np.digitize(VALUES, [-1, 1])
+NAMES = np.array(["low", "high"])[(VALUES > 0).astype(int)]
+TRAINED = 80  # The rows after these are new to the models.
+
+
+def agree(model, feed, sizes=(None, 1, 0), **tolerances):
+    """Compare an ONNX model with ONNX Runtime on the first rows of `feed`, for each batch size."""
+    batches = ({name: rows[:size] for name, rows in feed.items()} for size in sizes)
+    oracle.check(model, *batches, **tolerances)
+
+
+def exported(estimator, x, y):
+    """Train on the first rows. A data frame becomes an input for each column, and an array "X"."""
+    estimator.fit(x[:TRAINED], y[:TRAINED])
+    options = {"zipmap": False} if hasattr(estimator, "predict_proba") else None
+    return to_onnx(estimator, x[:1], options=options)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y"),
+    [
+        (make_pipeline(StandardScaler(), PCA(3), LogisticRegression()), CLASSES),
+        (make_pipeline(Normalizer(), Ridge()), VALUES),
+        (LinearSVC(), NAMES),
+        (SVR(kernel="poly"), VALUES),
+    ],
+    ids=["logistic", "ridge", "linear_svc", "svr"],
+)
+def test_numbers(estimator, y):
+    agree(exported(estimator, X, y), {"X": X[TRAINED:]})
+
+
+@pytest.mark.filterwarnings("ignore:Attribute `prob._` was deprecated")  # skl2onnx reads them.
+def test_svc():
+    estimator = SVC(C=100).fit(X[:TRAINED], CLASSES[:TRAINED])
+    agree(to_onnx(estimator, X[:1], options={"zipmap": False}), {"X": X[TRAINED:]})
+
+
+def test_neighbours():
+    model = exported(KNeighborsClassifier(weights="distance"), X, NAMES)
+    agree(model, {"X": X[TRAINED:]}, sizes=(None, 1))  # ONNX Runtime takes no empty batch here.
+
+
+def test_columns_of_strings_and_numbers():
+    frame = pd.DataFrame(
+        {
+            "age": np.where(X[:, 0] > 1, np.nan, X[:, 1]),
+            "town": np.array(["Oslo", "Łódź", "Rome"], object)[CLASSES],
+            "size": np.array(["S", "M", "L"], object)[np.arange(len(X)) % 3],
+            "floor": np.arange(len(X)) // 30,
+        }
+    )
+    columns = ColumnTransformer(
+        [
+            ("numbers", make_pipeline(SimpleImputer(), StandardScaler()), ["age"]),
+            ("town", OneHotEncoder(handle_unknown="ignore"), ["town"]),
+            ("size", OrdinalEncoder(), ["size"]),
+            ("floor", OneHotEncoder(handle_unknown="ignore"), ["floor"]),
+        ]
+    )
+    model = exported(make_pipeline(columns, LogisticRegression()), frame, NAMES)
+    frame.loc[TRAINED + 1, "town"] = "Bern"
+    agree(model, {name: frame[[name]].to_numpy()[TRAINED:] for name in frame}, sizes=(None, 1))
+
+
+def test_tf_idf():
+    words = ["The", "cat", "dog's", "sat", "on", "a", "mat,", "42", "naïve", "ran!"]
+    rng = np.random.default_rng(0)
+    documents = np.array([" ".join(rng.choice(words, rng.integers(1, 12))) for _ in X], object)
+    documents[-2:] = "", "unheard of"
+    vectorizer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    estimator = make_pipeline(vectorizer, MultinomialNB()).fit(documents[:TRAINED], NAMES[:TRAINED])
+    options = {MultinomialNB: {"zipmap": False}, TfidfVectorizer: {"locale": "C.UTF-8"}}
+    agree(to_onnx(estimator, documents[:1], options=options), {"X": documents[TRAINED:]}, (None, 1))

@@ -26,6 +26,10 @@ DECODE_RATIO = 1.5
 PROMPT_RATIO = 2.0
 OUTSIDE_KERNELS = 0.03
 
+# Tree ensembles beside ONNX Runtime, by the number of rows, and the seconds that compiling takes.
+TREES_RATIO = {"1": 1.0, "10000": 2.0}
+TREES_COMPILE = 10.0
+
 
 @dataclass(frozen=True)
 class Check:

@@ -16,7 +16,7 @@ from pliant.kernels.base.errors import Error, FileError, InputError
 from pliant.kernels.base.process import NO_FORK
 from pliant.serialization.container import MAGIC
 from pliant.vm.machine import VirtualMachine
-from pliant.vm.program.dtypes import dtype_name
+from pliant.vm.program.dtypes import DType, dtype_name
 from pliant.vm.program.program import Port
 
 _CPU = "CPUExecutionProvider"
@@ -250,9 +250,15 @@ def _is_compiled(path: str | os.PathLike[str]) -> bool:
 
 
 def _node_arg(port: Port) -> NodeArg:
-    name = dtype_name(port.dtype)
-    element = {"float32": "float", "float64": "double"}.get(name, name.replace("_", ""))
-    text = f"seq(tensor({element}))" if port.kind == "sequence" else f"tensor({element})"
+    def spelled(dtype: DType) -> str:
+        name = dtype_name(dtype)
+        return {"float32": "float", "float64": "double"}.get(name, name.replace("_", ""))
+
+    text = f"tensor({spelled(port.dtype)})"
+    if port.kind in ("map", "maps"):
+        text = f"map({spelled(port.tensors[1].dtype)},{text})"
+    if port.kind in ("sequence", "maps"):
+        text = f"seq({text})"
     return NodeArg(
         port.name, f"optional({text})" if port.optional else text, list(port.shape or ())
     )

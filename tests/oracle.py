@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnx.reference
+import pytest
 from onnx import helper, numpy_helper
 
 import pliant
@@ -74,6 +75,9 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5, what=""):
         assert isinstance(actual, list) and len(actual) == len(expected), f"{what}: {actual}"
         for ours, theirs in zip(actual, expected):
             assert_same(ours, theirs, rtol, atol, what)
+        return
+    if isinstance(expected, dict):
+        assert actual == pytest.approx(expected, rel=rtol, abs=atol), what
         return
     expected = np.asarray(expected)
     if expected.dtype.kind in "OUS":

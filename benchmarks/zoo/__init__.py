@@ -29,7 +29,8 @@ QUANTIZED = (
     *("smollm-q4", "smollm-q8", "smollm-genai"),
 )
 GROUPS: dict[str, tuple[str, ...]] = {"float": FLOAT, "quantized": QUANTIZED}
-NAMES = (*FLOAT, *QUANTIZED)
+TREES = ("lightgbm", "random-forest")  # They have a script of their own, so they are no group.
+NAMES = (*FLOAT, *QUANTIZED, *TREES)
 
 
 @dataclass(frozen=True)

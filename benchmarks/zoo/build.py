@@ -18,6 +18,7 @@ from benchmarks.zoo.audio import piper, silero_vad, whisper_encoder
 from benchmarks.zoo.recurrent import lstm
 from benchmarks.zoo.sources import Built
 from benchmarks.zoo.text import SMOLLM_REPO, bert, causal_lm, minilm
+from benchmarks.zoo.trees import lightgbm, random_forest
 from benchmarks.zoo.vision import resnet50, ssd, vit
 
 Builder = Callable[[Path], Built]
@@ -36,6 +37,8 @@ MODELS: dict[str, Builder] = {
     "piper": piper,
     "silero-vad": silero_vad,
     "ssd": ssd,
+    "lightgbm": lightgbm,
+    "random-forest": random_forest,
 }
 
 TOLERANCE = 1e-3  # Largest error allowed, relative to the largest value in the reference output.

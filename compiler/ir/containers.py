@@ -1,4 +1,4 @@
-"""Sequences, optionals and tensors of varying rank, which are all made of plain tensors.
+"""Sequences, optionals, maps and tensors of varying rank, which are all made of plain tensors.
 
 They exist only while a graph is built. `flatten` gives the tensors that carry one through a branch,
 a loop or the model's border, laid out as `Port` describes.
@@ -76,7 +76,15 @@ class OptionalItem:
     is_sequence: bool
 
 
-Item: TypeAlias = Value | StaticSequence | DynamicSequence | Unranked | OptionalItem
+@dataclass(frozen=True)
+class Map:
+    """With a matrix of `values`, a sequence of maps that all have the same keys."""
+
+    keys: Value
+    values: Value
+
+
+Item: TypeAlias = Value | StaticSequence | DynamicSequence | Unranked | OptionalItem | Map
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,7 @@ class Kind:
     patterns: tuple[Pattern, ...]
     is_sequence: bool = False
     is_optional: bool = False
+    key_dtype: DType | None = None  # Of a map. Then the rest describes its values.
 
     @property
     def is_packed(self) -> bool:
@@ -101,7 +110,7 @@ class Kind:
         return replace(self, patterns=patterns)
 
     def __str__(self) -> str:
-        form = "sequence" if self.is_sequence else "tensor"
+        form = "sequence" if self.is_sequence else "tensor" if self.key_dtype is None else "map"
         return f"{'an optional' if self.is_optional else 'a'} {form} of {dtype_name(self.dtype)}"
 
 
@@ -115,6 +124,8 @@ def kind_of(item: Item) -> Kind:
             return Kind(item.dtype, item.patterns, is_sequence=True)
         case Unranked():
             return Kind(item.packed.dtype, item.packed.patterns)
+        case Map():
+            return Kind(item.values.dtype, (item.values.shape,), key_dtype=item.keys.dtype)
     patterns = () if item.content is None else kind_of(item.content).patterns
     return Kind(item.dtype, patterns, item.is_sequence, is_optional=True)
 
@@ -137,10 +148,15 @@ def joined(a: Kind, b: Kind) -> Kind | None:
     if (a.dtype, a.is_sequence) != (b.dtype, b.is_sequence):
         return None
     patterns = merged(a.patterns + b.patterns)
-    return Kind(a.dtype, patterns, a.is_sequence, a.is_optional or b.is_optional)
+    both = replace(a, patterns=patterns, is_optional=a.is_optional or b.is_optional)
+    if a.key_dtype is None and b.key_dtype is None:
+        return both
+    return both if str(a.key_dtype) == str(b.key_dtype) and len(patterns) == 1 else None
 
 
 def flatten(g: Graph, item: Item, kind: Kind) -> list[Value]:
+    if isinstance(item, Map):
+        return [item.values, item.keys]
     present, content = (item.present, item.content) if isinstance(item, OptionalItem) else (1, item)
     flag = [g.from_sizes([present], (), BOOL)] if kind.is_optional else []
     if kind.is_packed:
@@ -154,6 +170,8 @@ def flatten(g: Graph, item: Item, kind: Kind) -> list[Value]:
 
 def rebuild(g: Graph, kind: Kind, carriers: Iterator[Value]) -> Item:
     """The reverse of `flatten`. It takes as many of `carriers` as it needs."""
+    if kind.key_dtype is not None:
+        return Map(values=next(carriers), keys=next(carriers))
     present = sizes.non_negative(g.integer(next(carriers)) - 1) if kind.is_optional else 1
     content: Value | DynamicSequence | Unranked = next(carriers)
     if kind.is_packed:

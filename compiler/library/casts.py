@@ -32,7 +32,9 @@ _POWERS_OF_TWO = BY_NAME["float8_e8m0fnu"]
 ExponentRounding: TypeAlias = Literal["up", "down", "nearest"]
 
 
-def convert(g: Graph, x: Value, dtype: DType, saturate: bool, rounding: ExponentRounding) -> Value:
+def convert(
+    g: Graph, x: Value, dtype: DType, saturate: bool = False, rounding: ExponentRounding = "up"
+) -> Value:
     """A cast that a model asks for, so one to a half type really rounds. Strings are allowed.
 
     With `saturate`, a number that is too large for an 8-bit float becomes the largest that fits.

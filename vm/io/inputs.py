@@ -11,7 +11,7 @@ import numpy as np
 from pliant.kernels.base.errors import InputError, RunError
 from pliant.vm.io.casting import to_array
 from pliant.vm.io.strings import StringTable
-from pliant.vm.program.dtypes import I64, Array, DType, dtype_name, dtype_named, stored_type
+from pliant.vm.program.dtypes import I64, STRING, Array, DType, dtype_name, dtype_named, stored_type
 from pliant.vm.program.program import Port, TensorInfo, shape_text
 
 
@@ -138,6 +138,8 @@ def _tensors_of(port: Port, value: Any, strings: StringTable) -> list[Array]:
     flag = [np.array(True)] if port.optional else []
     if port.kind == "tensor":
         return [*flag, to_array(what, value, port.dtype, strings)]
+    if port.kind == "map":
+        return _map_tensors(what, value, port, strings)
     if port.kind == "unranked":
         items = [to_array(what, value, port.dtype, strings)]
     elif isinstance(value, list | tuple):
@@ -149,6 +151,18 @@ def _tensors_of(port: Port, value: Any, strings: StringTable) -> list[Array]:
         kind = type(value).__name__
         raise InputError(f"{what} is a sequence, but a {kind} was passed", "pass a list of arrays")
     return [*flag, *_flatten(what, items, port)]
+
+
+def _map_tensors(what: str, value: Any, port: Port, strings: StringTable) -> list[Array]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{what} is a map, but a {type(value).__name__} was passed", "pass a dict")
+    key_dtype = port.tensors[1].dtype
+    keys = to_array(f"the list of keys of {what}", [*value], key_dtype, strings)
+    values = to_array(f"the list of values of {what}", [*value.values()], port.dtype, strings)
+    if keys.ndim != 1 or values.ndim != 1:
+        raise InputError(f"{what} must have one number or string for each key")
+    order = np.argsort(strings.decode(keys) if key_dtype == STRING else keys)
+    return [values[order], keys[order]]
 
 
 def _flatten(what: str, items: Sequence[Array], port: Port) -> list[Array]:

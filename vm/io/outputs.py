@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from pliant.kernels.base.errors import InputError, RunError
 from pliant.vm.io.strings import StringTable
 from pliant.vm.memory.raw import address_of
-from pliant.vm.program.dtypes import STRING, Array, dtype_name, stored_type
+from pliant.vm.program.dtypes import STRING, Array, DType, dtype_name, stored_type
 from pliant.vm.program.program import Port
 
 _Span: TypeAlias = tuple[int, int, bool, str]  # Start, end, whether it is written, and its name.
@@ -121,15 +121,23 @@ def _check_destination(what: str, port: Port, array: object) -> None:
         raise InputError(f"{what} is not contiguous and aligned", "make it with np.empty")
 
 
-def _value(port: Port, arrays: list[Array], strings: StringTable) -> Array | list[Array] | None:
+def _value(port: Port, arrays: list[Array], strings: StringTable) -> object:
     if port.optional and not arrays.pop(0):
         return None
 
-    def decoded(array: Array) -> Array:
-        return strings.decode(array) if port.dtype == STRING else array
+    def decoded(array: Array, dtype: DType = port.dtype) -> Array:
+        return strings.decode(array) if dtype == STRING else array
 
     if port.kind == "tensor":
         return decoded(arrays[0])
+    if port.kind in ("map", "maps"):
+        values, keys = (
+            decoded(arrays[0]).tolist(),
+            decoded(arrays[1], port.tensors[1].dtype).tolist(),
+        )
+        if port.kind == "map":
+            return dict(zip(keys, values))
+        return [dict(zip(keys, row)) for row in values]
     elements, table = arrays
     items, start = [], 0
     for rank, *dims in table.tolist():

@@ -33,6 +33,8 @@ class Port:
     kind "sequence": a list. Its items' elements end to end (rank 1), then an int64 [items, R + 1]
                      table with a row for each: its rank, then its dims padded with 1 on the right.
     kind "unranked": an array whose rank depends on the run, carried as a sequence of one item.
+    kind "map":      a dict. Its values, then its keys, each of rank 1. An input's are in key order.
+    kind "maps":     a list of dicts with the same keys. A row of values for each, then the keys.
     If `optional`, a bool scalar comes first. When that is false the value is None, and the other
     tensors hold nothing of meaning: as inputs they are zeros, with 0 for every dynamic dim.
     """
@@ -53,7 +55,7 @@ class Port:
 
     @property
     def shape(self) -> tuple[int | str, ...] | None:
-        """None for a sequence. An output whose rank depends on the run shows the highest."""
+        """None for a sequence or a map. An output whose rank varies shows the highest."""
         if self.declared is None and self.kind == "tensor":
             return self.tensors[self.optional].shape
         return self.declared
@@ -70,11 +72,13 @@ class Port:
 
     @property
     def type_text(self) -> str:
-        element = dtype_name(self.dtype)
+        element, keys = dtype_name(self.dtype), dtype_name(self.tensors[-1].dtype)
         text = {
             "tensor": element + shape_text(self.shape or ()),
             "unranked": f"{element}[...]",
             "sequence": f"sequence of {element}",
+            "map": f"map from {keys} to {element}",
+            "maps": f"sequence of maps from {keys} to {element}",
         }[self.kind]
         return f"optional {text}" if self.optional else text
 

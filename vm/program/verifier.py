@@ -73,13 +73,15 @@ def _require(condition: bool, fault: str) -> None:
 
 def _verify_port(port: Port) -> None:
     fault = f"the tensors of {port.name!r} do not fit its kind"
-    count = {"tensor": 1, "sequence": 2, "unranked": 2}.get(port.kind)
+    count = {"tensor": 1, "sequence": 2, "unranked": 2, "map": 2, "maps": 2}.get(port.kind)
     _require(count == len(port.tensors) - port.optional, fault)
     first, last = port.tensors[0], port.tensors[-1]
     if port.optional:
         _require(first.dtype == BOOL and first.shape == (), fault)
     if port.kind == "tensor":
         _require(len(port.shape or ()) == len(last.shape), fault)
+    elif port.kind in ("map", "maps"):
+        _require([len(t.shape) for t in port.tensors] == [1 + (port.kind == "maps"), 1], fault)
     else:
         _require(len(port.tensors[-2].shape) == 1, fault)
         _require(last.dtype == I64 and len(last.shape) == 2, fault)

@@ -98,7 +98,10 @@ class Inputs:
             extents = tuple(self._size(dim, name, axis) for axis, dim in enumerate(dims))
             patterns = (extents,)
             carriers.append(g.value(declared.dtype, extents))
-        kind = Kind(declared.dtype, patterns, declared.is_sequence, declared.is_optional)
+        if declared.key_dtype is not None:
+            carriers.append(g.value(declared.key_dtype, carriers[-1].shape))
+        flags = declared.is_sequence, declared.is_optional
+        kind = Kind(declared.dtype, patterns, *flags, declared.key_dtype)
         self.params += carriers
         self.ports.append(self._port(name, kind, carriers))
         item = containers.rebuild(g, kind, iter(carriers))
@@ -201,6 +204,8 @@ def _port(
 ) -> Port:
     tensors = tuple(TensorInfo(x.dtype, _labelled(x.shape, label)) for x in carriers)
     form = "sequence" if kind.is_sequence else "unranked" if kind.is_packed else "tensor"
+    if kind.key_dtype is not None:
+        form = "map" if carriers[0].rank == 1 else "maps"
     return Port(name, tensors, form, kind.is_optional)
 
 

@@ -17,7 +17,7 @@ from pliant.compiler.frontends.onnx.files import Weights
 from pliant.compiler.frontends.onnx.ops.registry import NEWEST_OPSETS
 from pliant.compiler.frontends.onnx.source import Body, Declared, LocalFunction, Node, Reader
 from pliant.compiler.ir.builder import Graph
-from pliant.compiler.ir.containers import Item, describe, kind_of
+from pliant.compiler.ir.containers import Item, Map, describe, kind_of
 from pliant.compiler.ir.graph import Value
 from pliant.kernels.base.dtypes import DType
 
@@ -185,7 +185,8 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 def _is_of(value: object, kind: str) -> bool:
     if kind in _ATTRIBUTE_TYPES:
         return isinstance(value, _ATTRIBUTE_TYPES[kind])
-    return isinstance(value, list) and all(_is_of(item, kind[:-1]) for item in value)
+    wanted = _ATTRIBUTE_TYPES[kind[:-1]]
+    return isinstance(value, list) and all(issubclass(t, wanted) for t in set(map(type, value)))
 
 
 @functools.cache
@@ -197,6 +198,11 @@ def _tensor_string(dtype: DType) -> str:
 def _type_string(item: Item) -> str:
     if isinstance(item, Value):
         return _tensor_string(item.dtype)
+    if isinstance(item, Map):
+        keys, values = (
+            _tensor_string(x.dtype)[len("tensor(") : -1] for x in (item.keys, item.values)
+        )
+        return f"map({keys}, {values})" if item.values.rank == 1 else f"seq(map({keys}, {values}))"
     kind = kind_of(item)
     found = f"seq({_tensor_string(kind.dtype)})" if kind.is_sequence else _tensor_string(kind.dtype)
     return f"optional({found})" if kind.is_optional else found

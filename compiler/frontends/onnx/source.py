@@ -28,6 +28,7 @@ class Declared:
     shape: Dims | None
     is_sequence: bool = False
     is_optional: bool = False
+    key_dtype: DType | None = None  # Of a map, whose values have `dtype`.
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,10 @@ class Reader:
         if attribute.type == AttributeProto.UNDEFINED:
             raise ModelError(f"{what} has no type")
         value = onnx.helper.get_attribute_value(attribute)
+        if attribute.type in (AttributeProto.INTS, AttributeProto.FLOATS):
+            return value  # A forest has millions of them.
+        if attribute.type == AttributeProto.STRINGS:
+            return list(map(text, value))
         if isinstance(value, list):
             return [self._converted(item, what) for item in value]
         return self._converted(value, what)
@@ -302,6 +307,12 @@ def _declared(proto: onnx.TypeProto, what: str) -> Declared:
         proto = proto.sequence_type.elem_type
     if (form := proto.WhichOneof("value")) is None:
         raise ModelError(f"{what} has no type")
+    if form == "map_type" and not (is_optional or is_sequence):
+        values = _declared(proto.map_type.value_type, what)
+        if values == Declared(values.dtype, values.shape):
+            return Declared(
+                values.dtype, (None,), key_dtype=dtype_of(proto.map_type.key_type, what)
+            )
     if form != "tensor_type":
         raise UnsupportedError(
             f"{what} holds a {form.removesuffix('_type')}, which is not supported"

@@ -17,8 +17,8 @@ from pliant.kernels.ir.kernel import (
     reductions,
     unravel_axes,
 )
-from pliant.kernels.ir.loops import BodyBuilder, Buffer, map_terms
-from pliant.kernels.ir.sizes import Size, ceildiv, maximum, minimum
+from pliant.kernels.ir.loops import Body, BodyBuilder, Buffer, For, Statement, While, map_terms
+from pliant.kernels.ir.sizes import Size, Sym, ceildiv, maximum, minimum
 from pliant.kernels.ir.terms import substitute
 from pliant.kernels.microkernels.tile_sizes import TileSizes
 from pliant.kernels.schedule.cpu.operands import Rows
@@ -27,7 +27,9 @@ from pliant.kernels.schedule.cpu.stages import emit_stage, emit_store, stage_cos
 from pliant.kernels.schedule.cpu.tiling import GemmEmitter
 from pliant.kernels.schedule.form import Form, Index
 
-_ROUTINE_COST = 1024
+_LEAST_ROUTINE_COST = 1024
+_STORE_COST = 8
+_TRIPS = 8  # Of a loop whose length depends on data.
 FEW_ROWS = 2  # Up to here, packing an operand at run time costs more than tiles save.
 _TASKS_PER_THREAD = 6
 _FEWEST_ROWS_PER_TASK = 24
@@ -51,7 +53,9 @@ class RowChain(Form):
 
     def __init__(self, kernel: Kernel, cpu: Cpu) -> None:
         self.kernel, self.cpu, self.axes = kernel, cpu, kernel.axes
-        self.cost = _row_cost(kernel.stages) if kernel.stages else _ROUTINE_COST
+        self.cost = _row_cost(kernel.stages)
+        if not kernel.stages:
+            self.cost = maximum(_loops_cost(kernel.body), _LEAST_ROUTINE_COST)
 
     def emit(self, code: BodyBuilder, index: Index) -> None:
         for stage in self.kernel.stages:
@@ -137,6 +141,23 @@ def _row_cost(stages: Sequence[Stage]) -> Size:
     return sizes.total(
         extent_of(stage.axes) * stage_cost(stage) for stage in stages if stage.when is None
     )
+
+
+def _loops_cost(body: Body) -> Size:
+    """Each loop is taken to be as long as it is the first time."""
+
+    def cost(statement: Statement) -> Size:
+        if isinstance(statement, While):
+            return _TRIPS * _loops_cost(statement.body)
+        if not isinstance(statement, For):
+            return _STORE_COST
+        stop = statement.stop
+        if isinstance(stop, Sym):
+            first = {variable: 0 for variable in stop.variables if variable.is_axis}
+            stop = _TRIPS if stop.reads_memory else substitute(stop, first)
+        return stop * _loops_cost(statement.body)
+
+    return sizes.total(map(cost, body))
 
 
 def row_tasks(rows: Size, other_tasks: Size) -> Size:

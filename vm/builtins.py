@@ -112,6 +112,28 @@ def _rank(_: Services, texts: Array, ranks: Array) -> None:
     ranks.flat[:] = [places[text] for text in texts.flat]
 
 
+def _hash(_: Services, texts: Array, hashes: Array, *, seed: int) -> None:
+    hashes.flat[:] = [_murmur3(text.encode(errors="surrogateescape"), seed) for text in texts.flat]
+
+
+def _murmur3(data: bytes, seed: int) -> int:
+    """The 32-bit MurmurHash3."""
+
+    def rotated(word: int, left: int) -> int:
+        both = (word % 2**32) << left
+        return both % 2**32 | both >> 32
+
+    state = seed
+    for at in range(0, len(data), 4):
+        state ^= rotated(int.from_bytes(data[at : at + 4], "little") * 0xCC9E2D51, 15) * 0x1B873593
+        if at + 4 <= len(data):
+            state = rotated(state, 13) * 5 + 0xE6546B64
+    state = (state ^ len(data)) % 2**32
+    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
+        state = (state ^ state >> shift) * factor % 2**32
+    return state ^ state >> 16
+
+
 # What can lie on one side of a position in a text, as far as a pattern's anchors care.
 EDGE, NEWLINE, WORD, OTHER = "e", "n", "w", "o"
 SIDES = EDGE + NEWLINE + WORD + OTHER
@@ -260,6 +282,7 @@ BUILTINS: dict[str, Callable[..., object]] = {
     "pliant.split": _split,
     "pliant.normalize": _normalize,
     "pliant.rank": _rank,
+    "pliant.murmur3": _hash,
     "pliant.matches": _matches,
     "pliant.tokenize": _tokenize,
     "pliant.tabulate": _tabulate,

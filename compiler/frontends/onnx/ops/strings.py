@@ -15,7 +15,7 @@ from pliant.compiler.library import ngrams
 from pliant.compiler.library.checks import check_rank
 from pliant.compiler.library.patterns import automaton
 from pliant.compiler.library.reductions import reduce_over
-from pliant.kernels.base.dtypes import BOOL, I64, STRING, DType
+from pliant.kernels.base.dtypes import BOOL, I64, STRING, U32, DType
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
@@ -150,6 +150,11 @@ def _pooled(g: Graph, pool: Sequence[object], starts: Sequence[int]) -> list[tup
             raise g.error(f"ngram_counts leaves {stop - start} items for n-grams of {length} each")
         grams += (tuple(pool[at : at + length]) for at in range(start, stop, length))
     return grams
+
+
+def hashed(g: Graph, x: Value, seed: int) -> Value:
+    """The 32-bit MurmurHash3 of each string's UTF-8."""
+    return _builtin(g, "murmur3", [x], [(U32, x.shape)], seed=seed)[0]
 
 
 def _builtin(

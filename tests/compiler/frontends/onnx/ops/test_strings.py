@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.utils import murmurhash3_32
 
 import pliant
 from pliant.vm import builtins
@@ -97,6 +98,14 @@ def test_patterns_that_are_refused(pattern, message):
 def test_bad_attributes():
     refuses(tokenizer(), "needs separators or tokenexp", x=TEXTS)
     refuses(tokenizer(tokenexp=".", mincharnum=2), "cannot be 2 for characters", x=TEXTS)
+
+
+@pytest.mark.parametrize("seed", [0, -5])
+def test_the_hash_of_strings(seed):
+    words = texts(*("aé\0cdefgh"[:length] for length in range(10)))
+    hashes = np.zeros(len(words), np.uint32)
+    builtins.BUILTINS["pliant.murmur3"](None, words, hashes, seed=seed)
+    assert hashes.tolist() == [murmurhash3_32(word, seed % 2**32, True) for word in words]
 
 
 def test_n_grams_with_skips_and_shared_columns():

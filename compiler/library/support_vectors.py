@@ -13,11 +13,11 @@ import numpy as np
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.ir.tensors import elementwise
-from pliant.compiler.library.linalg import matmul
+from pliant.compiler.library.linalg import matmul, squared_distances
 from pliant.compiler.library.reductions import reduce_over
 from pliant.kernels.base.dtypes import F32, F64, I32, Array
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, const, holds, maximum, reduce, select
+from pliant.kernels.ir.expr import Expr, const, holds, maximum, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
@@ -51,15 +51,7 @@ def radial_kernel(g: Graph, rows: Value, vectors: Array, gamma: float) -> Value:
             dot_products(g, moved, centred),
         )
     else:
-        columns = g.constant(np.ascontiguousarray(vectors.T))
-
-        def distance(n: Size, v: Size) -> Expr:
-            def square(k: Size) -> Expr:
-                return (rows[n, k] - columns[k, v]) * (rows[n, k] - columns[k, v])
-
-            return reduce(Op.ADD, columns.shape[:1], square)
-
-        distances = g.compute((rows.shape[0], len(vectors)), distance)
+        distances = squared_distances(g, rows, g.constant(vectors))
     return elementwise(g, lambda a: (a * -gamma).apply(Op.EXP), distances)
 
 

@@ -9,14 +9,18 @@ import numpy as np
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
-from pliant.kernels.base.dtypes import BY_NAME, F32, U8, Array
+from pliant.kernels.base.dtypes import BY_NAME, F32, U8, U16, Array
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, scalar
 from pliant.kernels.ir.sizes import Size
 
+_UINT4 = BY_NAME["uint4"]
+
 
 def unpack(g: Graph, packed: Value, width: Size, bits: int, high_first: bool = False) -> Value:
     """The first `width` unsigned integers in each row of bytes."""
+    if 8 % bits:
+        return _unpack_across_bytes(g, packed, width, bits)
     per_byte, (*rows, count) = 8 // bits, packed.shape
 
     def field(*i: Size) -> Expr:
@@ -27,6 +31,17 @@ def unpack(g: Graph, packed: Value, width: Size, bits: int, high_first: bool = F
         fields = g.compute((*rows, count, per_byte), field)
         packed = tensors.reshape(g, fields, (*rows, count * per_byte))
     return tensors.narrow(g, packed, len(rows), 0, width)
+
+
+def _unpack_across_bytes(g: Graph, packed: Value, width: Size, bits: int) -> Value:
+    """Fields of 3 bits, lowest first, as uint4. One may start in a byte and end in the next."""
+
+    def field(*i: Size) -> Expr:
+        first = i[-1] * bits
+        low, high = (packed[*i[:-1], bit // 8].cast(U16) for bit in (first, first + bits - 1))
+        return ((low | high << 8) >> scalar(first % 8, U16) & (1 << bits) - 1).cast(_UINT4)
+
+    return g.compute((*packed.shape[:-1], width), field)
 
 
 def unpack_rows(g: Graph, packed: Value, shape: sizes.Shape, bits: int) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 from pliant.kernels.base.dtypes import F32, FLOATS, I16, I32
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.blocks import BlockProduct
-from pliant.kernels.ir.expr import Expr, loads
+from pliant.kernels.ir.expr import Expr, load, loads, replace_loads
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.quantized import BYTES, is_zero
 from pliant.kernels.ir.sizes import Size, Sym
@@ -102,3 +102,28 @@ def is_fixed(operand: Expr, weights: Container[Any]) -> bool:
     return all(element.tensor in weights for element in loads(operand)) and all(
         v.is_axis and isinstance(v.extent, int) for v in operand.variables
     )
+
+
+def choice_of(operand: Expr) -> dict[Sym, Sym]:
+    """If an operand is one slice of its tensors, chosen before the kernel starts as an expert's
+    weights are: an axis over all the slices, and the index that stands in its place.
+    """
+    found = {
+        (extent, index)
+        for element in loads(operand)
+        for index, extent in zip(element.indices, element.tensor.shape)
+        if isinstance(index, Sym) and not index.reads_memory
+        if not any(variable.is_axis for variable in index.variables)
+    }
+    return {sizes.axis("choice", n): index for n, index in found} if len(found) == 1 else {}
+
+
+def for_every_choice(operand: Expr) -> Expr:
+    """The operand with that axis in place of its index, so that all slices can be packed."""
+    axes: dict[Size, Sym] = {index: axis for axis, index in choice_of(operand).items()}
+    if not axes:
+        return operand
+    result: Expr = replace_loads(
+        operand, lambda element: load(element.tensor, (*(axes.get(i, i) for i in element.indices),))
+    )
+    return result

@@ -12,7 +12,7 @@ from pliant.compiler.passes.quantized.forms import dequantized
 from pliant.compiler.passes.quantized.rewriting import Rewriter, is_known
 from pliant.kernels.base.dtypes import F32, I8, I32
 from pliant.kernels.ir.blocks import LONGEST_BLOCK, SHORTEST_BLOCK, BlockProduct
-from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.contraction import Contraction, for_every_choice
 from pliant.kernels.ir.expr import Expr, reduce, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.quantized import is_zero
@@ -28,7 +28,7 @@ def use_block_products(module: Module, options: Options) -> Module:
 def _rewritten(g: Rewriter, node: Compute) -> Compute:
     found = oriented(node.body, tuple(axis for axis in node.axes if isinstance(axis, Sym)))
     product = Contraction.of(found[0]) if found else None
-    if product is None or node.body.dtype != F32 or not is_known(product.right):
+    if product is None or node.body.dtype != F32 or not is_known(for_every_choice(product.right)):
         return node
     left, right = dequantized(g, product.left), dequantized(g, product.right)
     if left is None or right is None or right.table or left.levels.dtype != I8:

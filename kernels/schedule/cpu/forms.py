@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
-from pliant.kernels.ir.contraction import is_fixed
+from pliant.kernels.ir.contraction import for_every_choice, is_fixed
 from pliant.kernels.ir.kernel import (
     Kernel,
     Pack,
@@ -90,7 +90,7 @@ class GemmForm(Form):
         self.cost = area * reduction_length(self.stage)
         if not gemm.reads_left_in_place() and gemm.dot.group != 2:  # Bytes are widened anyway.
             self.notes = ("its left operand is not evenly spaced in memory, so it is repacked",)
-        if not gemm.is_packed and is_fixed(gemm.contraction.right, weights):
+        if not gemm.is_packed and is_fixed(for_every_choice(gemm.contraction.right), weights):
             self.notes += ("no tile reads its weights as they are, so each run unpacks them",)
 
     def packs(self) -> dict[Buffer, Pack]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pliant.kernels.base.dtypes import F32, DType
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
-from pliant.kernels.ir.contraction import Contraction, is_fixed
+from pliant.kernels.ir.contraction import Contraction, choice_of, for_every_choice, is_fixed
 from pliant.kernels.ir.expr import Expr, guard, loads, scalar, select
 from pliant.kernels.ir.kernel import Pack, Stage, extent_of, unravel_axes
 from pliant.kernels.ir.loops import (
@@ -67,10 +67,11 @@ class Left:
 class Operands:
     """The operands of a stage's contraction. The right one is packed into panels.
 
-    Weights are packed when the model is compiled, once for each index of the `batch` axes. Any
-    other right operand is packed into scratch at run time, `panels_held` panels at a time (by
-    default all of them). Where the condition `is_used` is false, scratch takes no room. Where
-    `may_keep` is false, panels that one call sums whole take turns in the room of one.
+    Weights are packed when the model is compiled, once for each index of the `batch` axes, of which
+    the first may be the `choice` of a slice. Any other right operand is packed into scratch at run
+    time, `panels_held` panels at a time (by default all of them). Where the condition `is_used` is
+    false, scratch takes no room. Where `may_keep` is false, panels that one call sums whole take
+    turns in the room of one.
     """
 
     def __init__(
@@ -102,7 +103,8 @@ class Operands:
         self.is_packed = self._can_pack(contraction)
         self.holds_all_panels = self.is_packed or panels_held is None
         used = contraction.right.variables.intersection(stage.axes[:-1]) if self.is_packed else ()
-        self.batch = tuple(sorted(used, key=lambda axis: axis.name))
+        self.choice = choice_of(contraction.right) if self.is_packed else {}
+        self.batch = (*self.choice, *sorted(used, key=lambda axis: axis.name))
         stored, line = self._line(contraction)
         if self.is_packed:
             self.packed = self._packed("weights", stored, line)
@@ -123,7 +125,8 @@ class Operands:
         return replace(contraction, left=left.cast(types[0]), right=right.cast(types[1]))
 
     def _can_pack(self, contraction: Contraction) -> bool:
-        return is_fixed(contraction.right, self.weights) and not contraction.widens_right
+        right = for_every_choice(contraction.right)
+        return is_fixed(right, self.weights) and not contraction.widens_right
 
     def _line(self, contraction: Contraction) -> tuple[DType, Sequence[int]]:
         """The type and the shape of what a panel holds for one step."""
@@ -139,7 +142,7 @@ class Operands:
     def _pack(self, buffer: Buffer, element: Callable[..., Expr]) -> Pack:
         shape = buffer.shape[len(self.batch) :]
         axes = [0 if n == 1 else sizes.axis(f"pack{dim}", n) for dim, n in enumerate(shape)]
-        return Pack((*self.batch, *axes), element(*axes).cast(buffer.dtype))
+        return Pack((*self.batch, *axes), for_every_choice(element(*axes)).cast(buffer.dtype))
 
     def _scratch(self, role: str, dtype: DType, shape: Sequence[Size]) -> Buffer:
         sized = (shape[0] * self.is_used, *shape[1:])

@@ -9,7 +9,7 @@ from functools import partial
 from pliant.kernels.base.dtypes import BF16, F16, F32, I8, I32, U8, DType
 from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.contraction import Contraction, is_fixed
+from pliant.kernels.ir.contraction import Contraction, for_every_choice, is_fixed
 from pliant.kernels.ir.expr import Expr, guard, loads
 from pliant.kernels.ir.kernel import Pack, Stage
 from pliant.kernels.ir.loops import (
@@ -32,7 +32,9 @@ from pliant.kernels.schedule.form import Index
 
 def has_quantized_weights(stage: Stage, weights: Mapping[Buffer, DType]) -> bool:
     contraction = Contraction.of(stage.product)
-    return bool(contraction and is_fixed(contraction.right, weights) and contraction.in_blocks())
+    if contraction is None or not is_fixed(for_every_choice(contraction.right), weights):
+        return False
+    return contraction.in_blocks() is not None
 
 
 class QuantizedGemmEmitter(GemmEmitter):

@@ -96,6 +96,7 @@ class GemmEmitter(Operands):
         `terms` are the steps along the depth that are not known to add 0.
         """
         left = self.left(code, index, rows)
+        matrix = [{**index, **self.choice}[axis] for axis in self.batch]
         tap_block, depth_block, depth_blocks = self._blocks()
         if terms is not None and depth_blocks != 1:
             depth_blocks = sizes.maximum(ceildiv(terms.count, depth_block), 1)
@@ -119,7 +120,7 @@ class GemmEmitter(Operands):
                     slot *= packing.is_kept if self.is_shallow else 1
                     with code.when(packing.is_due * sizes.is_zero(number)):
                         self.pack_right(code, index, first + p, slot)
-                right = self.packed[*(index[axis] for axis in self.batch), slot, *start]
+                right = self.packed[*matrix, slot, *start]
                 self._panel(
                     code, index, rows, left, right, starts, block, first, Iteration(p, count)
                 )

@@ -108,6 +108,18 @@ def predicate_mask(may_see: Callable[[Size, Size, Size], Condition]) -> Mask:
     return lambda score, b, _, i, j: select(may_see(b, i, j), score, -math.inf)
 
 
+def fill_hidden(g: Graph, scores: Value, masks: Sequence[Mask], fill: float) -> Value:
+    """`scores`, with `fill` for each key that one of the predicate `masks` hides."""
+
+    def element(*at: Size) -> Expr:
+        probe = const(0, scores.dtype)
+        for mask in masks:
+            probe = mask(probe, *at)
+        return select(probe.eq(0), scores[at], fill)
+
+    return g.compute(scores.shape, element)
+
+
 def additive_mask(g: Graph, name: str, bias: Value, shape: Shape) -> Mask:
     """Add `bias` to the scores, which have `shape`."""
     fitted = broadcast_to(g, name, tensors.widen(g, bias), shape)

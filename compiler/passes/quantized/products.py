@@ -26,6 +26,7 @@ from pliant.compiler.passes.quantized.rewriting import (
 )
 from pliant.kernels.base.dtypes import F32, I8, I16, I32, DType, dtype_name
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.contraction import for_every_choice
 from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, reduction
 from pliant.kernels.ir.kernel import extent_of
@@ -49,7 +50,7 @@ def integer_product(g: Rewriter, node: Compute, byte: DType) -> Compute:
         left, right = (_with_packed_weights(g, factor) for factor in factors)
         body = reduction(Op.ADD, node.body.axes, left.apply(Op.MUL, right))
         return replace(node, body=body, note=f"runs in float32, since {obstacle}")
-    if _is_weight(b) and isinstance(extent_of(node.body.axes), int):
+    if is_known(b.element()) and isinstance(extent_of(node.body.axes), int):
         total = _with_weights(g, node, a, b, byte)
     else:
         total = computed(g, node.axes, _sum(node, _centred(a), _centred(b)))[node.axes]
@@ -61,7 +62,7 @@ def integer_product(g: Rewriter, node: Compute, byte: DType) -> Compute:
 
 
 def _is_weight(form: Dequantized | None) -> bool:
-    return form is not None and is_known(form.element())
+    return form is not None and is_known(for_every_choice(form.element()))
 
 
 def _obstacle(a: Dequantized, b: Dequantized, product: Expr) -> str:
@@ -82,7 +83,7 @@ def _obstacle(a: Dequantized, b: Dequantized, product: Expr) -> str:
 def _with_packed_weights(g: Rewriter, factor: Expr) -> Expr:
     """Small weights are left to be folded."""
     form = dequantized(g, factor)
-    is_large = estimate(extent_of(axes_in(factor))) >= SMALLEST_WEIGHT
+    is_large = estimate(extent_of(axes_in(for_every_choice(factor)))) >= SMALLEST_WEIGHT
     return form.element() if form and _is_weight(form) and is_large else factor
 
 

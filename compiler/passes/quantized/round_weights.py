@@ -32,13 +32,13 @@ from pliant.compiler.passes.quantized.rewriting import (
 )
 from pliant.kernels.base.dtypes import BF16, F16, F32, Array
 from pliant.kernels.ir.blocks import LONGEST_BLOCK
-from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.contraction import Contraction, choice_of, for_every_choice
 from pliant.kernels.ir.expr import Expr, loads, reduction, replace_loads
 from pliant.kernels.ir.kernel import extent_of
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.quantized import Dequantized, is_zero
 from pliant.kernels.ir.sizes import Size, Sym
-from pliant.kernels.ir.terms import free_variables, rewrite
+from pliant.kernels.ir.terms import free_variables, rewrite, substitute
 from pliant.kernels.microkernels.dots import byte_dot
 
 _SHALLOWEST = 32  # A shorter sum gains nothing, and a model's first layer is its most sensitive.
@@ -98,12 +98,15 @@ class _Rounder:
     def product(self, node: Compute) -> Compute:
         if node.body.dtype != F32 or (product := Contraction.of(node.body)) is None:
             return node
-        for left, right in (product.left, product.right), (product.right, product.left):
+        for left, chosen in (product.left, product.right), (product.right, product.left):
+            right = for_every_choice(chosen)
             form = dequantized(self.g, right)
             weights = right if form is None else form.element()
             if is_known(weights) and not is_known(left) and _gains(node, product, left, weights):
                 term = self.term(left, right, form, product.depth)
-                return node if term is None else replace(node, body=_sum(product, *term))
+                if term is None:
+                    return node
+                return replace(node, body=substitute(_sum(product, *term), choice_of(chosen)))
         return node
 
     def term(

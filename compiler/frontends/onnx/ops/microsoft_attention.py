@@ -1,12 +1,13 @@
-"""ONNX Runtime's own attention ops and rotary embedding."""
+"""ONNX Runtime's Attention, MultiHeadAttention and rotary embedding."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from pliant.compiler.frontends.onnx.ops.attributes import one_of
 from pliant.compiler.frontends.onnx.ops.microsoft import add_terms, microsoft_op
-from pliant.compiler.frontends.onnx.ops.normalization import rms_norm
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
@@ -15,6 +16,7 @@ from pliant.compiler.library.attention import (
     Mask,
     additive_mask,
     attend,
+    fill_hidden,
     merge_heads,
     predicate_mask,
     split_heads,
@@ -31,13 +33,13 @@ from pliant.compiler.library.checks import (
 from pliant.compiler.library.gather import embedding
 from pliant.compiler.library.linalg import matmul
 from pliant.compiler.library.rotary import rotate
-from pliant.kernels.base.dtypes import I64
+from pliant.kernels.base.dtypes import F32, I64
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, guard, maximum, minimum, scalar, select
+from pliant.kernels.ir.expr import Expr, guard, scalar, select
 from pliant.kernels.ir.sizes import Shape, Size
 
 
-def _split_last_axis(g: Graph, name: str, x: Value, widths: Sequence[Size]) -> list[Value]:
+def split_last_axis(g: Graph, name: str, x: Value, widths: Sequence[Size]) -> list[Value]:
     x = check_shape(g, name, x, (*x.shape[:-1], sizes.total(widths)))
     return slicing.split(g, x, x.rank - 1, widths)
 
@@ -46,14 +48,15 @@ def _padding_mask(g: Graph, mask: Value, shape: Shape, penalty: float) -> Mask:
     """Add `penalty` to the scores of the keys that are padding.
 
     A mask of rank 2 or 3 has a flag for each key. One of rank 1 holds where the keys of each batch
-    end, and may then hold where they start.
+    end, and may then hold where they start, or 2 * batch + 2 offsets that only CUDA needs.
     """
     batch, _, queries, keys = shape
     check_rank(g, "the mask", mask, 1, 2, 3)
     if mask.rank == 1:
         has_starts = sizes.equal(mask.size, 2 * batch)
         text = "the mask has {0} elements for a batch of {1}"
-        g.require(sizes.equal(mask.size, batch) | has_starts, text, mask.size, batch)
+        has_ends = sizes.equal(mask.size, batch) | sizes.equal(mask.size, 3 * batch + 2)
+        g.require(has_ends | has_starts, text, mask.size, batch)
 
         def is_seen(b: Size, _: Size, j: Size) -> Expr:
             key = scalar(j, mask.dtype)
@@ -69,6 +72,48 @@ def _padding_mask(g: Graph, mask: Value, shape: Shape, penalty: float) -> Mask:
     return lambda score, b, _, i, j: score + select(fitted[b, i, j], score.like(0), penalty)
 
 
+def _causal_masks(past: Size, shape: Shape) -> list[Mask]:
+    """If there are more new keys than queries, ONNX Runtime lets the last query see them all."""
+    _, _, queries, keys = shape
+    if sizes.proves_non_negative(past + queries - keys):
+        return window_masks(lambda _: past, -1, 0)
+    return [predicate_mask(lambda _, i, j: (j <= past + i) | sizes.equal(i, queries - 1))]
+
+
+def _written_after(g: Graph, name: str, cache: Value, new: Value, past: Size) -> Value:
+    """`new` goes into a cache of fixed size, of which `past` tokens are in use."""
+    room = check_rank(g, name, cache, 4)[2]
+    cache = check_shape(g, name, cache, tensors.replaced(new.shape, 2, room))
+    text = f"{name} has room for {{0}} tokens, but {{1}} are past and {{2}} are new"
+    g.require(sizes.non_negative(room - past - new.shape[2]), text, room, past, new.shape[2])
+    return kv_cache.overwrite(g, cache, new, past)
+
+
+def _beam_sources(
+    g: Graph, indirection: Value, shape: Shape, past: Size, bias: Value | None
+) -> Value:
+    """For each row of the batch and each key, the row whose cache holds it.
+
+    ONNX Runtime follows `indirection` only in a step of one token.
+    """
+    batch, _, queries, keys = shape
+    groups, beams, room = check_rank(g, "cache_indirection", indirection, 3)
+    g.same(groups * beams, batch, "cache_indirection has {0} beams in all, but the batch is {1}")
+    followed = past * sizes.equal(queries, 1)
+    text = "cache_indirection covers {0} tokens, but {1} are past"
+    g.require(sizes.non_negative(room - followed), text, room, followed)
+    if bias is not None and bias.rank == 4:  # ONNX Runtime would read the rows of other beams.
+        rows = bias.shape[0]
+        text = "with several beams in cache_indirection, attention_bias must have a batch of 1"
+        g.require(sizes.equal(rows, 1) | sizes.equal(beams, 1) | sizes.is_zero(followed), text)
+    used = tensors.reshape(g, tensors.narrow(g, indirection, 2, 0, followed), (batch, followed))
+    beam = check_indices(g, "cache_indirection", used, beams)
+    return g.compute(
+        (batch, keys),
+        lambda b, j: guard(j < followed, scalar(b - b % beams) + beam[b, j], scalar(b)),
+    )
+
+
 @microsoft_op("MultiHeadAttention")
 def multi_head_attention(
     g: Graph,
@@ -80,6 +125,8 @@ def multi_head_attention(
     attention_bias: Value | None = None,
     past_key: Value | None = None,
     past_value: Value | None = None,
+    past_length: Value | None = None,
+    indirection: Value | None = None,
     *,
     num_heads: int,
     mask_filter_value: float = -10000.0,
@@ -102,23 +149,38 @@ def multi_head_attention(
         check_rank(g, name, x, 3, 4)[-1] * (num_heads if x.rank == 4 else 1)
         for name, x in operands.items()
     ]
-    biases = [None] * 3 if bias is None else _split_last_axis(g, "bias", bias, widths)
+    biases = [None] * 3 if bias is None else split_last_axis(g, "bias", bias, widths)
     q, k, v = (
         x
         if x.rank == 4
         else split_heads(g, name, tensors.cast(g, add_terms(g, x, bias=b), x.dtype), num_heads)
         for (name, x), b in zip(operands.items(), biases)
     )
-    k, v, past = kv_cache.append(g, k, v, past_key, past_value)
+    if past_length is None or past_key is None or past_value is None:
+        k, v, past = kv_cache.append(g, k, v, past_key, past_value)
+        present, indirection = [k, v], None
+    else:
+        past = g.dim(g.integer(past_length), "past_sequence_length is {0}, which is negative")
+        present = [
+            _written_after(g, "past_key", past_key, k, past),
+            _written_after(g, "past_value", past_value, v, past),
+        ]
+        k, v = (tensors.narrow(g, x, 2, 0, past + new.shape[2]) for x, new in zip(present, (k, v)))
     shape = (*q.shape[:3], k.shape[2])
-    masks = window_masks(lambda _: past, -1, 0 if unidirectional else -1)
+    # With a mask of another rank, ONNX Runtime ignores the beams.
+    if indirection is not None and (padding is None or padding.rank == 2):
+        sources = _beam_sources(g, indirection, shape, past, attention_bias)
+        k, v = (kv_cache.from_rows(g, x, sources) for x in (k, v))
+    causal = _causal_masks(past, shape) if unidirectional else []
+    masks = list(causal)
     if padding is not None:
         masks.append(_padding_mask(g, padding, shape, mask_filter_value))
     if attention_bias is not None:
         masks.append(additive_mask(g, "attention_bias", attention_bias, shape))
     stages = attend(g, q, k, v, masks, scale or None)
-    y, scores = (tensors.cast(g, x, query.dtype) for x in (stages.output, stages.masked))
-    return [merge_heads(g, y), k, v, scores]
+    scores = fill_hidden(g, stages.masked, causal, float(np.finfo(F32).min))
+    y, scores = (tensors.cast(g, x, query.dtype) for x in (stages.output, scores))
+    return [merge_heads(g, y), *present, scores]
 
 
 @microsoft_op("Attention")
@@ -184,7 +246,7 @@ def attend_to_projection(
     widths = (
         qkv_hidden_sizes or [divide_exactly(g, columns, 3, "columns of weights", "projections")] * 3
     )
-    query, key, value = _split_last_axis(g, "the projection", projected, widths)
+    query, key, value = split_last_axis(g, "the projection", projected, widths)
     past_key = past_value = None
     if past is not None:
         past = check_shape(g, "past", past, (2, *check_rank(g, "past", past, 5)[1:]))
@@ -207,126 +269,6 @@ def attend_to_projection(
     if not any(outputs[1:]):
         return [y, key]
     return [y, g.concat([tensors.reshape(g, part, (1, *part.shape)) for part in (key, value)], 0)]
-
-
-def _given_positions(g: Graph, position_ids: Value, shape: Shape, keys: Size) -> Value:
-    """With no past, ONNX Runtime reads only position_ids[0, 0], and counts up from that."""
-    given = broadcast_to(g, "position_ids", position_ids, shape)
-    is_first = sizes.equal(shape[1], keys)
-    return g.compute(
-        shape, lambda b, i: select(is_first, given[0, 0] + scalar(i, given.dtype), given[b, i])
-    )
-
-
-@microsoft_op("GroupQueryAttention")
-def group_query_attention(
-    g: Graph,
-    query: Value,
-    key: Value | None,
-    value: Value | None,
-    past_key: Value | None,
-    past_value: Value | None,
-    last_tokens: Value,
-    total_length: Value,
-    cos: Value | None = None,
-    sin: Value | None = None,
-    position_ids: Value | None = None,
-    attention_bias: Value | None = None,
-    head_sink: Value | None = None,
-    k_scale: Value | None = None,
-    v_scale: Value | None = None,
-    q_norm_weight: Value | None = None,
-    k_norm_weight: Value | None = None,
-    query_lengths: Value | None = None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    causal: int = 1,
-    do_rotary: int = 0,
-    k_norm_epsilon: float | None = None,
-    local_window_size: int = -1,
-    q_norm_epsilon: float | None = None,
-    qk_norm_epsilon: float = 1e-6,
-    qk_output: int = 0,
-    rotary_interleaved: int = 0,
-    scale: float = 0.0,
-    smooth_softmax: int = 0,
-    softcap: float = 0.0,
-) -> list[Value]:
-    one_of(g, "qk_output", qk_output, 0, 1, 2)
-    if k_scale is not None or v_scale is not None:
-        raise g.unsupported("a quantised cache is not supported")
-    batch, tokens, features = check_rank(g, "query", query, 3)
-    counts = (num_heads, kv_num_heads, kv_num_heads)
-    if key is None or value is None:
-        depth = divide_exactly(g, features, sum(counts), "features", "heads")
-        query, key, value = _split_last_axis(g, "query", query, [count * depth for count in counts])
-    q, k, v = (
-        split_heads(
-            g, name, check_shape(g, name, x, (batch, tokens, check_rank(g, name, x, 3)[2])), count
-        )
-        for name, x, count in zip(("query", "key", "value"), (query, key, value), counts)
-    )
-    if q_norm_weight is not None:
-        q = rms_norm(g, q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)[0]
-    if k_norm_weight is not None:
-        k = rms_norm(g, k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)[0]
-
-    keys = g.dim(g.integer(total_length))
-    held = 0 if past_key is None else check_rank(g, "past_key", past_key, 4)[2]
-    last = check_indices(g, "seqlens_k", tensors.reshape(g, last_tokens, [batch]), keys)
-    new = g.compute([batch], lambda _: scalar(tokens))
-    if query_lengths is not None:
-        new = check_indices(
-            g, "query_seqlens", check_shape(g, "query_seqlens", query_lengths, [batch]), tokens + 1
-        )
-    # In a prompt that is padded on the right, seqlens_k counts fewer tokens than are new.
-    starts = g.compute([batch], lambda b: maximum(last[b] + 1 - new[b], 0))
-    # The same without checks that name this node, so that all layers' caches share one tensor.
-    given = tensors.cast(g, tensors.reshape(g, last_tokens, [batch]), I64)
-    kept = g.compute([batch], lambda b: minimum(maximum(given[b] + 1 - new[b], 0), scalar(held)))
-    starts = check_indices(g, "the past length that seqlens_k implies", starts, held + 1)
-    if do_rotary:
-        if cos is None or sin is None:
-            raise g.error("do_rotary needs cos_cache and sin_cache")
-        if position_ids is None:
-            positions = g.compute((batch, tokens), lambda b, i: starts[b] + scalar(i))
-        else:
-            positions = _given_positions(g, position_ids, (batch, tokens), keys)
-        angles = [embedding(g, "position_ids", table, positions) for table in (cos, sin)]
-        q, k = (rotate(g, x, angles[0], angles[1], bool(rotary_interleaved)) for x in (q, k))
-
-    def present(name: str, past: Value | None, x: Value) -> Value:
-        shape = tensors.replaced(x.shape, 2, held)
-        old = (
-            tensors.full(g, shape, 0, x.dtype)
-            if past is None
-            else check_shape(g, name, past, shape)
-        )
-        return kv_cache.write_at(
-            g, old, tensors.cast(g, x, old.dtype), kept, sizes.maximum(keys, held)
-        )
-
-    k, v = present("past_key", past_key, k), present("past_value", past_value, v)
-    masks = window_masks(
-        lambda b: starts[b].as_index(), max(local_window_size - 1, -1), 0 if causal else -1
-    )
-    masks.append(predicate_mask(lambda b, _, j: scalar(j) <= last[b]))
-    if attention_bias is not None:
-        masks.append(
-            additive_mask(g, "attention_bias", attention_bias, (batch, num_heads, tokens, keys))
-        )
-    if head_sink is None and smooth_softmax == 1:
-        head_sink = tensors.full(g, [num_heads], 0, q.dtype)
-    sinks = (
-        None
-        if head_sink is None
-        else tensors.widen(g, check_shape(g, "head_sink", head_sink, [num_heads]))
-    )
-    used_k, used_v = (tensors.narrow(g, x, 2, 0, keys) for x in (k, v))
-    stages = attend(g, q, used_k, used_v, masks, scale or None, softcap, sinks)
-    scores = tensors.cast(g, stages.weights if qk_output == 2 else stages.masked, q.dtype)
-    return [merge_heads(g, tensors.cast(g, stages.output, q.dtype)), k, v, scores]
 
 
 @microsoft_op("RotaryEmbedding")

@@ -21,13 +21,14 @@ _LANES = 16
 class Projection(NamedTuple):
     """A dense layer for each expert. `weight` takes an expert, a column and a place in the sum.
 
-    `bias` is [expert, column]. With a `rounding_block`, the layer's input is rounded to int8, with
-    a scale for each block of that length.
+    The sums are multiplied by `gain`, which is [expert], before `bias`, [expert, column], is added.
+    With a `rounding_block`, the input is rounded to int8, with a scale for each block so long.
     """
 
     weight: Callable[[Size, Size, Size], Expr]
     columns: Size
     bias: Value | None = None
+    gain: Value | None = None
     rounding_block: int = 0
 
     def apply(self, g: Graph, x: Value, expert: Size) -> Value:
@@ -37,13 +38,18 @@ class Projection(NamedTuple):
             (rows, self.columns),
             lambda r, n: reduce(Op.ADD, [depth], lambda k: left[r, k] * self.weight(expert, n, k)),
         )
-        if (bias := self.bias) is None:
-            return product
-        return g.compute(product.shape, lambda r, n: product[r, n] + bias[expert, n].cast(x.dtype))
+
+        def finished(r: Size, n: Size) -> Expr:
+            y = product[r, n] if self.gain is None else product[r, n] * self.gain[expert]
+            return y if self.bias is None else y + self.bias[expert, n].cast(y.dtype)
+
+        return g.compute(product.shape, finished)
 
 
-def choose(g: Graph, scores: Value, count: int) -> Value:
-    """For each row of `scores`, the `count` best experts. Of two that tie, the later one wins."""
+def choose(g: Graph, scores: Value, count: int, later_wins_ties: bool) -> Value:
+    """For each row of `scores`, the `count` best experts."""
+    if not later_wins_ties:
+        return top_k(g, scores, 1, count, largest=True)[1]
     last = scores.shape[1] - 1
     backward = tensors.narrow(g, scores, 1, last, scores.shape[1], -1)
     _, places = top_k(g, backward, 1, count, largest=True)
@@ -57,14 +63,13 @@ def mix(
     shares: Value,
     experts: Size,
     network: Callable[[Value, Size], Value],
-    least_share: float,
 ) -> Value:
     """For each row of `x`, the sum over its `chosen` experts of share * network(row, expert).
 
     A loop takes one expert at a time with all of its rows, so its weights are read once, and those
-    of the others not at all. A choice counts only if its share is over `least_share`.
+    of the others not at all. A choice whose share is 0 is skipped.
     """
-    tokens, sorted_shares, groups, used = _grouped(g, chosen, shares, experts, least_share)
+    tokens, sorted_shares, groups, used = _grouped(g, chosen, shares, experts)
 
     def one_expert(trip: Size, carried: list[Value]) -> control.Iteration:
         expert, start, count = g.integers(tensors.pick(g, groups, 0, trip))
@@ -86,9 +91,7 @@ def mix(
     return total
 
 
-def _grouped(
-    g: Graph, chosen: Value, shares: Value, experts: Size, least_share: float
-) -> tuple[Value, ...]:
+def _grouped(g: Graph, chosen: Value, shares: Value, experts: Size) -> tuple[Value, ...]:
     """A counting sort of the choices by expert. Gives the token and the share of each, a row of
     (expert, start, count) for each expert that has any, and the number of those rows.
     """
@@ -98,7 +101,7 @@ def _grouped(
         counts, places = code.scratch(I64, [experts]), code.scratch(I64, [experts])
         with code.loop(experts) as expert:
             code.set(counts[expert], 0)
-        with code.loops(chosen.shape) as at, code.when(shares[at] > least_share):
+        with code.loops(chosen.shape) as at, code.when(shares[at].ne(0)):
             count = counts[chosen[at].as_index()]
             code.set(count, count + 1)
         start, row = code.variable(0), code.variable(0)
@@ -109,7 +112,7 @@ def _grouped(
             code.set(start, start + counts[expert])
             code.set(row, row + 1)
         code.set(used[()], row)
-        with code.loops(chosen.shape) as at, code.when(shares[at] > least_share):
+        with code.loops(chosen.shape) as at, code.when(shares[at].ne(0)):
             place = places[chosen[at].as_index()]
             code.set(tokens[place.as_index()], at[0])
             code.set(sorted_shares[place.as_index()], shares[at])

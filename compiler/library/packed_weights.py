@@ -44,6 +44,20 @@ def _unpack_across_bytes(g: Graph, packed: Value, width: Size, bits: int) -> Val
     return g.compute((*packed.shape[:-1], width), field)
 
 
+def from_sm80_order(g: Graph, levels: Value, bits: int) -> Value:
+    """Undoes the order in which CUDA's kernels want matrices of [matrix, column, depth].
+
+    Runs of 64 along the depth from 16 / bits columns take turns. Within a run, each 16 bytes hold
+    their levels transposed, as 8 rows. The sizes must be whole numbers of such runs and columns.
+    """
+    count, columns, depth = levels.shape
+    turns, span = 16 // bits, 128 // bits
+    stored = tensors.reshape(
+        g, levels, (count, columns // turns, depth // 64, turns, 64 // span, 8, span // 8)
+    )
+    return tensors.reshape(g, tensors.transpose(g, stored, (0, 1, 3, 2, 4, 6, 5)), levels.shape)
+
+
 def unpack_rows(g: Graph, packed: Value, shape: sizes.Shape, bits: int) -> Value:
     """Integers of `shape`, from bytes of any shape. Each row starts a new byte."""
     rows = tensors.reshape(g, packed, (*shape[:-1], sizes.ceildiv(shape[-1] * bits, 8)))

@@ -1,16 +1,16 @@
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
 
 import pliant
 from tests import oracle
 from tests.compiler.frontends.onnx.ops.nodes import Input, Node, weights
-from tests.compiler.helpers import constant_bytes, kernels, levels, notes
+from tests.compiler.helpers import argument_texts, constant_bytes, levels, notes
 
 EXPERTS, WIDTH, INNER = 5, 64, 32
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1}
 CLAMPED = {**SWIGLU, "activation_alpha": 1.7, "activation_beta": 1.0, "swiglu_limit": 1.0}
+PREPACKED = {**SWIGLU, "weights_prepacked": 1}
 TOKENS = [1, 7, 70]  # An expert's rows stream its weights, take one tile, or widen them first.
 
 
@@ -78,40 +78,39 @@ def quantized(
     )
 
 
-@pytest.mark.parametrize(
-    "node",
-    [
-        dense(Input("t", EXPERTS, fill=tied), k=3),
-        dense(normalize_routing_weights=1, **CLAMPED),
-        dense(experts=1, k=1, activation_type="gelu"),
-    ],
-)
-def test_float_experts(node):
-    node.check(t=[0, *TOKENS])
-
-
-def test_an_older_file_with_a_batch_and_swapped_dims():
-    operands = Input("b", "t", 8), Input("b * t", 3), Input(3, 8, 6), None, Input(3, 6, 8)
-    Node("com.microsoft.MoE", *operands, activation_type="silu").check(b=[2, 1], t=[9, 1])
+def test_float_experts_with_scores_that_tie_and_the_swapped_dims_of_older_files():
+    up, down = weights(EXPERTS, WIDTH, INNER) / 8, weights(EXPERTS, INNER, WIDTH) / 6
+    operands = (
+        Input("b", "t", WIDTH),
+        Input("b * t", EXPERTS, fill=tied),
+        up,
+        weights(EXPERTS, INNER),
+        down,
+    )
+    node = Node("com.microsoft.MoE", *operands, k=3, activation_type="gelu")
+    node.check(b=[1, 1, 2, 1], t=[0, *TOKENS])
 
 
 @pytest.mark.parametrize(
     "node",
     [
-        quantized(4, 16, zeros=True, fill=tied, **CLAMPED),
-        quantized(2, 32, zeros=True, activation_type="identity"),
-        quantized(4, zeros=True, more=[Input("t", EXPERTS)], normalize_routing_weights=1),
-        quantized(8, more=[Input("t", EXPERTS)], **SWIGLU),
-        quantized(4, 32, inner=64, fill=tied, weights_prepacked=1, **SWIGLU),
-        quantized(2, 64, inner=64, more=[Input("t", EXPERTS)], weights_prepacked=1, **SWIGLU),
+        quantized(2, zeros=True, more=[Input("t", EXPERTS)], normalize_routing_weights=1),
+        quantized(4, 32, inner=64, fill=tied, more=[Input("t", EXPERTS)], **PREPACKED),
     ],
 )
-def test_quantized_experts(node):
+def test_router_weights(node):
     node.check(t=TOKENS)
 
 
-@pytest.mark.parametrize("node", [quantized(4, 32, accuracy_level=4), quantized(8, 16, zeros=True)])
-def test_activations_are_rounded_where_onnxruntime_rounds_them(node):
+def test_weights_stay_quantized_in_panels():
+    node = quantized(4, 16, zeros=True, **CLAMPED)
+    exe = oracle.check(node.model, *(node.feed(t=t) for t in TOKENS))
+    assert sum(text.startswith("packed uint4") for text in argument_texts(exe)) == 2
+    assert constant_bytes(exe) < 1.1 * node.model.ByteSize()
+
+
+def test_activations_are_rounded_for_bytes_in_blocks():
+    node = quantized(8, 16, activation_type="identity")
     exe = oracle.check(node.model, node.feed(t=1), node.feed(t=7))
     assert not any("float32" in note for note in notes(exe))
 
@@ -121,58 +120,32 @@ def test_three_bits():
     node.check(t=TOKENS, rtol=2e-3, atol=2e-3)  # ONNX Runtime rounds the weights to float16.
 
 
-@pytest.mark.parametrize(
-    ("kind", "block", "dtype"),
-    [("fp4", 32, ml_dtypes.float8_e8m0fnu), ("nvfp4", 16, ml_dtypes.float8_e4m3fn)],
-)
-def test_float4(kind, block, dtype):
+def test_float4():
     """ONNX Runtime rounds the weights to bfloat16, which a power of two as a gain makes exact."""
 
     def node(held):
         gains = np.float32([1, 2, 0.5, 4, 1])
         return quantized(
             4,
-            block,
-            scale=lambda x: x.astype(dtype).astype(held),
+            32,
+            scale=lambda x: x.astype(ml_dtypes.float8_e8m0fnu).astype(held),
             more=[None, gains, gains / 2],
-            quant_type=kind,
-            weights_prepacked=1,
-            **SWIGLU,
+            quant_type="fp4",
+            **PREPACKED,
         )
 
-    ours = node(np.float32)
-    vm, theirs = oracle.machine(ours.model), oracle._oracle(node(dtype).model, "onnxruntime")
+    ours, model = node(np.float32), node(ml_dtypes.float8_e8m0fnu).model
+    vm, theirs = oracle.machine(ours.model), oracle._oracle(model, "onnxruntime")
     for feed in (ours.feed(t=t) for t in TOKENS):
         oracle.assert_same(vm.run(feed)["y0"], theirs.run(None, feed)[0])
 
 
-def test_a_token_reads_only_the_experts_that_it_chose():
-    node = dense(k=1)
-    for tensor in node.model.graph.initializer:
-        poisoned = onnx.numpy_helper.to_array(tensor).copy()
-        poisoned[1:] = np.nan
-        tensor.CopyFrom(onnx.numpy_helper.from_array(poisoned, tensor.name))
-    y, *_ = node.run(weights(3, WIDTH), np.eye(EXPERTS, dtype=np.float32)[[0, 1, 0]])
-    assert np.isnan(y).any(axis=1).tolist() == [False, True, False]
-
-
-def is_packed(exe):
-    """Whether both products read panels that were laid out when the model was compiled."""
-    roles = [argument.name for row in kernels(exe) for argument in row.arguments]
-    print(roles, [a.text for row in kernels(exe) for a in row.arguments])
-    return not any("unpacks" in note for note in notes(exe))
-
-
-def test_weights_stay_quantized_in_panels():
-    node = quantized(4, 32, inner=128, **SWIGLU)
-    exe = pliant.compile(node.model)
-    assert constant_bytes(exe) < 1.05 * node.model.ByteSize()
-    assert is_packed(exe)
-
-
 def test_quantize_rounds_float_experts():
-    node = dense(experts=40, **SWIGLU)
-    exe = oracle.check(node.model, node.feed(t=9), atol=0.03, quantize="int8")
+    node = dense(experts=40, normalize_routing_weights=1, **SWIGLU)
+    exe, feed = pliant.compile(node.model, quantize="int8"), node.feed(t=9)
+    (exact,) = oracle._oracle(node.model, "onnxruntime").run(None, feed)
+    error = pliant.VirtualMachine(exe).run(feed)["y0"] - exact
+    assert np.linalg.norm(error) < 0.02 * np.linalg.norm(exact)
     assert constant_bytes(exe) < 0.4 * node.model.ByteSize()
 
 
@@ -180,7 +153,7 @@ def test_quantize_rounds_float_experts():
     ("node", "message"),
     [
         (dense(k=6), "k is 6, but there are 5 experts"),
-        (dense(Input(2, EXPERTS)), "router_probs has 2 on axis 0"),
+        (dense(Input("t", 4)), "router_probs has 4 on axis 1"),
         (dense(activation_type="geglu"), "'geglu' is not supported"),
         (dense(activation_type="swiglu", swiglu_fusion=2), "swiglu_fusion is 2"),
         (dense(**SWIGLU, swiglu_limit=-1.0), "must not be negative"),

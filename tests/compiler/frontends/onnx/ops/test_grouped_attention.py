@@ -54,8 +54,7 @@ def grouped(
         grouped(*ANGLES, do_rotary=1, rotary_interleaved=1, local_window_size=3),
         grouped(None, None, None, BIAS, weights(4)),
         grouped(smooth_softmax=1, held=12),
-        grouped(causal=0, k_quant_type="NONE", sliding_window_cache=0),
-        grouped(local_window_size=0),
+        grouped(local_window_size=0, k_quant_type="NONE", sliding_window_cache=0),
         grouped(None, None, None, BIAS, local_window_size=2, qk_output=1, outputs=4),
     ],
 )
@@ -84,12 +83,17 @@ def by_onnxruntime(node, feed):
 def test_a_layer_without_keys_of_its_own():
     node = grouped(*ANGLES, fresh=0, held="p + t + 1", do_rotary=1, local_window_size=3)
     node.check(b=[2, 2, 1], t=[5, 1, 3], p=[0, 6, 4])
-    grouped(fresh=0).refuses("holds only 4 of the 5 tokens", b=1, t=1, p=4)
 
 
 def test_keys_that_are_empty_in_some_runs():
-    node = grouped(*ANGLES, fresh="n", held="p + t - n", do_rotary=1)
-    node.check(b=[2, 2, 1, 1], t=[5, 1, 3, 3], n=[0, 0, 0, 3], p=[0, 6, 4, 4])
+    node = grouped(*ANGLES, fresh="n", held="c", do_rotary=1)
+    runs = (2, 5, 0, 0, 5), (2, 1, 0, 6, 7), (1, 3, 0, 4, 9), (1, 3, 3, 4, 4)
+    exe = oracle.check(node.model, *(node.feed(**dict(zip("btnpc", run))) for run in runs))
+    vm = pliant.VirtualMachine(exe)
+    with pytest.raises(pliant.Error, match="holds only 4 of the 5 tokens"):
+        vm.run(node.feed(b=1, t=1, n=0, p=4, c=4))
+    with pytest.raises(pliant.Error, match="key has 2 tokens"):
+        vm.run(node.feed(b=1, t=3, n=2, p=4, c=4))
 
 
 def test_a_padded_chunk_takes_its_positions_as_given():
@@ -120,19 +124,12 @@ def test_a_cache_the_size_of_the_window():
                 length -= room - 2
             for ours, cache in zip(caches, theirs, strict=True):
                 oracle.assert_same(ours[row, :, :length], cache[row, :, :length])
+    # A new state is empty, and gets room for one window.
+    feed = node.feed(b=1, t=9, p=0, room=3)
+    empty = {name: feed[name][:, :, :0] for name in ("x3", "x4")}
+    oracle.assert_same([*vm.run(feed | empty).values()], by_onnxruntime(node, feed))
     with pytest.raises(pliant.Error, match="room for 2 tokens, but local_window_size is 3"):
         vm.run(node.feed(b=1, t=1, p=1, room=2))
-
-
-def test_an_empty_state_becomes_one_window():
-    node, whole = grouped(**WINDOWED), grouped(local_window_size=3)
-    vm, feed = oracle.machine(node.model, state={"x3": "y1", "x4": "y2"}), whole.feed(b=1, t=9, p=0)
-    state, (expected, *_) = vm.new_state(), by_onnxruntime(whole, feed)
-    for start, end in itertools.pairwise([0, 2, 3, 4, 8, 9]):
-        step = {name: feed[name][:, start:end] for name in ("x0", "x1", "x2")}
-        step |= {"x5": np.int32([end - 1]), "x6": np.array(end, np.int32)}
-        oracle.assert_same(vm.run(step, state=state)["y0"], expected[:, start:end])
-    assert state["x3"].shape == (1, 2, 3, 16)
 
 
 def quantized(bits, kind, dtype, **attributes):
@@ -147,7 +144,7 @@ def quantized(bits, kind, dtype, **attributes):
 
 
 @pytest.mark.parametrize(
-    "node", [quantized(8, "PER_TENSOR", np.int8), quantized(4, "PER_CHANNEL", np.uint8)]
+    "node", [quantized(8, "PER_TENSOR", np.int8, causal=0), quantized(4, "PER_CHANNEL", np.uint8)]
 )
 def test_a_quantized_cache(node):
     node.check(b=[2, 2, 1], t=[40, 1, 3], p=[0, 6, 4])
@@ -168,7 +165,6 @@ def test_norms_take_their_own_epsilons():
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        (grouped(fresh=2), "key has 2 tokens"),
         (grouped(sliding_window_cache=1), "needs a positive local_window_size"),
         (grouped(qk_output=1, outputs=4, **WINDOWED), "qk_output is not supported"),
         (quantized(8, "PER_TENSOR", np.uint8), "8 bits need int8"),

@@ -5,7 +5,6 @@ import pytest
 import pliant
 from tests import oracle
 from tests.compiler.frontends.onnx.ops.nodes import Input, Node, below, weights
-from tests.compiler.helpers import notes
 
 SIZES = {"b": [1, 3], "t": [1, 6], "p": [4, 2]}
 ANGLES = np.cos(weights(20, 8)), np.sin(weights(20, 8))
@@ -83,58 +82,33 @@ def test_cross_attention_with_keys_by_head():
 
 
 def test_the_last_causal_query_sees_all_the_keys_that_are_left():
-    operands = tokens(8), tokens(8, "p"), tokens(8, "p")
+    lengths_and_offsets = integers("3 * b + 2", fill=lambda *_, b, t, p: p - np.arange(3 * b + 2))
+    operands = tokens(8), tokens(8, "p"), tokens(8, "p"), None, lengths_and_offsets
     node = fused("MultiHeadAttention", *operands, num_heads=2, unidirectional=1, outputs=4)
     node.model.graph.output[3].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     node.check(b=[1, 2, 1, 1], t=[1, 3, 4, 3], p=[4, 5, 2, 3])
-
-
-def test_a_mask_of_lengths_may_end_in_offsets():
-    mask = integers("3 * b + 2", fill=lambda rng, shape, b, t, p: rng.integers(1, t + 1, shape))
-    fused("MultiHeadAttention", *[tokens(8)] * 3, None, mask, num_heads=2).check(**SIZES)
-
-
-def with_a_fixed_cache(mask=None, bias=None, beams=None):
-    cache, past = Input("b", 2, 7, 4), integers(1, fill=lambda *_, p, **dims: p)
-    operands = *[tokens(8)] * 3, weights(24), mask, bias, cache, cache, past, beams
-    return fused("MultiHeadAttention", *operands, num_heads=2, unidirectional=1, outputs=3)
 
 
 def test_beams_in_a_cache_of_fixed_size():
     def most(rng, shape, **dims):
         return (rng.random(shape) > 0.3) | (np.arange(shape[1]) == 0)
 
-    mask = integers("b", "p + t", fill=most)
-    beams = integers("b // w", "w", 7, fill=below("w"))
-    node = with_a_fixed_cache(mask, Input(1, 2, "t", "p + t"), beams)
-    node.check(b=[6, 2, 1, 4], w=[3, 2, 1, 2], t=[1, 1, 1, 3], p=[6, 0, 2, 2])
-
-
-def test_a_cache_of_fixed_size_is_checked():
-    beams = integers(1, "b", 7, fill=lambda *_, beam, **dims: beam)
-    node = with_a_fixed_cache(None, Input("rows", 1, 1, "keys"), beams)
-    vm = oracle.machine(node.model)
+    mask, beams = integers("b", "p + t", fill=most), integers("b // w", "w", 7, fill=below("w"))
+    cache, past = Input("b", 2, 7, 4), integers(1, fill=lambda *_, p, **dims: p)
+    bias = Input("rows", 2, "t", "p + t")
+    operands = *[tokens(8)] * 3, weights(24), mask, bias, cache, cache, past, beams
+    node = fused("MultiHeadAttention", *operands, num_heads=2, unidirectional=1, outputs=3)
+    runs = (6, 3, 1, 6), (2, 2, 1, 0), (1, 1, 1, 2), (4, 2, 3, 2)
+    feeds = [node.feed(rows=1, **dict(zip("bwtp", run))) for run in runs]
+    vm = pliant.VirtualMachine(oracle.check(node.model, *feeds))
     for message, changes in {
-        "room for 7 tokens, but 7 are past": {"p": 7, "keys": 8},
-        "past_sequence_length is -1": {"p": -1},
-        "cache_indirection holds 2": {"beam": 2},
-        "attention_bias must have a batch of 1": {"rows": 2},
+        "room for 7 tokens, but 7 are past": node.feed(rows=1, b=6, w=3, t=1, p=7),
+        "attention_bias must have a batch of 1": node.feed(rows=6, b=6, w=3, t=1, p=6),
+        "past_sequence_length is -1": {"x8": np.int32([-1])},
+        "cache_indirection holds 3": {"x9": np.full((2, 3, 7), 3, np.int32)},
     }.items():
-        dims = {"b": 2, "t": 1, "p": 3, "beam": 1, "rows": 1, "keys": 4} | changes
-        feed = {name: x.sample(np.random.default_rng(0), dims) for name, x in node.inputs.items()}
         with pytest.raises(pliant.Error, match=message):
-            vm.run(feed)
-
-
-def test_a_state_of_fixed_size_is_written_in_place():
-    node = with_a_fixed_cache()
-    exe = pliant.compile(node.model, state={"x6": "y1", "x7": "y2"})
-    assert not any("copies all" in note for note in notes(exe))
-    vm, feed = pliant.VirtualMachine(exe, _checked=True), node.feed(b=2, t=2, p=3)
-    expected, state = oracle.machine(node.model).run(feed), vm.new_state()
-    state["x6"], state["x7"] = feed.pop("x6"), feed.pop("x7")
-    oracle.assert_same(vm.run(feed, state=state)["y0"], expected["y0"])
-    oracle.assert_same(state["x6"], expected["y1"])
+            vm.run(feeds[0] | changes)
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def _drawn(
 def _tokens(what: str, given: Any) -> list[int]:
     if isinstance(given, Iterable) and not isinstance(given, str | np.ndarray):
         given = list(given)
-    array = to_array(what, given, I64, StringTable(()))
+    array = to_array(what, given, I64, StringTable())
     if array.size != (array.shape[-1] if array.ndim else 1):
         raise InputError(f"{what} must be one list of tokens, but has shape {list(array.shape)}")
     tokens: list[int] = array.ravel().tolist()

@@ -6,20 +6,18 @@ VM's `Services` before its tensors. In "pliant.NAME:JSON", the JSON object gives
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
 import math
 import re
-from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from pliant.kernels.base.errors import RunError
+from pliant.vm.patterns import between_matches, described, long_matches
 from pliant.vm.program.dtypes import BOOL, Array, dtype_name, is_float
 
 PREFIX = "pliant."
@@ -134,89 +132,12 @@ def _murmur3(data: bytes, seed: int) -> int:
     return state ^ state >> 16
 
 
-# What can lie on one side of a position in a text, as far as a pattern's anchors care.
-EDGE, NEWLINE, WORD, OTHER = "e", "n", "w", "o"
-SIDES = EDGE + NEWLINE + WORD + OTHER
-# A test, and the steps that follow if it passes. A number reads a character of that set, a list
-# names pairs of sides between which the step may be taken, and None always passes.
-Step: TypeAlias = tuple[int | Sequence[str] | None, list[int]]
-ACCEPT = 0
-_MAX_MOVES = 100_000
-
-
-class Automaton:
-    """Matches a compiled pattern. Sets of steps become states as texts need them, so that a
-    character costs one lookup.
-
-    A set lists the code points at which membership changes. No text may hold those in `unknown`.
-    """
-
-    def __init__(
-        self, steps: list[Step], start: int, sets: list[list[int]], unknown: list[int]
-    ) -> None:
-        self._steps, self._sets, self._unknown = steps, sets, unknown
-        self._start = frozenset([start])
-        self._forget()
-
-    def longest(self, text: str, start: int) -> int:
-        """Where the longest match from `start` ends, or -1."""
-        state, end = self._first[text[start - 1] if start else ""], -1
-        for at in range(start, len(text) + 1):
-            is_match, state = state[text[at : at + 1]]
-            end = at if is_match else end
-            if state is None:
-                break
-        return end
-
-    def _forget(self) -> None:
-        self._moves = 0
-        self._states = _Memo(lambda key: _Memo(functools.partial(self._move, *key)))
-        self._first = _Memo(lambda before: self._states[self._start, _side(before)])
-
-    def _move(self, steps: frozenset[int], before: str, letter: str) -> tuple[bool, object]:
-        """Whether a match ends before `letter`, which is "" at the end, and the state after it."""
-        if letter and bisect(self._unknown, ord(letter)) % 2:
-            raise RunError(
-                f"a pattern needs the properties of U+{ord(letter):04X}, which are not known",
-                "compile the model with a newer Python",
-            )
-        self._moves += 1
-        if self._moves > _MAX_MOVES:
-            self._forget()
-        pending, reached, after = list(steps), set(), set[int]()
-        while pending:
-            if (step := pending.pop()) not in reached:
-                reached.add(step)
-                test, targets = self._steps[step]
-                if isinstance(test, int):
-                    if letter and bisect(self._sets[test], ord(letter)) % 2:
-                        after.update(targets)
-                elif test is None or before + _side(letter) in test:
-                    pending += targets
-        return ACCEPT in reached, self._states[frozenset(after), _side(letter)] if after else None
-
-
-class _Memo(dict[Any, Any]):
-    def __init__(self, compute: Callable[[Any], object]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: object) -> Any:
-        return self.setdefault(key, self._compute(key))
-
-
-def _side(letter: str) -> str:
-    if letter.isascii() and (letter.isalnum() or letter == "_"):
-        return WORD
-    return {"": EDGE, "\n": NEWLINE}.get(letter, OTHER)
-
-
-@functools.lru_cache(64)
-def _automaton(description: str) -> Automaton:
-    return Automaton(**json.loads(description))
+def _full_match(_: Services, texts: Array, matches: Array, *, pattern: str) -> None:
+    matches.flat[:] = [bool(re.fullmatch(pattern, text, re.ASCII)) for text in texts.flat]
 
 
 def _matches(_: Services, texts: Array, pattern: Array, matches: Array) -> None:
-    automaton = _automaton(pattern.item())
+    automaton = described(pattern.item())
     matches.flat[:] = [automaton.longest(text, 0) == len(text) for text in texts.flat]
 
 
@@ -234,34 +155,12 @@ def _tokenize(
 
     Each pattern cuts up what the last one left. Without any, the tokens are the characters.
     """
-    cut = _between_matches if are_separators else _long_matches
+    cut = between_matches if are_separators else long_matches
     rows = [[text] if patterns.size else list(text) for text in texts.flat]
-    for automaton in map(_automaton, patterns):
+    for automaton in map(described, patterns):
         rows = [[token for text in row for token in cut(automaton, text, least)] for row in rows]
     lists.flat[:] = [json.dumps(row) for row in rows]
     most[...] = max(map(len, rows), default=0)
-
-
-def _long_matches(automaton: Automaton, text: str, least: int) -> Iterator[str]:
-    at = 0
-    while at < len(text):
-        end = automaton.longest(text, at)
-        if end - at >= least:
-            yield text[at:end]
-            at = end
-        else:
-            at += 1
-
-
-def _between_matches(automaton: Automaton, text: str, least: int) -> Iterator[str]:
-    """As in ONNX Runtime, a separator that matches no text takes a character with it."""
-    start = at = 0
-    while at <= len(text):
-        end = automaton.longest(text, at)
-        if (end >= 0 or at == len(text)) and at - start >= least:
-            yield text[start:at]
-        at = max(end, at + 1)
-        start = at if end >= 0 else start
 
 
 def _tabulate(_: Services, lists: Array, table: Array, *, marks: bool, padding: str) -> None:
@@ -272,6 +171,7 @@ def _tabulate(_: Services, lists: Array, table: Array, *, marks: bool, padding: 
             table[index] = row + [padding] * (width - len(row))
 
 
+# Saved files call these by name, so none may go or change.
 BUILTINS: dict[str, Callable[..., object]] = {
     "pliant.seed": _seed,
     "pliant.advance": _advance,
@@ -280,6 +180,7 @@ BUILTINS: dict[str, Callable[..., object]] = {
     "pliant.concat": _concat,
     "pliant.count_pieces": _count_pieces,
     "pliant.split": _split,
+    "pliant.full_match": _full_match,
     "pliant.normalize": _normalize,
     "pliant.rank": _rank,
     "pliant.murmur3": _hash,

@@ -13,6 +13,7 @@ from pliant.vm.encoder import EncodedProgram, Encoder, Mode
 from pliant.vm.host import host_cpu
 from pliant.vm.io.inputs import Inputs
 from pliant.vm.io.outputs import Outputs
+from pliant.vm.io.strings import StringTable
 from pliant.vm.library import Library
 from pliant.vm.memory.raw import address_of, aligned
 from pliant.vm.opencl.drivers import installed
@@ -35,7 +36,7 @@ class LinkedProgram:
         self.program = program
         self.checked = checked
         self.inputs = Inputs(program.inputs, program.folded_inputs)
-        self.outputs = Outputs(program.outputs)
+        self.outputs, self.strings = Outputs(program.outputs), StringTable(program.strings)
         self._supplied = dict(supplied)  # A cffi callback's code lives as long as its object.
         self.externals = externals.resolve(program.packed_functions, supplied, services)
         self.runtime = runtime()

@@ -295,5 +295,5 @@ class Runner:
         return seconds > 0
 
     def _string_table(self) -> StringTable:
-        self._strings = self._strings or StringTable(self._linked.program.strings)
+        self._strings = self._strings or StringTable(base=self._linked.strings)
         return self._strings

@@ -37,14 +37,16 @@ def random_forest(path: Path) -> Built:
     x, y = _table(classes=3)
     model = RandomForestClassifier(100, random_state=0, n_jobs=-1).fit(x[:_TRAINED], y[:_TRAINED])
     onnx.save(to_onnx(model, x[:1], options={"zipmap": False}), path)
-    return _built(x)
+    # ONNX Runtime breaks a tie between classes by its rounding, which depends on its threads.
+    votes = np.sort(model.predict_proba(x), 1)
+    return _built(x[votes[:, -1] > votes[:, -2]])
 
 
 def _table(classes: int) -> tuple[Array, Array]:
     from sklearn.datasets import make_classification
 
     x, y = make_classification(
-        _TRAINED + _TIMED, _FEATURES, n_informative=20, n_classes=classes, random_state=0
+        _TRAINED + 2 * _TIMED, _FEATURES, n_informative=20, n_classes=classes, random_state=0
     )
     return x.astype(np.float32), y
 

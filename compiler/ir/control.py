@@ -73,6 +73,7 @@ def _branch(g: Graph, condition: Size, then: Arm, otherwise: Arm) -> list[Value]
         for m, n in zip(a.shape, b.shape):
             if (m != n or free_variables(m) & local) and (m, n) not in varying:
                 varying[m, n] = g.symbol()
+                g.names.pass_on(varying[m, n], (m, n))
         outputs.append(g.value(a.dtype, [varying.get(p, p[0]) for p in zip(a.shape, b.shape)]))
     first, second = (
         Block((), (), tuple(arm.nodes), tuple(arm.results), tuple(pair[side] for pair in varying))

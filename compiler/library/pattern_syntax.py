@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from pliant.compiler.library import character_sets as sets
 from pliant.compiler.library.character_sets import Characters
-from pliant.vm.builtins import EDGE, NEWLINE, SIDES, WORD
+from pliant.vm.patterns import EDGE, NEWLINE, SIDES, WORD
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,13 @@ from pliant.compiler.library.pattern_syntax import (
     Position,
     Repeat,
 )
-from pliant.vm.builtins import ACCEPT, Step
+from pliant.vm.patterns import ACCEPT, Step
 
 _MAX_STEPS = 20_000
 
 
 def automaton(g: Graph, text: str, for_search: bool) -> str:
-    """The description of a `builtins.Automaton` for a pattern in RE2's syntax."""
+    """The description of a `vm.patterns.Automaton` for a pattern in RE2's syntax."""
     parser, builder = Parser(text), _Builder()
     try:
         pattern = parser.parse()

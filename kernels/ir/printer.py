@@ -25,6 +25,7 @@ from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import Term, rewrite, walk
 
 _LONGEST_INLINE = 10
+_LONGEST_READ = 200  # A chain of indices that are read from memory would double at each link.
 
 
 def readable(body: Body) -> str:
@@ -44,12 +45,14 @@ def readable(body: Body) -> str:
             terms = list(walk(terms_of(head), lambda t: _is_compound(t) and t not in names))
             summed = {axis for t in terms if t.op is Op.REDUCE for axis in t.axes}
             for term in terms:
-                is_atom = isinstance(term, Sym) and term.op is not Op.SUM and not term.reads_memory
+                is_atom = isinstance(term, Sym) and term.op is not Op.SUM
                 text = str(short(term)) if is_atom and term.variables.isdisjoint(summed) else ""
-                if len(text) > _LONGEST_INLINE:
+                if len(text) > (_LONGEST_READ if term.reads_memory else _LONGEST_INLINE):
                     names[term] = sizes.symbol(f"n{next(numbers)}", signed=True)
                     yield f"{indent}{names[term]} = {text}"
             yield from format_body(map_terms(head, short), indent)
+            for term in (term for term in terms if term.reads_memory):  # Memory may change.
+                names.pop(term, None)
             yield from lines(getattr(statement, "body", ()), indent + "  ", names)
             if isinstance(statement, If) and statement.otherwise:
                 yield f"{indent}else:"

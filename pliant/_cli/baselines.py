@@ -40,9 +40,11 @@ def exact_types(feed: Feed, ports: Sequence[Port]) -> Feed:
     exact: Feed = {}
     for port in ports:
         value = feed.get(port.name)
-        if isinstance(value, list):
+        if isinstance(value, dict):
+            exact[port.name] = value
+        elif isinstance(value, list):
             exact[port.name] = [np.asarray(item, port.dtype, order="C") for item in value]
-        else:
+        elif value is not None or not port.has_default:
             exact[port.name] = None if value is None else np.asarray(value, port.dtype, order="C")
     return exact
 
@@ -105,7 +107,7 @@ def _named(names: Sequence[str], values: Any) -> Feed:
     """ONNX's evaluator gives numpy scalars and fixed-width text, where others give arrays."""
     named: Feed = {}
     for name, value in zip(names, values):
-        if not isinstance(value, list | None):
+        if not isinstance(value, list | dict | None):
             value = np.asarray(value)
             value = value.astype(STRING) if value.dtype.kind == "U" else value
         named[name] = value

@@ -17,6 +17,7 @@ from pliant._cli.values import Feed, Value
 from pliant.kernels.base.dtypes import NARROW, STRING, Array, widened
 from pliant.kernels.base.errors import Error, FileError, InputError
 from pliant.kernels.base.files import replacing
+from pliant.vm.debug.comparison import tabulated
 from pliant.vm.program.program import Port
 
 
@@ -57,12 +58,17 @@ def require_writable(path: Path | None, args: argparse.Namespace) -> None:
 
 
 def write(path: Path, values: Mapping[str, Value]) -> None:
-    """A sequence becomes NAME/0, NAME/1 and so on. Types that numpy lacks are widened."""
+    """A sequence becomes NAME/0, NAME/1 and so on, and maps NAME/keys and NAME/values.
+
+    Types that numpy lacks are widened.
+    """
     arrays: dict[str, Array] = {}
-    for name, value in values.items():
+    for name, given in values.items():
+        value = tabulated(given)
         if isinstance(value, list):
-            arrays |= {f"{name}/{index}": item for index, item in enumerate(value)}
-        elif value is not None:
+            parts = range(len(value)) if value is given else ("keys", "values")
+            arrays |= {f"{name}/{part}": item for part, item in zip(parts, value)}
+        elif isinstance(value, np.ndarray):
             arrays[name] = value
     try:
         with replacing(path) as file:

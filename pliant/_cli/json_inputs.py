@@ -40,11 +40,24 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 def convert(data: object, port: Port) -> Value:
     if data is None and port.optional:
         return None
+    if port.kind == "map":
+        return _map(data, port)
     if port.kind != "sequence":
         return _tensor(data, port)
     if not isinstance(data, list):
         raise InputError(f"input {port.name!r} is a sequence", "give a list of tensors")
     return [_tensor(item, port) for item in data]
+
+
+def _map(data: object, port: Port) -> Value:
+    """JSON's keys are all strings, so integers are read out of them."""
+    if not isinstance(data, dict):
+        raise InputError(f"input {port.name!r} is a map", 'give an object, such as {"1": 0.5}')
+    try:
+        keys = list(data) if port.tensors[1].dtype == STRING else list(map(int, data))
+    except ValueError:
+        raise InputError(f"the keys of input {port.name!r} must be whole numbers") from None
+    return dict(zip(keys, _tensor(list(data.values()), port).tolist()))
 
 
 def _tensor(data: object, port: Port) -> Array:

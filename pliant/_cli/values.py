@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pliant._cli.text import counted, tensor_type
-from pliant.kernels.base.dtypes import FLOATS, STRING, Array
+from pliant.kernels.base.dtypes import FLOATS, Array
 
-Value: TypeAlias = Array | list[Array] | None
+Value: TypeAlias = Array | list[Array] | dict[Any, Any] | list[dict[Any, Any]] | None
 Feed: TypeAlias = dict[str, Value]
 
 
 def value_type(value: Value) -> str:
     if value is None:
         return "none"
+    if isinstance(value, dict):
+        return f"map with {counted(len(value), 'key')}"
     if isinstance(value, list):
-        return f"sequence of {counted(len(value), 'tensor')}"
+        item = "map" if value and isinstance(value[0], dict) else "tensor"
+        return f"sequence of {counted(len(value), item)}"
     return tensor_type(value.dtype, value.shape)
 
 
 def summary(value: Value) -> str:
     """The values themselves if they are few, and otherwise their range."""
-    if value is None or isinstance(value, list) or not value.size:
+    first = value[0] if isinstance(value, list) and value else value
+    if isinstance(first, dict):
+        pairs = [f"{key!r}: {summary(np.asarray(item))}" for key, item in first.items()]
+        more = ", ..." * (isinstance(value, list) and len(value) > 1)
+        return f"{{{', '.join(pairs[:4])}{', ...' * (len(pairs) > 4)}}}{more}"
+    if not isinstance(value, np.ndarray) or not value.size:
         return ""
-    if value.dtype == STRING:
+    if value.dtype.kind in "OU":
         return ", ".join(map(repr, value.flat[:4])) + ", ..." * (value.size > 4)
     spec = ".5g" if value.dtype in FLOATS else ""
     if value.size <= 8:

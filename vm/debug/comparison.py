@@ -10,11 +10,22 @@ import numpy as np
 from pliant.kernels.base.dtypes import FLOATS, INTEGERS
 
 
+def tabulated(value: object) -> object:
+    """A map, or a list of maps with the same keys, as a list of its keys and its values."""
+    first = value[0] if isinstance(value, list) and value else value
+    if not isinstance(first, dict):
+        return value
+    keys = sorted(first)
+    rows = [[row[key] for key in keys] for row in (value if isinstance(value, list) else [first])]
+    return [np.array(keys), np.array(rows if isinstance(value, list) else rows[0])]
+
+
 def relative_error(got: object, want: object) -> float:
     """The largest difference over the largest finite value of `want`.
 
     Infinite if anything that should be exact differs: shapes, integers, NaNs and infinities.
     """
+    got, want = tabulated(got), tabulated(want)
     if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
         return max(map(relative_error, got, want), default=0.0)
     if not isinstance(got, np.ndarray) or not isinstance(want, np.ndarray):
@@ -51,6 +62,7 @@ class Difference:
 
 def difference(got: object, want: object, tolerance: float = 0.0) -> Difference:
     """Only elements beyond `tolerance` are counted. Of a sequence, it is that of the worst item."""
+    got, want = tabulated(got), tabulated(want)
     if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
         items = [difference(a, b, tolerance) for a, b in zip(got, want)]
         if not items:

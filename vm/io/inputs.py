@@ -61,7 +61,7 @@ class Inputs:
     def dims(self, values: Mapping[str, Any]) -> dict[str, int]:
         """The size that `values` give each named dim."""
         tensors = (tensor for port in self.ports for tensor in port.tensors)
-        pairs = zip(tensors, self.convert(values, StringTable(())))
+        pairs = zip(tensors, self.convert(values, StringTable()))
         shapes = (zip(tensor.shape, array.shape) for tensor, array in pairs)
         return {dim: size for shape in shapes for dim, size in shape if isinstance(dim, str)}
 

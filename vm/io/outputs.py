@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from pliant.kernels.base.errors import InputError, RunError
 from pliant.vm.io.strings import StringTable
 from pliant.vm.memory.raw import address_of
-from pliant.vm.program.dtypes import STRING, Array, DType, dtype_name, stored_type
+from pliant.vm.program.dtypes import STRING, Array, dtype_name, stored_type
 from pliant.vm.program.program import Port
 
 _Span: TypeAlias = tuple[int, int, bool, str]  # Start, end, whether it is written, and its name.
@@ -23,7 +24,12 @@ class Outputs:
 
     def __init__(self, ports: Sequence[Port]) -> None:
         self.ports = ports
-        self._are_plain = all(port.is_plain for port in ports)
+        ends = itertools.accumulate(len(port.tensors) for port in ports)
+        self._assembled = [
+            (port, range(end - len(port.tensors), end))
+            for port, end in zip(ports, ends)
+            if not port.is_plain
+        ]
         self.names = [port.name for port in ports for _ in port.tensors]
         self._numbered = list(enumerate(self.names))
         # A model may list one name twice, and then the last is the one that is returned.
@@ -34,18 +40,14 @@ class Outputs:
     def assemble(
         self, arrays: Mapping[int, Array], strings: Callable[[], StringTable]
     ) -> dict[str, Any]:
-        results = {}
+        results: dict[str, Any] = {}
         for index, name in self._numbered:
             if index not in arrays:
                 raise RunError(f"the bytecode never fills output {name!r}")
             results[name] = arrays[index]
-        if self._are_plain:
-            return results
-        remaining = (arrays[index] for index in range(len(arrays)))
-        return {
-            port.name: _value(port, [next(remaining) for _ in port.tensors], strings())
-            for port in self.ports
-        }
+        for port, numbers in self._assembled:
+            results[port.name] = _value(port, [*map(arrays.__getitem__, numbers)], strings)
+        return results
 
     def fitted(self, index: int, destination: Array, shape: list[int]) -> Array:
         if (found := list(destination.shape)) != shape:
@@ -121,27 +123,22 @@ def _check_destination(what: str, port: Port, array: object) -> None:
         raise InputError(f"{what} is not contiguous and aligned", "make it with np.empty")
 
 
-def _value(port: Port, arrays: list[Array], strings: StringTable) -> object:
-    if port.optional and not arrays.pop(0):
+def _value(port: Port, arrays: Sequence[Array], strings: Callable[[], StringTable]) -> object:
+    if port.optional and not arrays[0]:
         return None
-
-    def decoded(array: Array, dtype: DType = port.dtype) -> Array:
-        return strings.decode(array) if dtype == STRING else array
-
+    content, last = arrays[port.optional], arrays[-1]
+    if port.dtype == STRING:
+        content = strings().decode(content)
     if port.kind == "tensor":
-        return decoded(arrays[0])
+        return content
     if port.kind in ("map", "maps"):
-        values, keys = (
-            decoded(arrays[0]).tolist(),
-            decoded(arrays[1], port.tensors[1].dtype).tolist(),
-        )
+        keys = strings().texts(last) if port.tensors[1].dtype == STRING else last.tolist()
         if port.kind == "map":
-            return dict(zip(keys, values))
-        return [dict(zip(keys, row)) for row in values]
-    elements, table = arrays
+            return dict(zip(keys, content.tolist()))
+        return list(map(dict, map(zip, itertools.repeat(keys), content.tolist())))
     items, start = [], 0
-    for rank, *dims in table.tolist():
+    for rank, *dims in last.tolist():
         end = start + math.prod(dims[:rank])
-        items.append(decoded(elements[start:end].reshape(dims[:rank])))
+        items.append(content[start:end].reshape(dims[:rank]))
         start = end
     return items if port.kind == "sequence" else items[0]

@@ -79,7 +79,7 @@ class State:
 
     def __setitem__(self, name: str, value: Any) -> None:
         number, group = self._group_of(name)
-        array = np.array(to_array(f"state {name!r}", value, group.tensor.dtype, StringTable(())))
+        array = np.array(to_array(f"state {name!r}", value, group.tensor.dtype, StringTable()))
         fixed = zip(array.shape, group.tensor.shape)
         if array.ndim != len(group.first) or any(isinstance(n, int) and m != n for m, n in fixed):
             wanted = shape_text(group.tensor.shape)
@@ -148,7 +148,7 @@ class State:
 
     def select(self, rows: Sequence[int]) -> None:
         """Keeps these rows of the batch, in this order. A row may be named several times."""
-        chosen = np.asarray(to_array("`rows`", rows, np.dtype(np.int64), StringTable(())))
+        chosen = np.asarray(to_array("`rows`", rows, np.dtype(np.int64), StringTable()))
         if chosen.ndim != 1 or np.asarray(rows).dtype == bool:
             raise InputError(f"`rows` must be a list of integers, not {rows!r}")
 

@@ -22,6 +22,7 @@ _TYPES = {
     "key": [*_INTEGERS, "uint32", "uint64", "float", "double", "string"],
     "uint8": ["uint8"],
     "level": [*_FLOATS, "uint8", "int8", "float8e4m3fn"],
+    "scale": [*_FLOATS, "float8e8m0", "float8e4m3fn"],
     "bool": ["bool"],
     "string": ["string"],
     "int32": ["int32"],
@@ -108,9 +109,9 @@ _INPUTS = {
     "QLinearSoftmax": _UNARY,
     "QLinearWhere": "condition:bool X:Q x_scale:float32 x_zero_point:Q Y:Q y_scale:float32 "
     "y_zero_point:Q z_scale:float32 z_zero_point:Q",
-    "QMoE": "input:T router_probs:T fc1_experts_weights:uint8 fc1_scales?:float "
-    "fc1_experts_bias?:T fc2_experts_weights:uint8 fc2_scales?:float fc2_experts_bias?:T "
-    "fc3_experts_weights?:uint8 fc3_scales?:float fc3_experts_bias?:T fc1_zero_points?:uint8 "
+    "QMoE": "input:T router_probs:T fc1_experts_weights:uint8 fc1_scales?:scale "
+    "fc1_experts_bias?:T fc2_experts_weights:uint8 fc2_scales?:scale fc2_experts_bias?:T "
+    "fc3_experts_weights?:uint8 fc3_scales?:scale fc3_experts_bias?:T fc1_zero_points?:uint8 "
     "fc2_zero_points?:uint8 fc3_zero_points?:uint8 router_weights?:T fc1_global_scale?:float "
     "fc2_global_scale?:float fc1_act_scale?:float fc2_act_scale?:float "
     "fc1_act_block_scale?:float fc2_act_block_scale?:float",

@@ -132,7 +132,7 @@ def _declared(name: str, value: Value) -> onnx.ValueInfoProto:
     if isinstance(value, np.ndarray):
         element = helper.np_dtype_to_tensor_dtype(value.dtype)
         return helper.make_tensor_value_info(name, element, value.shape)
-    if value:
+    if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
         element = helper.np_dtype_to_tensor_dtype(value[0].dtype)
         return helper.make_tensor_sequence_value_info(name, element, None)
     return onnx.ValueInfoProto(name=name)

@@ -151,7 +151,6 @@ def conv_transpose(
 ) -> Value:
     kernel = kernel_of(g, x, w, kernel_shape)
     rank = len(kernel)
-    check_one_padding(g, pads, auto_pad)
     same = same_padding(g, auto_pad)
     strides = int_list(g, "strides", strides, rank, 1)
     dilations = int_list(g, "dilations", dilations, rank, 1)

@@ -7,6 +7,7 @@ from pliant.compiler.frontends.onnx.ops.attributes import Ints, look_up, one_of
 from pliant.compiler.frontends.onnx.ops.convolution import conv_transpose
 from pliant.compiler.frontends.onnx.ops.gather import gather_nd
 from pliant.compiler.frontends.onnx.ops.microsoft import microsoft_op
+from pliant.compiler.frontends.onnx.ops.strings import hashed
 from pliant.compiler.frontends.onnx.ops.windows import same_padding
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
@@ -159,6 +160,7 @@ def unique(g: Graph, x: Value) -> list[Value]:
 @microsoft_op("MurmurHash3")
 def murmur_hash3(g: Graph, x: Value, *, positive: int = 1, seed: int = 0) -> Value:
     if x.dtype == STRING:
-        raise g.unsupported("only numbers can be hashed, not strings")
-    hashes = g.compute(x.shape, lambda *i: murmur3(x[i], seed))
+        hashes = hashed(g, x, seed)
+    else:
+        hashes = g.compute(x.shape, lambda *i: murmur3(x[i], seed))
     return hashes if positive == 1 else tensors.cast(g, hashes, I32)

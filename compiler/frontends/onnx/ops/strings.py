@@ -16,6 +16,7 @@ from pliant.compiler.library.checks import check_rank
 from pliant.compiler.library.patterns import automaton
 from pliant.compiler.library.reductions import reduce_over
 from pliant.kernels.base.dtypes import BOOL, I64, STRING, U32, DType
+from pliant.kernels.base.errors import UnsupportedError
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
@@ -39,8 +40,22 @@ def string_split(g: Graph, x: Value, *, delimiter: str = "", maxsplit: int = -1)
 
 @op("RegexFullMatch")
 def regex_full_match(g: Graph, x: Value, *, pattern: str) -> tuple[Value, ...]:
-    compiled = g.constant(automaton(g, pattern, for_search=False), STRING)
+    """A pattern that is not RE2's, such as one that looks ahead, is read as Python's."""
+    try:
+        compiled = g.constant(automaton(g, pattern, for_search=False), STRING)
+    except UnsupportedError:
+        if not _is_pythons(pattern):
+            raise
+        return _builtin(g, "full_match", [x], [(BOOL, x.shape)], pattern=pattern)
     return _builtin(g, "matches", [x, compiled], [(BOOL, x.shape)])
+
+
+def _is_pythons(pattern: str) -> bool:
+    try:
+        re.compile(pattern, re.ASCII)
+    except (re.error, OverflowError, RecursionError, ValueError):
+        return False
+    return not re.search(r"\[:\^?[a-z]+:\]", pattern)  # Python misreads RE2's [[:alpha:]].
 
 
 @op("Tokenizer", domain="com.microsoft")

@@ -215,8 +215,7 @@ def test_shapes(shapes, inputs, output):
 
 def test_a_missing_rank_can_be_given():
     model = build([helper.make_node("Neg", ["x"], ["y"])], {"x": (np.float32, None)}, ["y"])
-    with pytest.raises(pliant.ModelError, match="rank input 'x'"):
-        import_model(model)
+    assert import_model(model).inputs[0].shape is None
     assert import_model(model, {"x": ["n", 3]}).outputs[0].shape == ("n", 3)
 
 

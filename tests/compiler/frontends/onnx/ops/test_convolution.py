@@ -139,6 +139,5 @@ def test_causal_conv_keeps_state_that_is_longer_than_the_input():
 
 
 def test_pads_beside_auto_pad_are_refused():
-    ops = "Conv", "ConvTranspose"
-    nodes = [f'{op}<pads=[1, 0], auto_pad="VALID">(x, x)' for op in ops]
-    refused("float[1, 1, 3] x", dict.fromkeys(nodes, "give only one of them"))
+    node = 'Conv<pads=[1, 0], auto_pad="VALID">(x, x)'
+    refused("float[1, 1, 3] x", {node: "give only one of them"})

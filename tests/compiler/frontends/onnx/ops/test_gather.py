@@ -3,7 +3,7 @@ import pytest
 
 import pliant
 from tests.compiler.frontends.onnx.ops.single import Input, agree, compiled, node, ramp
-from tests.oracle import assert_same
+from tests.oracle import assert_same, check, parse
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
@@ -49,3 +49,10 @@ def test_gather_nd_checks_each_component():
     agree(model, (ramp(2, 3, 4, 5), [[[2, -1]], [[-3, 0]]]))
     with pytest.raises(pliant.Error, match=r"index 4 .* size 4"):
         compiled(model)(ramp(1, 3, 4, 5), [[[0, 4]]])
+
+
+def test_a_long_chain_of_lookups_compiles():
+    """A binary search, as in skl2onnx's QuantileTransformer, reads each index twice."""
+    steps = " ".join(f"g{n} = Gather(t, i{n}) i{n + 1} = Max(g{n}, i{n})" for n in range(14))
+    text = f"g (int64[n] i0) => (i14) {{ {steps} }}"
+    check(parse(text, t=np.arange(1, 21) % 20), {"i0": np.int64([0, 9, 19])})

@@ -96,13 +96,15 @@ def test_crop_and_resize():
 
 def test_hashes():
     model = side_by_side(
-        "int32[n] i, double[n] d",
+        "int32[n] i, double[n] d, string[n] s",
+        f"{MS}.MurmurHash3<seed=7>(s)",
         f"{MS}.MurmurHash3<seed=-5, positive=0>(i)",
         f"{MS}.MurmurHash3(d)",
         f"{MS}.MurmurHash3<seed=42>(folded)",
         folded=ints(0, -1, 2**40),
     )
-    oracle.check(model, {"i": np.int32([0, -1, 7]), "d": np.float64([0, -0.0, 1e300])})
+    numbers = {"i": np.int32([0, -1, 7]), "d": np.float64([0, -0.0, 1e300])}
+    oracle.check(model, numbers | {"s": np.array(["", "four", "naïve words"], object)})
 
 
 def test_bad_nodes():
@@ -111,6 +113,5 @@ def test_bad_nodes():
         f'{MS}.CDist<metric="cosine">(x, x)': "metric is 'cosine'",
         f"{MS}.UnfoldTensor<size=4>(x)": "too few for a window of 4",
         f"{MS}.UnfoldTensor<size=1, step=0>(x)": "must be positive",
-        f"{MS}.MurmurHash3(s)": "not strings",
     }
-    refused("float[2, 3] x, string[2] s", messages)
+    refused("float[2, 3] x", messages)

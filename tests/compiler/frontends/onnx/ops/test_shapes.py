@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -83,11 +85,10 @@ def test_squeeze_checks_a_dynamic_dim():
         run(ramp(2, 3, 5))
 
 
-def test_squeeze_without_axes_refuses_a_rank_that_changes():
-    run = compiled(node("Squeeze", Input(["n", 1])))
-    assert_same(run(ramp(3, 1)), ramp(3))
-    with pytest.raises(pliant.Error, match="rank"):
-        run(ramp(1, 1))
+def test_squeeze_without_axes_drops_whatever_is_1_in_the_run():
+    run = compiled(node("Squeeze", Input(["a", 1, "b", 2, "c"])))
+    for a, b, c in itertools.product([0, 1, 3], [1, 4], [1, 5]):
+        assert_same(run(ramp(a, 1, b, 2, c)), ramp(a, 1, b, 2, c).squeeze())
 
 
 def test_axes_that_arrive_at_run_time():

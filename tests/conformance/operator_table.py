@@ -34,11 +34,19 @@ them otherwise, and so rounds differently.
 
 A model that ONNX Runtime has saved after optimising it works, up to the level "extended".
 `Inverse` eliminates in float64, and gives infinities or NaNs for a singular matrix. `CDist` sums
-squared differences, so equal rows are exactly 0 apart. `MurmurHash3` takes no strings, and
-`CausalConvWithState` only one spatial axis. Ops that ONNX has withdrawn, such as `ImageScaler`,
-work in any opset.
+squared differences, so equal rows are exactly 0 apart. `CausalConvWithState` takes only one
+spatial axis. Ops that ONNX has withdrawn, such as `ImageScaler`, work in any opset. `ai.onnx.ml`
+has [a page of its own](classical-models.md).
 
-In a pool, `auto_pad` overrides `pads`. A convolution that has both is refused, unless the pads are
+`MoE` and `QMoE` group the tokens by expert, and run only the chosen experts. As in ONNX Runtime on
+a CPU, `use_sparse_mixer` is ignored, and 8-bit experts in blocks round their activations to int8.
+What that does not run is refused: fc3, a `swiglu_fusion` other than 1, `geglu`, `relu2`,
+`swiglu_limit_after_activation`, mixed widths, float8 experts and activation scales, float4 that is
+not prepacked, and in attention float8 caches and `qk_output` with a window cache. Also refused are
+`QMoE` weights in the old, swapped shape, and an `attention_bias` with a row for each beam beside
+`cache_indirection`.
+
+In a pool, `auto_pad` overrides `pads`. A Conv that has both is refused, unless the pads are
 0. Before opset 7, Dropout copies its input whatever `is_test` says, as in ONNX Runtime, and
 BatchNormalization trains only if `is_test` is written as 0 or the node has more than one output.
 

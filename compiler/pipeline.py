@@ -94,7 +94,7 @@ LOWERING_PASSES = (
     Pass("lower", lower),
     Pass("devices", place_devices, _on_device),
     Pass("ownership", settle_ownership),
-    Pass("merge_sizes", merge_sizes, _limits_arguments),
+    Pass("merge_sizes", merge_sizes),
     Pass("scopes", assign_scopes, _on_device),
 )
 SCHEDULE = Pass("schedule", schedule)

@@ -86,9 +86,8 @@ def compile(
     )
 
     def imported() -> Module:
-        # A state's tensors are grouped, and get their first shapes, by the names of their dims.
-        has_state = bool(options.state)
-        return import_model(importable(model), shapes, user_code, options.keep, opened, has_state)
+        asked = options.keep, opened, options.state, options.last
+        return import_model(importable(model), shapes, user_code, *asked)
 
     def build() -> Executable:
         # No name holds the module, so that the back end can let go of weights it has packed.

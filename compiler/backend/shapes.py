@@ -14,7 +14,7 @@ from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import T, rewrite
 
-_WIDE_SUM = 32
+_WIDE_SUM = 8
 _SUMS_REMEMBERED = 6
 
 

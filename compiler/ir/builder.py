@@ -234,6 +234,14 @@ class Graph:
         above = substitute(size, {symbol: symbol + low for symbol, low in least.items()})
         return substitute(above, {symbol: symbol - low for symbol, low in least.items()})
 
+    def assume(self, condition: Sym, outcome: int) -> None:
+        """Within the open scope, because of the branch that leads there."""
+        self._made["outcome", condition] = outcome
+
+    def decided(self, condition: Size) -> Size:
+        outcome: Size = self._made.get(("outcome", condition), self.settled(condition))
+        return outcome
+
     def dim(self, size: Size, text: str = "a size must not be negative, but is {0}") -> Size:
         """Check that `size` is not negative, and give it in a form in which that can be proved."""
         self.require(size >= 0, text, size)
@@ -375,7 +383,7 @@ class Graph:
         """An operand that adds nothing along `axis` need not fit, as an empty cache may not.
 
         Only an input or a loop's value is expected to be such a stand-in. Where there are others,
-        they give the dim, which keeps it simple.
+        they give the dim, which keeps it simple, and else the last of many does.
         """
         trusted = (
             part.shape[dim]
@@ -383,10 +391,9 @@ class Graph:
             if part in self.producers or sizes.bounds(part.shape[axis])[0] > 0
         )
         known = [*(n for part in parts if isinstance(n := part.shape[dim], int)), *trusted]
-        size = parts[0].shape[dim]
-        for part in parts[1:]:
-            size = sizes.choose(part.shape[axis] > 0, part.shape[dim], size)
-        size = min(known, key=_complexity, default=size)
+        first, last = parts[0], parts[-1]
+        either = sizes.choose(last.shape[axis] > 0, last.shape[dim], first.shape[dim])
+        size = min(known, key=_complexity, default=either if len(parts) == 2 else last.shape[dim])
         text = f"operands have {{0}} and {{1}} on axis {dim}, where they must agree"
         for position, part in enumerate(parts):
             fits = sizes.equal(part.shape[dim], size) | sizes.is_zero(part.shape[axis])

@@ -64,6 +64,7 @@ class Unranked:
     """A tensor whose rank depends on the run, as a sequence of one item."""
 
     packed: DynamicSequence
+    is_squeezed: bool = False  # Then its highest rank is by far the likeliest.
 
 
 @dataclass(frozen=True)
@@ -237,13 +238,13 @@ def item_at(g: Graph, packed: DynamicSequence, index: Size) -> Value | Unranked:
 
 
 def rank_of(g: Graph, item: Unranked) -> Size:
-    return _row(g, item)[0]
+    return table_row(g, item)[0]
 
 
 def with_rank(g: Graph, item: Unranked, pattern: Pattern) -> Value:
     """The tensor, where the caller knows its rank to be that of `pattern`."""
     shape = [
-        sizes.maximum(_row(g, item)[1 + axis], 0) if dim is None else dim
+        sizes.maximum(table_row(g, item)[1 + axis], 0) if dim is None else dim
         for axis, dim in enumerate(pattern)
     ]
     return tensors.reshape(g, item.packed.elements, shape)
@@ -267,7 +268,8 @@ def require_rank(g: Graph, table: Value, rank: int, what: str) -> None:
     g.add(Require(sizes.is_zero(others), escaped(f"{what} has items whose rank is not {rank}")))
 
 
-def _row(g: Graph, item: Unranked) -> list[Size]:
+def table_row(g: Graph, item: Unranked) -> list[Size]:
+    """Its rank, then its dims."""
     return g.integers(tensors.pick(g, item.packed.table, 0, 0))
 
 

@@ -5,6 +5,7 @@ An arm of a branch that turns out not to be valid fails only the runs that take 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -80,7 +81,15 @@ def by_rank(g: Graph, item: Unranked, build: Callable[[Value], Sequence[Item]]) 
     """Apply `build` to the tensor, in one arm for each rank that it may have."""
     patterns = {len(pattern): pattern for pattern in item.packed.patterns}
     rank = containers.rank_of(g, item)
-    return switch(g, rank, [*patterns], lambda n: build(containers.with_rank(g, item, patterns[n])))
+
+    def arm(n: int) -> Sequence[Item]:
+        # A Squeeze's rank counts the dims that are not 1, so at either end each of them is known.
+        if item.is_squeezed and n in (min(patterns), max(patterns)):
+            for atom in itertools.chain(*sizes.monomials_of(rank)):
+                g.assume(atom, int(n == max(patterns)))
+        return build(containers.with_rank(g, item, patterns[n]))
+
+    return switch(g, rank, [*patterns], arm)
 
 
 class _KindsGrew(Exception):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pliant.compiler.ir import containers, tensors
 from pliant.compiler.ir.builder import Graph
@@ -24,7 +25,9 @@ def infer_shape(g: Graph, count: Size, target: Sequence[Size]) -> list[Size]:
 def squeeze_all(g: Graph, x: Value) -> Value | Unranked:
     """Remove every dim that is 1. If a dynamic one may be, the run decides the rank."""
     shape = [size for size in x.shape if size != 1]
-    kept = [g.settled(sizes.is_zero(sizes.equal(size, 1))) for size in shape]
+    kept = [g.decided(sizes.is_zero(sizes.equal(size, 1))) for size in shape]
+    shape = [size for size, is_kept in zip(shape, kept) if is_kept != 0]
+    kept = [is_kept for is_kept in kept if is_kept != 0]
     certain = tuple(size for size, is_kept in zip(shape, kept) if is_kept == 1)
     if len(certain) == len(shape):
         return tensors.reshape(g, x, shape)
@@ -32,7 +35,8 @@ def squeeze_all(g: Graph, x: Value) -> Value | Unranked:
     for size, is_kept in zip(reversed(shape), reversed(kept)):
         dims = [sizes.choose(is_kept, new, old) for new, old in zip([size, *dims], dims)]
     between = (tuple(dims[:rank]) for rank in range(len(certain) + 1, len(shape)))
-    return containers.unranked(g, x, sizes.total(kept), dims, (certain, *between, tuple(shape)))
+    patterns = (certain, *between, tuple(shape))
+    return replace(containers.unranked(g, x, sizes.total(kept), dims, patterns), is_squeezed=True)
 
 
 def squeeze(g: Graph, x: Value, axes: Sequence[Size]) -> Value:

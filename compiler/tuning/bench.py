@@ -59,7 +59,7 @@ class Job:
         return replace(options, quantize=self.quantize, state=self.state, last=self.last)
 
     def lower(self) -> Module:
-        module = import_model(self.model, self.shapes, trusts_names=bool(self.state))
+        module = import_model(self.model, self.shapes, state=self.state, last=self.last)
         return lower_and_schedule(module, self.options)[0]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from pliant.compiler.frontends.onnx import calls, definitions, externals, legacy, schemas
+from pliant.compiler.frontends.onnx import calls, definitions, externals, legacy, ranks, schemas
 from pliant.compiler.frontends.onnx.ops import registry
 from pliant.compiler.frontends.onnx.source import (
     MAX_NESTING,
@@ -19,22 +19,19 @@ from pliant.compiler.frontends.onnx.source import (
     too_deep,
 )
 from pliant.compiler.frontends.onnx.ties import Path
-from pliant.compiler.ir import flow, tensors
-from pliant.compiler.ir.builder import Graph, UnknownLength
+from pliant.compiler.ir import flow
+from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.containers import Item, Unranked, describe
-from pliant.compiler.ir.graph import Branch, Origin, Value
-from pliant.kernels.base.dtypes import I64
+from pliant.compiler.ir.graph import Origin, Value
 from pliant.kernels.base.errors import Error, InternalError, ModelError, UnsupportedError
-from pliant.kernels.ir import sizes
-from pliant.kernels.ir.sizes import Sym
 
 # A loop's body is built more than once, and dynamic ranks and inlining multiply nodes too. So that
 # a small file cannot cause endless work, the budget is _SPARE_NODES plus _GROWTH for each node.
 _SPARE_NODES = 100_000
 _GROWTH = 100
 _MAX_DUPLICATIONS = 2
+_LONGEST_WAIT = 4  # In nodes, for the ranks that follow from a Squeeze to agree.
 _NODES_LISTED = 5
-_LONGEST_LIST = 8  # Of sizes or axes, where only the run knows the length.
 _FOR_ONE_MACHINE = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
@@ -52,6 +49,7 @@ class Scope:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     caller: Origin | None = None
     is_standard: bool = False  # Within one of ONNX's own function bodies.
+    calls: tuple[tuple[str, ...], ...] = ()  # The outputs of each call that it is inlined for.
     depth: int = 0
     duplications: int = 0  # How many branches on a tensor's rank enclose it.
 
@@ -70,7 +68,7 @@ class _Subgraph:
             raise self.importer.g.error(
                 f"its subgraph takes {wanted} inputs, but gets {len(inputs)}"
             )
-        path = self.scope.path.entered(self.importer.g, (self.body, self.scope.caller))
+        path = self.scope.path.entered(self.importer.g, (self.body, self.scope.calls))
         return self.importer.run(self.body, inputs, replace(self.scope, path=path))
 
     def declared_rank(self, position: int) -> int:
@@ -85,12 +83,16 @@ class Importer:
         g: Graph,
         functions: Mapping[tuple[str, str], LocalFunction],
         user_code: externals.Externals,
+        keeps_ranks: bool = False,
     ) -> None:
+        """If it `keeps_ranks`, a Squeeze without axes never drops a dynamic dim."""
         self.g = g
         self.names: dict[str, Value] = {}
         self.lookups: list[tuple[Value, int]] = []  # Gather's indices, with their tables' lengths.
         # For each tensor of varying rank, the ranks that its readers accept.
         self.viable_ranks: dict[Unranked, set[int]] = {}
+        self.unranked_names: set[str] = set()
+        self._keeps_ranks = keeps_ranks
         self._functions = functions
         self._externals = user_code
         self._constants: dict[Body, dict[str, Value]] = {}
@@ -150,99 +152,71 @@ class Importer:
         return self._results(scope, body.outputs)
 
     def _run_nodes(self, body: Body, span: range, scope: Scope) -> None:
-        position = span.start
+        g, position = self.g, span.start
         while position < span.stop:
-            node = body.nodes[position]
-            self.g.origin = scope.caller or node.origin
+            node, first = body.nodes[position], len(g.nodes)
+            g.origin = scope.caller or node.origin
             inputs = [self._item(scope, name) if name else None for name in node.inputs]
-            unranked = [pair for pair in zip(node.inputs, inputs) if isinstance(pair[1], Unranked)]
-            if unranked and node.op_type != "Identity":
-                position = self._run_by_rank(
-                    unranked[0][0], body, range(position, span.stop), scope
-                )
+            unranked = [name for name, x in zip(node.inputs, inputs) if isinstance(x, Unranked)]
+            apply = partial(self.apply, node, scope=scope)
+            if not unranked or node.op_type == "Identity":
+                results = ranks.by_length(g, apply, inputs, body.claimed_ranks(node))
+            elif ranks.can_broadcast(node, inputs):
+                results = [ranks.broadcast(g, apply, inputs)]
+            else:
+                position = self._run_by_rank(unranked[0], body, range(position, span.stop), scope)
                 continue
-            first = len(self.g.nodes)
-            for name, result in zip(node.outputs, self._apply_by_length(body, node, inputs, scope)):
+            for name, result in zip(node.outputs, results):
+                if self._keeps_ranks and isinstance(result, Unranked) and result.is_squeezed:
+                    result = ranks.at_highest_rank(g, result)
                 self._bind(scope, name, result)
                 if isinstance(result, Value) and result.elements is None:
-                    self.g.credit(result)
-            scope.path.learn(self.g.nodes[first:])
+                    g.credit(result)
+            scope.path.learn(g.nodes[first:])
             if scope.depth == 1 and scope.path.has_learnt_all:
                 raise NothingToLearn
             position += 1
-
-    def _apply_by_length(
-        self, body: Body, node: Node, inputs: Sequence[Item | None], scope: Scope
-    ) -> Sequence[Item]:
-        """A node whose list of sizes or axes has no fixed length is built for each length.
-
-        Where the file claims a result's rank, only that is kept, since each other rank would need
-        its own copy of the nodes that follow.
-        """
-        g = self.g
-        try:
-            return self.apply(node, inputs, scope)
-        except UnknownLength as error:
-            length = error.length
-            lists = [x for x in inputs if isinstance(x, Value) and x.shape == (length,)]
-            if not (lists and isinstance(length, Sym)):
-                raise
-
-        def build(count: int) -> Sequence[Item]:
-            fixed = [
-                tensors.reshape(g, x, [count]) if isinstance(x, Value) and x in lists else x
-                for x in inputs
-            ]
-            results = self._apply_by_length(body, node, fixed, scope)[: len(node.outputs)]
-            for name, x in zip(node.outputs, results):
-                claimed = None if name in body.outputs else body.claimed.get(name)
-                if claimed and isinstance(x, Value) and x.rank != len(claimed):
-                    raise g.error(f"{name!r} would not have the rank that the file gives it")
-            return results
-
-        longest = max(_LONGEST_LIST, *(2 * x.rank for x in inputs if isinstance(x, Value)))
-        text = f"a list of sizes or axes has the length {{0}}, and the limit is {longest}"
-        g.require(sizes.non_negative(longest - length), text, length)
-        return flow.switch(g, length, range(longest + 1), build)
 
     def _run_by_rank(self, name: str, body: Body, span: range, scope: Scope) -> int:
         """Ranks are static, so nodes are built once for each rank that the tensor `name` may have.
 
         Duplicating all of `span` keeps the most knowledge of sizes, but the work multiplies with
         each such tensor. So after a few, the copies join as soon as the ranks of their results
-        agree. Returns the position of the first node after the join.
+        agree. A Squeeze for which they do not soon agree gets its highest rank alone.
+        Returns the position of the first node after the join.
         """
-        item = scope.items[name]
+        g, item = self.g, scope.items[name]
         assert isinstance(item, Unranked)
         viable = self.viable_ranks.setdefault(item, set())
 
         def build(part: range, live: list[str], tensor: Value) -> list[Item]:
-            items = scope.items.new_child({name: tensor})
-            inner = replace(scope, items=items, duplications=scope.duplications + 1)
+            path = scope.path.entered(g, (body, span.start, name, tensor.rank))
+            items, duplications = scope.items.new_child(), scope.duplications + 1
+            inner = replace(scope, items=items, path=path, duplications=duplications)
+            self._bind(inner, name, tensor)
             self._run_nodes(body, part, inner)
             viable.add(tensor.rank)
             return self._results(inner, live)
 
         length = len(span) if scope.duplications < _MAX_DUPLICATIONS else 1
         while True:
+            is_late = scope.duplications >= _MAX_DUPLICATIONS and length > _LONGEST_WAIT
+            if item.is_squeezed and (is_late or scope.duplications > _MAX_DUPLICATIONS):
+                self._bind(scope, name, ranks.at_highest_rank(g, item))
+                return span.start
             part = span[:length]
             made = (output for position in part for output in body.nodes[position].outputs)
             live = [output for output in made if body.last_read.get(output, 0) >= part.stop]
-            with self.g.scope() as nodes:
-                results = flow.by_rank(self.g, item, partial(build, part, live))
-            if part == span or not any(map(self._depends_on_rank, results)):
+            with g.scope() as nodes:
+                results = flow.by_rank(g, item, partial(build, part, live))
+            read = {name for node in body.nodes[part.stop : span.stop] for name in node.reads}
+            if not any(ranks.decides_rank(g, x) for n, x in zip(live, results) if n in read):
                 break
             length += 1 + length // 4
-        self.g.nodes += nodes
+        g.nodes += nodes
         for output, result in zip(live, results):
             self._bind(scope, output, result)
         return part.stop
-
-    def _depends_on_rank(self, item: Item) -> bool:
-        """Whether it has no static rank, or may be sizes or axes that decide another's rank."""
-        if isinstance(item, Value) and item.dtype == I64 and item.rank <= 1:
-            return isinstance(self.g.producers.get(item), Branch)
-        return isinstance(item, Unranked)
 
     def _results(self, scope: Scope, names: Sequence[str]) -> list[Item]:
         # An output with no name is one that nothing reads, so anything may stand for it.
@@ -267,6 +241,8 @@ class Importer:
         scope.items[name] = item
         if name and isinstance(item, Value) and scope.caller is None:
             self.names[name] = item
+        elif isinstance(item, Unranked):
+            self.unranked_names.add(name)
 
     def apply(self, node: Node, inputs: Sequence[Item | None], scope: Scope) -> Sequence[Item]:
         """Add one node to the graph. Returns at least as many results as the node names."""
@@ -371,6 +347,7 @@ class Importer:
             items=ChainMap(),
             attributes=attributes,
             caller=self.g.origin,
+            calls=(*scope.calls, node.outputs),
             is_standard=is_standard,
         )
         return self.run(body, inputs, inner)

@@ -28,24 +28,28 @@ def import_model(
     externals: Sequence[External] = (),
     keep: Set[str] = frozenset(),
     overridable: Set[str] | bool = False,
-    trusts_names: bool = False,
+    state: object = None,
+    last: Set[str] = frozenset(),
 ) -> Module:
     """`model` is a path, bytes, a ModelProto, or what `pliant.ir` has recorded.
 
     `keep` names tensors that the user wants to see, and `overridable` initializers to leave open.
-    If it `trusts_names`, all the dims of one name are equal, as they are in `pliant.ir`.
+    With `state` or `last`, whose tensors need fixed ranks, a Squeeze drops no dynamic dim. A state
+    also gets its first shape by the names of its dims, so then, as in `pliant.ir`, those all tie.
     """
     user_code = Externals(externals)
     read = model if isinstance(model, source.Model) else _read(model, user_code)
     read = replace(read, main=ports.with_open_defaults(read.main, overridable))
-    start = partial(_Import, read, ports.Signature(read.main, shapes), user_code)
+    start = partial(
+        _Import, read, ports.Signature(read.main, shapes), user_code, bool(state or last)
+    )
     _settle_ranks(start)
-    final = start(None if trusts_names or isinstance(model, source.Model) else _learn_ties(start))
+    final = start(None if state or isinstance(model, source.Model) else _learn_ties(start))
     results = final.run()
     g = final.g
     g.origin = Origin("outputs", "Output")
     block, outputs = ports.finish_main(g, final.inputs, read.main, results)
-    _label(final.importer.names, keep, read.main.outputs)
+    _label(final.importer.names, keep, final.importer.unranked_names, read.main.outputs)
     g.forget_twins()
     return Module(
         {"main": block} | final.called,
@@ -65,11 +69,12 @@ class _Import:
         model: source.Model,
         signature: ports.Signature,
         user_code: Externals,
+        keeps_ranks: bool,
         ties: Ties | None,
     ) -> None:
         self.g, self.signature = Graph(), signature
         self._model, self._user_code, self._ties = model, user_code, ties or Ties()
-        self.importer = Importer(self.g, model.functions, user_code)
+        self.importer = Importer(self.g, model.functions, user_code, keeps_ranks)
         self.called: dict[str, Block] = {}
         self.g.origin = Origin("inputs", "Input")
         constants = self.importer.constants(model.main)
@@ -123,13 +128,15 @@ def _learn_ties(start: partial[_Import]) -> Ties | None:
     return ties
 
 
-def _label(tensors: Mapping[str, Value], keep: Set[str], outputs: Sequence[str]) -> None:
+def _label(
+    tensors: Mapping[str, Value], keep: Set[str], unranked: Set[str], outputs: Sequence[str]
+) -> None:
     """Give values the names that they have in the model.
 
     A float16 or bfloat16 tensor is only computed if the user asks for it. Otherwise its name goes
     to the float32 value that it is the rounding of.
     """
-    for name in sorted(keep - tensors.keys()):
+    for name in sorted(keep - tensors.keys() - unranked):
         raise Error(f"`keep` names {name!r}, but no output depends on a tensor of that name")
     asked_for = {*keep, *outputs}
     # Hooks show a value's first name, so one that was asked for goes first.

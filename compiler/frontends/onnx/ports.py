@@ -220,10 +220,12 @@ def finish_main(
 
     def label(claimed: Dims, dim: Sym, axis: int) -> str:
         """A formula of the inputs' dims says most. Failing that, the file's name for the dim."""
-        name = claimed[axis] if claimed and not dim.variables <= symbols.keys() else None
-        if isinstance(name, str) and not _is_placeholder(name):
-            return name
-        return g.names.spelled(str(substitute(dim, inputs.names)))
+        is_clear = len({inputs.names.get(s, s) for s in dim.variables}) == len(dim.variables)
+        name = claimed[axis] if claimed else None
+        if not (is_clear and dim.variables <= symbols.keys()):
+            if isinstance(name, str) and not _is_placeholder(name):
+                return name
+        return g.names.spelled(str(substitute(dim, inputs.names) if is_clear else dim))
 
     results: list[Value] = []
     ports = []

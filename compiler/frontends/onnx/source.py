@@ -93,6 +93,13 @@ class Body:
         reads = {name: place for place, node in enumerate(self.nodes) for name in node.reads}
         return reads | dict.fromkeys(filter(None, self.outputs), len(self.nodes))
 
+    def claimed_ranks(self, node: Node) -> list[int]:
+        """For each of its results, or 0. Many files write any shape at all for an output."""
+        claims = (
+            () if name in self.outputs else self.claimed.get(name, ()) for name in node.outputs
+        )
+        return list(map(len, claims))
+
     def all_nodes(self) -> Iterator[Node]:
         for node in self.nodes:
             yield node

@@ -8,6 +8,7 @@ from the names. A tie that is found in a subgraph holds only while that runs.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -19,9 +20,10 @@ from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import free_variables, substitute, walk
 
-# Sizes to try a check at: one for all the dims, then a smaller and a larger one for one of them.
-# The first row suits strides of up to 32, and the second short tables of positions.
-_TRIALS = ((416, 224, 480), (13, 7, 15))
+# Sizes to try a check at: one for all the dims, then a smaller, a larger and a multiple for
+# some. The first row suits strides of up to 32, and the second short tables of positions.
+_TRIALS = ((416, 224, 480, 832), (13, 7, 15, 26))
+_MOST_TRIED = 8  # Dims of one name in one check.
 _UNKNOWN = sizes.symbol("%unknown")
 
 
@@ -45,7 +47,7 @@ class Path:
 
     def __init__(self, ties: Ties, key: Hashable, leaders: dict[Sym, Sym]) -> None:
         self._ties, self._key, self.leaders = ties, key, leaders
-        self._solved: dict[tuple[str, Size], Sym] = {}
+        self._solved: dict[tuple[str | None, Size], Sym] = {}
 
     def leader(self, symbol: Sym) -> Sym:
         return self.leaders.get(symbol, symbol)
@@ -59,12 +61,13 @@ class Path:
     @property
     def has_learnt_all(self) -> bool:
         names = self._ties.names.values()
-        return self._ties.is_learning and len(names) - len(self.leaders) == len(set(names))
+        is_main = self._ties.is_learning and self._key is None
+        return is_main and len(names) - len(self.leaders) == len(set(names))
 
     def entered(self, g: Graph, subgraph: Hashable) -> Path:
         """Checks the ties that are the subgraph's own."""
-        inner = Path(self._ties, subgraph, dict(self.leaders))
-        for pair in self._ties.pairs.get(subgraph, ()):
+        inner = Path(self._ties, (self._key, subgraph), dict(self.leaders))
+        for pair in self._ties.pairs.get(inner._key, ()):
             a, b = map(inner.leader, pair)
             inner.join(a, b)
             if not self._ties.is_learning:
@@ -88,31 +91,42 @@ class Path:
                 self._learn_from(substitute(node.condition, self.leaders))
 
     def _learn_from(self, condition: Size) -> None:
-        groups: dict[str, list[Sym]] = {}
-        for symbol in sorted(free_variables(condition), key=str):
-            if name := self._ties.names.get(symbol):
-                groups.setdefault(name, []).append(symbol)
+        variables = sorted(free_variables(condition), key=str)
+        groups: dict[str | None, list[Sym]] = {}
+        for symbol in variables:
+            groups.setdefault(self._ties.names.get(symbol), []).append(symbol)
+        # A size that the run works out may depend on the dims, so it cannot be tried apart.
+        can_try = not any(symbol.name.startswith("%") for symbol in groups.pop(None, ()))
         for name, group in groups.items():
-            bound = [s for s in group if len(group) > 1 and _is_bound(condition, s, group)]
+            pairs = _alike(condition, group) if can_try and 1 < len(group) <= _MOST_TRIED else []
             if len(group) == 1 and _solves_for(condition, group[0]):
                 # Dims that must equal one thing are equal, as each layer's cache does the mask.
                 form = name, substitute(condition, {group[0]: _UNKNOWN})
-                bound = [self._solved.setdefault(form, group[0]), group[0]]
-            for other in bound[1:]:
-                if self.leader(other) is not self.leader(bound[0]):
-                    self._ties.pairs.setdefault(self._key, []).append((bound[0], other))
-                    self.join(bound[0], other)
+                pairs = [(self._solved.setdefault(form, group[0]), group[0])]
+            for a, b in pairs:
+                if self.leader(a) is not self.leader(b):
+                    self._ties.pairs.setdefault(self._key, []).append((a, b))
+                    self.join(a, b)
 
 
-def _is_bound(condition: Size, symbol: Sym, group: Sequence[Sym]) -> bool:
-    """Whether the condition holds while all of `group` are equal, but not if `symbol` differs."""
+def _alike(condition: Size, group: Sequence[Sym]) -> list[tuple[Sym, Sym]]:
+    """The pairs that must be alike. The condition holds while all of `group` are equal, but never
+    once one of a pair differs, even together with a third.
+    """
+    variables = free_variables(condition)
     for usual, *unusual in _TRIALS:
         for rest in 1, usual:
-            base = dict.fromkeys(free_variables(condition), rest) | dict.fromkeys(group, usual)
+            base = dict.fromkeys(variables, rest) | dict.fromkeys(group, usual)
             if substitute(condition, base) == 1:
-                if all(substitute(condition, base | {symbol: size}) == 0 for size in unusual):
-                    return True
-    return False
+                allowed = [
+                    changed
+                    for changed in itertools.combinations_with_replacement(group, 2)
+                    for size in unusual
+                    if substitute(condition, base | dict.fromkeys(changed, size)) == 1
+                ]
+                pairs = itertools.combinations(group, 2)
+                return [(a, b) for a, b in pairs if all((a in c) == (b in c) for c in allowed)]
+    return []
 
 
 def _solves_for(condition: Size, symbol: Sym) -> bool:

@@ -56,6 +56,9 @@ def tighter_budget(module: Module, options: Options) -> int | None:
     )
 
 
+_MANY_SIZES = 12
+
+
 def merge_copies(module: Module, options: Options) -> Module:
     """A Concat copies each operand that no kernel computes. Let one kernel copy a run of those."""
 
@@ -99,8 +102,18 @@ def _joined(node: Concat, run: list[Value]) -> Compute:
 
 
 def merge_sizes(module: Module, options: Options) -> Module:
-    """Sizes that a kernel only ever adds up, as after a wide Concat, become one argument."""
-    return module.rewritten(lambda n: [_with_merged_sizes(n) if isinstance(n, Launch) else n])
+    """Sizes that a kernel only ever adds up, as after a wide Concat, become one argument.
+
+    Without a limit on arguments that only serves to make many kernels equal.
+    """
+    fewest = 0 if options.argument_limit else _MANY_SIZES
+
+    def merged(node: Node) -> list[Node]:
+        if isinstance(node, Launch) and len(node.argument_sizes) >= fewest:
+            return [_with_merged_sizes(node)]
+        return [node]
+
+    return module.rewritten(merged)
 
 
 def _with_merged_sizes(launch: Launch) -> Launch:

@@ -90,6 +90,8 @@ class TreeAttributes:
             self.numbers(f"{prefix}_weights", len(voted)),
         )
         kept = leaves >= 0  # Some converters let splits vote too, which counts for nothing.
+        if targets == 1:  # ONNX Runtime reads one vote a leaf, and skl2onnx relies on that.
+            kept &= np.isin(np.arange(len(leaves)), np.unique(leaves, return_index=True)[1])
         owners = np.unique(trees[~is_split], return_inverse=True)[1]
         votes = Votes(leaves[kept], voted[kept], weights[kept], owners)
         return self._checked(forest, votes, targets)

@@ -28,6 +28,39 @@ def test_the_nodes_after_a_squeeze_serve_each_rank():
             vm.run({"x": ramp(n, 4, 1, 1)}, out={"z": wrong})
 
 
+def test_many_squeezes_do_not_multiply_the_graph():
+    def nodes(dims):
+        inputs = ", ".join(f"float[{dim}, 1] x{k}" for k, dim in enumerate(dims))
+        heads = " ".join(f"s{k} = Squeeze(x{k}) y{k} = Neg(s{k})" for k in range(len(dims)))
+        outputs = ", ".join(f"y{k}" for k in range(len(dims)))
+        model = parse(f"g ({inputs}) => ({outputs}) {{ {heads} }}")
+        return len([*import_model(model, {dims[0]: dims[0]}).all_nodes()])
+
+    assert nodes("n" * 12) < 4 * nodes("n" * 4)
+    assert nodes("abcdefghijkl") < 6 * nodes("abcd")
+
+
+def test_state_last_and_keep_work_behind_a_squeeze():
+    text = """g (float[b, t, 1, 2] x, float[b, 2] h) => (y, h2) {
+        s = Squeeze(x)
+        y = Neg(s)
+        h2 = Squeeze(h)
+    }"""
+    vm = machine(parse(text), state={"h": "h2"}, last=["y"], keep=["s"])
+    assert vm.run({"x": ramp(2, 3, 1, 2)}, state=vm.new_state())["y"].shape == (2, 1, 2)
+    with pytest.raises(pliant.RunError, match="give Squeeze its `axes`"):
+        vm.run({"x": ramp(2, 1, 1, 2)}, state=vm.new_state())
+    assert "s" in import_model(parse(text), keep={"s", "h2"}).values_labelled({"s"}).pop().labels
+
+
+def test_inputs_without_shapes_broadcast_without_a_kernel_for_each_rank():
+    text = "g (float[] a, float[] b, float[] c) => (y) { y = Sum(a, b, c, w) }"
+    shapes = ([], [3], [2, 1]), ([2, 1, 1, 1, 3], [], [0, 1]), ([], [], [])
+    feeds = ({name: ramp(*shape) for name, shape in zip("abc", each)} for each in shapes)
+    exe = check(parse(text, w=ramp(1)), *feeds)
+    assert len(exe.packed_functions) < 20
+
+
 def test_one_detection_loses_its_axis():
     text = """g (bool[n] found, float[n, 4] boxes) => (y) {
         places = NonZero(found)

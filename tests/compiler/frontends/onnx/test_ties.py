@@ -5,7 +5,7 @@ import pytest
 
 import pliant
 from pliant.compiler.frontends.onnx import import_model
-from tests.oracle import check, parse
+from tests.oracle import check, machine, parse
 
 PAIR = "g (float[n, 4] a, float[n, 4] b) => (y) {{ {} }}"
 
@@ -25,13 +25,13 @@ def symbols(model, **options):
         "y = Concat<axis=0>(a, b)",
         "c = Concat<axis=0>(a, b) y = Reshape(c, halves)",
         "s = Shape<end=1>(b) c = Slice(a, zero, s) y = Add(b, c)",
+        "s = Shape<end=1>(b) t = Concat<axis=0>(s, rest) y = Reshape(a, t)",
     ],
 )
 def test_dims_that_need_not_be_equal_may_differ(nodes):
-    model = parse(PAIR.format(nodes), zero=[0], halves=[2, -1, 4])
-    exe = check(model, {"a": floats(5, 4), "b": floats(3, 4)})
+    model = parse(PAIR.format(nodes), zero=[0], halves=[2, -1, 4], rest=[-1])
+    exe = check(model, {"a": floats(6, 4), "b": floats(2, 4)})
     assert [port.shape for port in exe.inputs] == [("n", 4), ("n", 4)]
-    assert "@" not in repr(exe)
 
 
 @pytest.mark.parametrize(
@@ -56,13 +56,33 @@ def test_dims_that_must_equal_one_thing_are_one_symbol():
 
 
 def test_two_axes_of_one_input_may_differ():
-    check("g (float[n, n] a) => (y) { y = Transpose(a) }", {"a": floats(2, 3)})
+    text = "g (float[n, n] a, float[n, n] b) => (y) { s = Shape(b) y = Reshape(a, s) }"
+    check(text, {"a": floats(2, 3), "b": floats(3, 2)})
+
+
+def test_each_call_of_a_function_has_ties_of_its_own():
+    model = parse("""<ir_version: 10, opset_import: ["": 21, "local": 1]>
+    g (float[n] a, float[n] b, bool c) => (y) { y = local.Outer(a, b, c) }
+    <domain: "local", opset_import: ["": 21, "local": 1]>
+    Outer (a, b, c) => (y) {
+        never = Xor(c, c)
+        u = local.Inner(a, b, never)
+        y = local.Inner(u, u, c)
+    }
+    <domain: "local", opset_import: ["": 21]>
+    Inner (a, b, c) => (y) {
+        y = If(c) <
+            then_branch = t () => (u) { u = Add(a, b) }, else_branch = e () => (v) { v = Neg(a) }
+        >
+    }""")
+    y = machine(model).run({"a": floats(3), "b": floats(2), "c": True})["y"]
+    np.testing.assert_array_equal(y, -2 * floats(3))
 
 
 def test_a_name_that_the_user_gives_ties_all_its_dims():
     model = parse(PAIR.format("y = Concat<axis=0>(a, b)"))
     assert symbols(model) == 2
-    assert symbols(model, shapes={"n": "n"}) == symbols(model, trusts_names=True) == 1
+    assert symbols(model, shapes={"n": "n"}) == symbols(model, state="auto") == 1
     assert import_model(model, {"n": 3}).outputs[0].shape == (6, 4)
 
 

@@ -117,6 +117,14 @@ def test_two_classes_that_both_have_scores_go_by_the_larger():
     assert label.tolist() == [10, 20] and y.tolist() == [[1, 0.75], [0.5, 1.25]]
 
 
+def test_a_single_target_counts_one_vote_from_a_leaf():
+    """skl2onnx repeats it for each class, when it is asked for a tree's leaves."""
+    stump = {name.replace("class_", "target_"): entries for name, entries in STUMP.items()}
+    del stump["classlabels_int64s"]
+    model = model_of("TreeEnsembleRegressor", n_targets=1, **stump | {"target_ids": [0] * 4})
+    check(model, {"x": np.float32([[-1], [1]])})
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
+.PHONY: demo test test-libraries test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -30,6 +30,12 @@ fuzz-text: $(VENV)/.has-test
 test-opencl: $(VENV)/.has-test $(VENV)/.has-zoo
 	PLIANT_OPENCL_FULL=1 $(BIN)/python -m pytest -n 2 tests/*/opencl tests/*/*/opencl tests/*/*/devices $(ARGS)
 	$(BIN)/python -m benchmarks.opencl --check
+
+# Libraries that call ONNX Runtime, on it and then on Pliant. Their versions clash with the zoo's.
+LIBRARIES_VENV ?= .venv-libraries
+test-libraries:
+	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-libraries
+	$(LIBRARIES_VENV)/bin/python -m pytest tests/libraries/compare.py $(ARGS)
 
 # Write the files that later releases must still run. Only a new format version calls for this.
 golden: $(VENV)/.has-test

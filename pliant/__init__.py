@@ -85,7 +85,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in (*_LAZY, "backend", "ir", "tuning"):
+        if name not in (*_LAZY, "backend", "ir", "onnxruntime", "tuning"):
             raise AttributeError(f"module 'pliant' has no attribute {name!r}")
         with NO_FORK:
             module = importlib.import_module(f"pliant.{_LAZY.get(name, name)}")

@@ -1,4 +1,7 @@
-"""ONNX Runtime's Python interface, so that ordinary code works after `import pliant as ort`."""
+"""ONNX Runtime's Python interface, so that ordinary code works after `import pliant as ort`.
+
+This is the part of it that `pliant` itself offers. `pliant.onnxruntime` builds the rest on it.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from pliant._cached import compiled
 from pliant._executable import Executable, from_bytes, load
 from pliant.kernels.base.errors import Error, FileError, InputError
-from pliant.kernels.base.process import NO_FORK
 from pliant.serialization.container import MAGIC
 from pliant.vm.machine import VirtualMachine
 from pliant.vm.program.dtypes import DType, dtype_name
@@ -64,7 +67,7 @@ class NodeArg:
 
     name: str
     type: str
-    shape: list[int | str]
+    shape: list[Any]
 
 
 @dataclass(frozen=True)
@@ -88,15 +91,26 @@ class InferenceSession:
             hint = "providers go in `providers=`"
             raise Error(f"`sess_options` must be a SessionOptions, not {sess_options!r}", hint)
         _check_providers(providers)
-        self._exe = _executable(path_or_bytes)
+        threads = self._options.intra_op_num_threads or None
+        self._start(path_or_bytes, _executable(path_or_bytes), threads)
+
+    def _start(
+        self,
+        model: object,
+        exe: Executable,
+        threads: int | None,
+        seed: int | None = None,
+        **options: object,
+    ) -> None:
+        """`exe` was made from `model`, with `options` if it was compiled."""
+        self._exe = exe
         self._output_names = [port.name for port in self._exe.outputs]
         self._known_outputs = frozenset(self._output_names)
-        threads = self._options.intra_op_num_threads or None
-        self._vm = VirtualMachine(self._exe, threads)
+        self._vm = VirtualMachine(exe, threads, seed=seed)
         ports = (*self._exe.inputs, *self._exe._program.folded_inputs)
         self._scalars = [port.name for port in ports if port.shape == ()]
-        can_reopen = self._exe._program.folded_inputs and not _is_executable(path_or_bytes)
-        self._overrides = _Overrides(path_or_bytes, self._exe, threads) if can_reopen else None
+        can_reopen = self._exe._program.folded_inputs and not _is_executable(model)
+        self._overrides = _Overrides(model, exe, threads, seed, options) if can_reopen else None
 
     def run(
         self,
@@ -108,10 +122,13 @@ class InferenceSession:
         names = self._output_names if output_names is None else self._chosen(output_names)
         vm = self._vm
         if (self._scalars or self._overrides) and isinstance(input_feed, Mapping):
-            input_feed = self._with_scalars(input_feed)
-            vm = (self._overrides and self._overrides.machine_for(input_feed)) or vm
+            vm, input_feed = self._prepared(input_feed)
         results = vm.run(input_feed)
         return [results[name] for name in names]
+
+    def _prepared(self, feed: Mapping[str, Any]) -> tuple[VirtualMachine, Mapping[str, Any]]:
+        vm = (self._overrides and self._overrides.machine_for(feed)) or self._vm
+        return vm, self._with_scalars(feed)
 
     def _with_scalars(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
         """ONNX Runtime takes an array of one element for a scalar."""
@@ -162,12 +179,23 @@ class InferenceSession:
 class _Overrides:
     """Compiles a model again when a run replaces an initializer that has been folded so far."""
 
-    def __init__(self, model: object, exe: Executable, threads: int | None) -> None:
+    # Sessions that earlier releases pickled lack these.
+    _seed: int | None = None
+    _options: Mapping[str, object] = {}
+
+    def __init__(
+        self,
+        model: object,
+        exe: Executable,
+        threads: int | None,
+        seed: int | None,
+        options: Mapping[str, object],
+    ) -> None:
         is_path = isinstance(model, str | os.PathLike)
         self._model = os.path.abspath(model) if isinstance(model, str | os.PathLike) else model
         self._version = _version_of(str(self._model)) if is_path else None
         self._folded = frozenset(port.name for port in exe._program.folded_inputs)
-        self._threads = threads
+        self._threads, self._seed, self._options = threads, seed, options
         self._latest: tuple[frozenset[str], VirtualMachine | None] = frozenset(), None
 
     def machine_for(self, feed: Mapping[str, Any]) -> VirtualMachine | None:
@@ -182,7 +210,8 @@ class _Overrides:
                     f" replace the initializer {min(replaced - opened)!r}",
                     "make the session from the file's bytes, or compile it with `overridable=`",
                 )
-            vm = VirtualMachine(_compiled(self._model, opened | replaced), self._threads)
+            exe = compiled(self._model, overridable=sorted(opened | replaced), **self._options)
+            vm = VirtualMachine(exe, self._threads, seed=self._seed)
             self._latest = opened | replaced, vm
         return vm
 
@@ -218,7 +247,7 @@ def set_default_logger_severity(level: int) -> None:
 
 def _executable(model: Any) -> Executable:
     if not _is_executable(model):
-        return _compiled(model)
+        return compiled(model)
     if isinstance(model, bytes | bytearray | memoryview):
         return from_bytes(bytes(model))
     return model if isinstance(model, Executable) else load(model)
@@ -229,13 +258,6 @@ def _is_executable(model: object) -> bool:
         return bool(model[: len(MAGIC)] == MAGIC)
     is_file = isinstance(model, str | os.PathLike) and _is_compiled(model)
     return is_file or isinstance(model, Executable)
-
-
-def _compiled(model: object, overridable: Iterable[str] = ()) -> Executable:
-    with NO_FORK:  # Only now, so that a session on a .plx file never waits for the compiler.
-        from pliant._compile import compile
-
-    return compile(model, overridable=overridable)
 
 
 def _is_compiled(path: str | os.PathLike[str]) -> bool:
@@ -249,14 +271,15 @@ def _is_compiled(path: str | os.PathLike[str]) -> bool:
         return False
 
 
-def _node_arg(port: Port) -> NodeArg:
-    def spelled(dtype: DType) -> str:
-        name = dtype_name(dtype)
-        return {"float32": "float", "float64": "double"}.get(name, name.replace("_", ""))
+def _spelled(dtype: DType) -> str:
+    name = dtype_name(dtype)
+    return {"float32": "float", "float64": "double"}.get(name, name.replace("_", ""))
 
-    text = f"tensor({spelled(port.dtype)})"
+
+def _node_arg(port: Port) -> NodeArg:
+    text = f"tensor({_spelled(port.dtype)})"
     if port.kind in ("map", "maps"):
-        text = f"map({spelled(port.tensors[1].dtype)},{text})"
+        text = f"map({_spelled(port.tensors[1].dtype)},{text})"
     if port.kind in ("sequence", "maps"):
         text = f"seq({text})"
     return NodeArg(

@@ -22,7 +22,7 @@ from pliant.vm.state.state import State
 if TYPE_CHECKING:
     from pliant.vm.debug.profile import Profile
     from pliant.vm.io.arguments import HookCall
-    from pliant.vm.runner import Runner
+    from pliant.vm.runner import Poll, Runner
 
 _NO_STATE = "the model keeps no state", "compile it with `state=`"
 _FOREVER = 1e18  # Seconds. A larger int need not fit a float.
@@ -86,6 +86,7 @@ class VirtualMachine:
         out: Mapping[str, Array] | None = None,
         timeout: float | None = None,
         hook: Callable[[HookCall], object] | None = None,
+        _poll: Poll | None = None,
     ) -> dict[str, Any]:
         """The outputs by name, in the model's order. They belong to the caller.
 
@@ -104,9 +105,9 @@ class VirtualMachine:
         runner = self._take_runner()
         try:
             if state is None:
-                results = runner.run(inputs, out, timeout, hook)
+                results = runner.run(inputs, out, timeout, hook, _poll)
             else:
-                run = functools.partial(runner.run, inputs, out, timeout, hook)
+                run = functools.partial(runner.run, inputs, out, timeout, hook, _poll)
                 results = runner.with_state(state, inputs, run)
         except BaseException:
             runner.close()
@@ -116,15 +117,24 @@ class VirtualMachine:
 
     def profile(self, inputs: Mapping[str, Any], *, state: State | None = None) -> Profile:
         """Run once, timing every packed call."""
+        return self._profiled(inputs, state)[0]
+
+    def _profiled(
+        self,
+        inputs: Mapping[str, Any],
+        state: State | None = None,
+        out: Mapping[str, Array] | None = None,
+        poll: Poll | None = None,
+    ) -> tuple[Profile, dict[str, Any]]:
         self._check_state(state)
         runner = self._take_runner()
         try:
-            profile = runner.profile(inputs, state)
+            profiled = runner.profile(inputs, state, out, poll)
         except BaseException:
             runner.close()
             raise
         self._idle.append(runner)
-        return profile
+        return profiled
 
     def new_state(self) -> State:
         """It is empty where an axis grows, and otherwise zeros. Its first run sets its batch."""

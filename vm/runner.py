@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from pliant.vm.opencl.queue import DeviceQueue
 
 Hook = Callable[[HookCall], object]
+Poll = Callable[[], None]  # Called now and then between kernels. It stops the run by raising.
 _T = TypeVar("_T")
 
 # Each poll takes the GIL, which a busy Python thread gives up only after 5 ms.
@@ -110,6 +111,7 @@ class Runner:
         out: Mapping[str, Array] | None,
         timeout: float | None,
         hook: Hook | None,
+        poll: Poll | None = None,
         code: EncodedProgram | None = None,
     ) -> dict[str, Any]:
         """For a small model this is most of a run's time, so its usual path makes few calls."""
@@ -159,6 +161,8 @@ class Runner:
                 raise linked.inputs.explained(failure, inputs)
             else:
                 self._handle_trap(trap, instruction, hook, (inputs, outputs))
+                if poll:
+                    poll()
             if timeout is not None and not self._poll_within(deadline - time.monotonic()):
                 raise RunError(f"the run was stopped after its timeout of {timeout:g} s")
             trap = self._resume(pointer)
@@ -174,21 +178,26 @@ class Runner:
             state[at.POLL_NS] = _POLL_NS
         return results
 
-    def profile(self, values: Mapping[str, Any], state: State | None) -> Profile:
+    def profile(
+        self,
+        values: Mapping[str, Any],
+        state: State | None,
+        out: Mapping[str, Array] | None,
+        poll: Poll | None,
+    ) -> tuple[Profile, dict[str, Any]]:
         code = self._linked.code("profiled")
         self._new_log()
         if self._device:
             self._device.timed = []
-        run = functools.partial(self.run, values, None, None, None, code)
+        run = functools.partial(self.run, values, out, None, None, poll, code)
         began = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         results = run() if state is None else self.with_state(state, values, run)
         ended = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        del results  # Only now, so that freeing them is not timed.
         log = np.concatenate([*self._full_logs, self._log[: self._state[at.LOG_USED]]]).tolist()
         self._log, self._full_logs = _NO_LOG, []
         on_device = self._device.times() if self._device else ()
         peak = self._state[at.PEAK]
-        return read_log(self._linked.program, code, log, began, ended, peak, on_device)
+        return read_log(self._linked.program, code, log, began, ended, peak, on_device), results
 
     def close(self) -> None:
         """Give back the memory at once, though a traceback may keep this object for long."""

@@ -44,6 +44,8 @@ def write_program(
         strings=module.strings,
         fused_away=table.fused_away(),
         metadata=module.metadata,
+        header=module.header,
+        listed=module.listed,
         quantize=options.quantize or "",
         last=tuple(sorted(options.last)),
         opencl=write_device_code(table.code, options.target.device),

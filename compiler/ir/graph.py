@@ -19,7 +19,7 @@ from pliant.kernels.ir.loops import Body, Buffer, terms_of
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import free_variables
 from pliant.vm.program.bytecode import HOST
-from pliant.vm.program.program import Port, StateGroup
+from pliant.vm.program.program import NO_HEADER, Header, Listed, Port, StateGroup
 
 
 @dataclass(frozen=True)
@@ -421,6 +421,8 @@ class Module:
     level: Level = Level.GRAPH
     states: tuple[StateGroup, ...] = ()
     folded_inputs: tuple[Port, ...] = ()
+    header: Header = NO_HEADER
+    listed: tuple[Listed, ...] = ()
 
     def transformed(self, change: Callable[[Block], Block]) -> Module:
         functions = {name: block.transformed(change) for name, block in self.functions.items()}

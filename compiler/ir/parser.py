@@ -39,13 +39,15 @@ from pliant.kernels.ir.text.loop_parser import LoopParser, branches, name_in
 from pliant.kernels.ir.text.spelling import stored_type, unquoted
 from pliant.kernels.ir.text.term_parser import dtype_of, string
 from pliant.vm.program.bytecode import DEVICE
-from pliant.vm.program.program import Port, StateGroup, TensorInfo
+from pliant.vm.program.program import Header, Listed, Port, StateGroup, TensorInfo
 
 __all__ = ["ParseError", "parse_module"]
 
 _RULES = r"""
 start: _NL? (level | metadata | strings | _border | constant | function | kernel)*
-_border: input | folded | output | state
+_border: input | folded | output | state | header | listed
+header: "header" settings _NL
+listed: "listed" STRING [settings] _NL
 level: "level" NAME _NL
 metadata: "metadata" STRING "=" STRING _NL
 strings: "strings" list _NL
@@ -126,6 +128,11 @@ class _Parser(LoopParser):
                 case "state", [carrier, settings]:
                     tensor, given = self.carrier(carrier), self.keywords(settings)
                     module.states += (build(item, StateGroup, given, tensor=tensor),)
+                case "header", [settings]:
+                    module.header = build(item, Header, self.keywords(settings))
+                case "listed", [name, settings]:
+                    given = self.keywords(settings)
+                    module.listed += (build(item, Listed, given, name=string(name)),)
                 case "function", [name, params, block]:
                     _add_once(module.functions, name, unquoted, self.function(params, block))
         return module

@@ -96,6 +96,14 @@ def _header(module: Module) -> Iterator[str]:
     for group in module.states:
         given = ", ".join(f"{k}={_listed(v)!r}" for k, v in settings(group, ("tensor",)).items())
         yield f"state {_carrier(group.tensor)} with {given}"
+    if header := _with(module.header):
+        yield f"header{header}"
+    yield from (f"listed {x.name!r}{_with(x, 'name')}" for x in module.listed)
+
+
+def _with(record: object, *shown: str) -> str:
+    given = ", ".join(f"{k}={_listed(v)!r}" for k, v in settings(record, shown).items())
+    return " with " * bool(given) + given
 
 
 def _listed(setting: object) -> object:
@@ -111,9 +119,7 @@ def _carrier(tensor: TensorInfo) -> str:
 
 def _port(port: Port) -> str:
     types = map(_carrier, port.tensors)
-    changed = settings(port, ("name", "tensors"))
-    given = ", ".join(f"{name}={_listed(value)!r}" for name, value in changed.items())
-    return f"{port.name!r}: {', '.join(types)}{' with ' * bool(given)}{given}"
+    return f"{port.name!r}: {', '.join(types)}{_with(port, 'name', 'tensors')}"
 
 
 def _callee(name: str, callee: Kernel | ScheduledKernel) -> list[str]:

@@ -39,3 +39,16 @@ def from_dlpack(tensor: Any) -> Array:
     element[0] = _UNSIGNED  # Each export has a description of its own, so the tensor is unchanged.
     bits = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
     return bits.view(dtype_named(name))
+
+
+def to_dlpack(array: Array, **options: Any) -> Any:
+    """A capsule. `options` are those of `__dlpack__`."""
+    codes = [code for code, name in _NARROW_TYPES.items() if name == array.dtype.name]
+    if not codes:
+        return array.__dlpack__(**options)
+    # Without `max_version`, so that the capsule has the layout that `_TYPE_OFFSET` is for.
+    capsule = array.view(f"u{array.itemsize}").__dlpack__(copy=options.get("copy"))
+    ctypes.c_uint8.from_address(_pointer_in(capsule, b"dltensor") + _TYPE_OFFSET).value = codes[0][
+        0
+    ]
+    return capsule

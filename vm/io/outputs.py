@@ -19,6 +19,10 @@ from pliant.vm.program.program import Port
 _Span: TypeAlias = tuple[int, int, bool, str]  # Start, end, whether it is written, and its name.
 
 
+class OverlapError(InputError):
+    """An array in `out` shares memory with an input, or with another."""
+
+
 class Outputs:
     """A model's output ports. The lists have an entry for each tensor that carries one."""
 
@@ -106,7 +110,7 @@ def _check_apart(spans: list[_Span]) -> None:
         for was_written, (reach, other) in furthest.items():
             if start < reach and (is_written or was_written):
                 first, second = (what, other) if is_written else (other, what)
-                raise InputError(f"{first} overlaps {second}", "give it memory of its own")
+                raise OverlapError(f"{first} overlaps {second}", "give it memory of its own")
         furthest[is_written] = max(furthest[is_written], (end, what))
 
 

@@ -84,6 +84,30 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Listed:
+    """An input or output as its ONNX file lists it. A dim with no size and no name is ""."""
+
+    name: str
+    shape: tuple[int | str, ...] | None = None
+    denotations: tuple[str, ...] = ()  # One for each dim, if any dim has one.
+
+
+@dataclass(frozen=True)
+class Header:
+    """What an ONNX file says about itself."""
+
+    producer_name: str = ""
+    graph_name: str = ""
+    graph_description: str = ""
+    domain: str = ""
+    description: str = ""
+    version: int | None = None
+
+
+NO_HEADER = Header()
+
+
+@dataclass(frozen=True)
 class StateGroup:
     """Tensors of one type and shape that outlive a run, side by side in one buffer.
 
@@ -204,5 +228,7 @@ class Program:
     last: tuple[str, ...] = ()  # The outputs that have only their last position.
     states: tuple[StateGroup, ...] = ()
     folded_inputs: tuple[Port, ...] = ()  # Initializers that `overridable` would have left open.
+    header: Header = NO_HEADER
+    listed: tuple[Listed, ...] = ()
     opencl: DeviceCode | None = None
     listings: bytes = field(default=b"", repr=False)  # See `listings.py`.

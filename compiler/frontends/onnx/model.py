@@ -58,6 +58,8 @@ def import_model(
         tuple(g.strings),
         read.metadata,
         folded_inputs=ports.folded_inputs(read.main),
+        header=read.header,
+        listed=read.listed,
     )
 
 
@@ -159,4 +161,5 @@ def _read(model: object, user_code: Externals) -> source.Model:
         raise ModelError("the model does not say which opset of ONNX it uses")
     main = idioms.with_log_softmax(main, opsets.get("", 1), user_code.handler_of)
     metadata = {files.text(entry.key): files.text(entry.value) for entry in proto.metadata_props}
-    return source.Model(main, reader.functions, opsets, metadata)
+    header, listed = source.header_of(proto), source.listed_in(proto.graph, main)
+    return source.Model(main, reader.functions, opsets, metadata, header, listed)

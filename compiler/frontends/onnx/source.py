@@ -15,6 +15,7 @@ from pliant.compiler.ir.graph import Origin
 from pliant.kernels.base.dtypes import Array, DType
 from pliant.kernels.base.errors import ModelError, UnsupportedError
 from pliant.kernels.base.process import cached_property
+from pliant.vm.program.program import NO_HEADER, Header, Listed
 
 MAX_NESTING = 64  # Of subgraphs and function calls together.
 Dims: TypeAlias = tuple[int | str | None, ...]
@@ -123,6 +124,8 @@ class Model:
     functions: dict[tuple[str, str], LocalFunction]
     opsets: dict[str, int]
     metadata: dict[str, str] = field(default_factory=dict)
+    header: Header = NO_HEADER
+    listed: tuple[Listed, ...] = ()
 
 
 class Reader:
@@ -267,6 +270,33 @@ def too_deep() -> UnsupportedError:
 
 def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in proto.opset_import}
+
+
+def header_of(model: onnx.ModelProto) -> Header:
+    return Header(
+        producer_name=text(model.producer_name),
+        graph_name=text(model.graph.name),
+        graph_description=text(model.graph.doc_string),
+        domain=text(model.domain),
+        description=text(model.doc_string),
+        version=model.model_version if model.HasField("model_version") else None,
+    )
+
+
+def listed_in(graph: onnx.GraphProto, main: Body) -> tuple[Listed, ...]:
+    """An input that is an output too is listed once, as the input."""
+    wanted = {*main.inputs, *main.defaults, *main.outputs}
+    listed: dict[str, Listed] = {}
+    for value in (*graph.input, *graph.output):
+        if (name := text(value.name)) in wanted and name not in listed:
+            is_optional = value.type.HasField("optional_type")
+            tensor = (value.type.optional_type.elem_type if is_optional else value.type).tensor_type
+            shape = tuple("" if dim is None else dim for dim in _dims(tensor))
+            denotations = tuple(text(dim.denotation) for dim in tensor.shape.dim)
+            listed[name] = Listed(
+                name, shape if tensor.HasField("shape") else None, denotations * any(denotations)
+            )
+    return tuple(listed.values())
 
 
 def _topological_order(nodes: Sequence[Node], given: Sequence[str]) -> list[Node]:

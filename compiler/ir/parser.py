@@ -46,8 +46,8 @@ __all__ = ["ParseError", "parse_module"]
 _RULES = r"""
 start: _NL? (level | metadata | strings | _border | constant | function | kernel)*
 _border: input | folded | output | state | header | listed
-header: "header" settings _NL
-listed: "listed" STRING [settings] _NL
+header: "metadata" settings _NL
+listed: "metadata" STRING [settings] _NL
 level: "level" NAME _NL
 metadata: "metadata" STRING "=" STRING _NL
 strings: "strings" list _NL

@@ -97,8 +97,8 @@ def _header(module: Module) -> Iterator[str]:
         given = ", ".join(f"{k}={_listed(v)!r}" for k, v in settings(group, ("tensor",)).items())
         yield f"state {_carrier(group.tensor)} with {given}"
     if header := _with(module.header):
-        yield f"header{header}"
-    yield from (f"listed {x.name!r}{_with(x, 'name')}" for x in module.listed)
+        yield f"metadata{header}"
+    yield from (f"metadata {x.name!r}{_with(x, 'name')}" for x in module.listed)
 
 
 def _with(record: object, *shown: str) -> str:

@@ -124,7 +124,7 @@ def of_running(error: Error) -> Error:
 
 
 def _made(ours: type[Error], theirs: _Kinds, message: str, hint: str) -> Error:
-    return _joined(ours, theirs)(message, hint)
+    return _joined(ours, theirs)(message, hint)  # type: ignore[arg-type]
 
 
 @functools.cache

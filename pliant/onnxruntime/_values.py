@@ -15,7 +15,7 @@ from pliant.onnxruntime._devices import check_device
 from pliant.onnxruntime._errors import InvalidArgument, also, refusal
 from pliant.vm.io.dlpack import from_dlpack, to_dlpack
 from pliant.vm.memory.raw import address_of, view
-from pliant.vm.program.dtypes import STRING, Array, DType, dtype_name, dtype_named
+from pliant.vm.program.dtypes import STRING, Array, DType, dtype_name, dtype_named, is_narrow
 
 # By their numbers in ONNX's TensorProto. ONNX Runtime packs those of under a byte, and we do not.
 _WHOLE = {
@@ -41,7 +41,7 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy(
-        cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+        cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
         check_device(device_type)
         if not isinstance(numpy_obj, np.ndarray):
@@ -72,11 +72,15 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
         """Takes a tensor or its capsule."""
-        if _is_capsule(capsule := data, b"dltensor"):
+        if is_capsule := _is_capsule(capsule := data, b"dltensor"):
             data = SimpleNamespace(__dlpack__=lambda **_: capsule)
         array = from_dlpack(data)
         if not array.flags.c_contiguous:
             raise misuse("the tensor is not contiguous")
+        if is_capsule or is_narrow(array.dtype):  # numpy takes any old capsule to be read-only.
+            array = view(
+                address_of(array), array.dtype, array.shape, None, writable=True, owner=array
+            )
         return cls(array)
 
     def __dlpack__(self, **options: Any) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,7 +13,7 @@ from onnx import numpy_helper
 
 from pliant.compiler.frontends.onnx import files
 from pliant.compiler.frontends.onnx.element_types import dtype_of
-from pliant.kernels.base.errors import FileError, ModelError
+from pliant.kernels.base.errors import FileError, ModelError, UnsupportedError
 from pliant.onnxruntime._options import SessionOptions
 from pliant.vm.program.dtypes import Array
 
@@ -22,16 +24,18 @@ def whole_model(model: object, options: SessionOptions, folder: str | None) -> o
     """A copy that has the options' initializers, and refers to no other file."""
     proto, path = files.read_model(model)
     if proto is model:
-        proto = onnx.ModelProto()
-        proto.CopyFrom(files.read_model(model)[0])
-    initializers = {tensor.name: tensor for tensor in proto.graph.initializer}
-    for name in sorted(options._required - initializers.keys()):
+        proto = copy.deepcopy(proto)
+    tensors = list(_all_tensors(proto))
+    for name in sorted(options._required.difference(name for name, _ in tensors)):
         raise ModelError(f"the model has no initializer {name!r} to replace")
-    for name in options._initializers.keys() & initializers.keys():
-        _replace(initializers[name], options._initializers[name])
+    for sparse in proto.graph.sparse_initializer:
+        if sparse.values.name in options._initializers:
+            raise UnsupportedError(f"the sparse tensor {sparse.values.name!r} cannot be replaced")
     weights = files.Weights(Path(folder).absolute() / "model" if folder else path)
-    for tensor in _all_tensors(proto):
-        if tensor.data_location == tensor.EXTERNAL and not _fill(tensor, options._files):
+    for name, tensor in tensors:
+        if name in options._initializers:
+            _replace(name, tensor, options._initializers[name])
+        elif tensor.data_location == tensor.EXTERNAL and not _fill(tensor, options._files):
             tensor.CopyFrom(numpy_helper.from_array(weights.dense(tensor), tensor.name))
     return proto
 
@@ -40,7 +44,7 @@ def save(proto: onnx.ModelProto, path: str, entries: Mapping[str, str]) -> None:
     """This may move the weights out of `proto`."""
     prefix = "session.optimized_model_external_initializers"
     data_file = entries.get(f"{prefix}_file_name")
-    if not data_file and sum(len(t.raw_data) for t in _all_tensors(proto)) > _MOST_INLINE_BYTES:
+    if not data_file and sum(len(t.raw_data) for _, t in _all_tensors(proto)) > _MOST_INLINE_BYTES:
         data_file = f"{os.path.basename(path)}.data"
     try:
         if data_file:
@@ -63,8 +67,8 @@ def _move_weights(proto: onnx.ModelProto, path: str, data_file: str, smallest: i
                 tensor.ClearField("raw_data")
 
 
-def _replace(tensor: onnx.TensorProto, value: Array) -> None:
-    what = f"initializer {tensor.name!r}"
+def _replace(name: str, tensor: onnx.TensorProto, value: Array) -> None:
+    what = f"initializer {name!r}"
     dtype, shape = dtype_of(tensor.data_type, what), list(tensor.dims)
     if (value.dtype, list(value.shape)) != (dtype, shape):
         raise ModelError(f"{what} is {dtype}{shape}, not {value.dtype}{list(value.shape)}")
@@ -76,33 +80,32 @@ def _fill(tensor: onnx.TensorProto, in_memory: Mapping[str, memoryview]) -> bool
     place = {entry.key: entry.value for entry in tensor.external_data}
     if (data := in_memory.get(os.path.normpath(place.get("location", "")))) is None:
         return False
-    length = int(place.get("length", 0))
-    if not length:
-        length = dtype_of(tensor.data_type, f"tensor {tensor.name!r}").itemsize
-        for dim in tensor.dims:
-            length *= dim
+    width = dtype_of(tensor.data_type, f"tensor {tensor.name!r}").itemsize
+    length = int(place.get("length", 0)) or width * math.prod(tensor.dims)
     tensor.raw_data = bytes(data[int(place.get("offset", 0)) :][:length])
     tensor.ClearField("external_data")
     tensor.ClearField("data_location")
     return True
 
 
-def _all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def _all_tensors(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """Each with the name under which nodes read it, or "" if it is only an attribute or a part."""
     yield from _in_graph(model.graph)
     for function in model.functions:
-        yield from _in_nodes(function.node)
+        yield from (("", tensor) for _, tensor in _in_nodes(function.node))
 
 
-def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
+def _in_graph(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    yield from ((tensor.name, tensor) for tensor in graph.initializer)
     for sparse in graph.sparse_initializer:
-        yield from (sparse.values, sparse.indices)
+        yield from (("", sparse.values), ("", sparse.indices))
     yield from _in_nodes(graph.node)
 
 
-def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
-        if attribute.HasField("t"):
-            yield attribute.t
-        if attribute.HasField("g"):
-            yield from _in_graph(attribute.g)
+def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[tuple[str, onnx.TensorProto]]:
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):  # To ONNX Runtime, a Constant is an initializer.
+                yield "".join(node.output) if node.op_type == "Constant" else "", attribute.t
+            if attribute.HasField("g"):
+                yield from _in_graph(attribute.g)

@@ -18,6 +18,7 @@ from pliant.vm.program.dtypes import Array
 # Entries that ask for other arithmetic, another layout or a file, each with the value that is off.
 _REFUSED_ENTRIES = {
     "ep.context_enable": "0",
+    "mlas.qnbit.force_fp32": "0",
     "optimization.enable_cast_chain_elimination": "0",
     "optimization.enable_gelu_approximation": "0",
     "session.disable_cpu_ep_fallback": "0",

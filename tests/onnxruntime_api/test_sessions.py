@@ -112,6 +112,28 @@ def test_dims_and_initializers_are_overridden(tmp_path):
     np.testing.assert_equal(written.run(["v"], FEED), [X + X[1]])
 
 
+def test_a_constant_in_a_branch_is_replaced_too():
+    model = parsed("""g (bool c) => (float[2] y) { y = If(c) <
+        then_branch = a () => (float[2] p) <float[2] w = {1, 2}> { p = Identity(w) },
+        else_branch = b () => (float[2] q) {
+            k = Constant<value = float[2] {0, 0}>()
+            q = Identity(k)
+        }>
+    }""").SerializeToString()  # fmt: skip
+    found = []
+    for runtime in ort, real:
+        options, values = (
+            runtime.SessionOptions(),
+            list(map(runtime.OrtValue.ortvalue_from_numpy, X)),
+        )
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_initializer("w", values[0])
+        options.add_initializer("k", values[1])
+        session = runtime.InferenceSession(model, options)
+        found.append([session.run(None, {"c": np.array(c)})[0].tolist() for c in (True, False)])
+    assert found[0] == found[1] == X.tolist()
+
+
 @pytest.mark.parametrize("source", ["values", "memory", "folder"])
 def test_external_data_is_given_through_the_options(source, tmp_path):
     model = parsed("g (float[2] x) => (float[2] y) { y = Add(x, w) }")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pliant.kernels.base.target import Target
+from pliant.kernels.ir.kernel import Procedure
 from pliant.kernels.schedule.databases.database import Database
 
 OPTIMISATIONS = (
@@ -40,6 +41,7 @@ class Options:
     disable: frozenset[str] = frozenset()  # Any of OPTIMISATIONS.
     dump_ir: Path | None = None
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+    on_scheduled: Callable[[Procedure], object] = lambda procedure: None
     database: Database | None = None
     pin: Mapping[str, str] = field(default_factory=dict)  # A node or op type: "cpu" or "opencl".
     quantize: str | None = None  # One of ROUNDINGS.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pliant.compiler.backend.machine_code import MachineCode
 from pliant.compiler.backend.program import write_program
 from pliant.compiler.ir.graph import Module
 from pliant.compiler.ir.printer import format_module
@@ -38,6 +39,7 @@ from pliant.compiler.passes.state.keep_state import keep_state
 from pliant.compiler.passes.state.last import keep_last
 from pliant.compiler.recursion import deep_recursion
 from pliant.kernels.base.errors import FileError
+from pliant.kernels.ir.terms import forget_results
 from pliant.vm.debug.disassembler import disassemble
 from pliant.vm.program.program import Program
 
@@ -108,11 +110,13 @@ PASSES = (*GRAPH_PASSES, *LOWERING_PASSES, SCHEDULE, PACK_WEIGHTS, *MEMORY_PASSE
 
 
 def compile_module(module: Module, options: Options) -> Program:
-    with deep_recursion():
+    with deep_recursion(), MachineCode(options.target.cpu) as code:
+        options = replace(options, on_scheduled=code.symbol)
         # Each module takes the place of the last, so that weights are let go once they are packed.
         module = lower_and_schedule(module, options)[1]
         module = run_passes(module, [PACK_WEIGHTS, *MEMORY_PASSES], options)
-        program = write_program(module, options)
+        program = write_program(module, options, code)
+    forget_results()
     _dump(options, len(PASSES), "bytecode", partial(disassemble, program))
     return program
 

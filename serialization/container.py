@@ -9,6 +9,7 @@ import stat
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import msgpack
 import numpy as np
@@ -39,10 +40,14 @@ _RECOPY = "copy or compile it again"
 def save(program: Program, path: str | os.PathLike[str]) -> None:
     try:
         with replacing(Path(path)) as file:
-            for block in _in_blocks(_pieces(program)):
-                file.write(block)
+            write(program, file)
     except (OSError, ValueError) as error:
         raise FileError(f"cannot write {os.fspath(path)!r}: {_reason(error)}") from error
+
+
+def write(program: Program, file: BinaryIO) -> None:
+    for block in _in_blocks(_pieces(program)):
+        file.write(block)
 
 
 def to_bytes(program: Program) -> bytes:
@@ -56,12 +61,16 @@ def load(path: str | os.PathLike[str], verify_weights: bool = True) -> Program:
         if not stat.S_ISREG(status.st_mode):
             kind = "a directory" if stat.S_ISDIR(status.st_mode) else "a device or a pipe"
             raise FileError(f"{name} is {kind}, not a .plx file")
-        if status.st_size == 0:
-            raise FileError(f"{name} is empty", _RECOPY)
         with open(path, "rb") as file:
-            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return read(file, name, verify_weights)
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {name}: {_reason(error)}") from error
+
+
+def read(file: BinaryIO, name: str, verify_weights: bool) -> Program:
+    if os.fstat(file.fileno()).st_size == 0:
+        raise FileError(f"{name} is empty", _RECOPY)
+    pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     prefer_huge_pages(pages)
     program = _parse(name, np.frombuffer(pages, U8), verify_weights, pages)
     for constant in program.constants:

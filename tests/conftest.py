@@ -1,6 +1,19 @@
+import os
+import tempfile
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--update-golden",
         action="store_true",
         help="write what each pass gives into its cases, and the listings into the docs",
     )
+
+
+def pytest_configure(config):
+    """The tests share a cache of their own, so that they neither fill nor depend on the user's."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="pliant-cache-")
+        os.environ["PLIANT_CACHE_DIR"] = folder.name
+        os.environ.pop("PLIANT_CACHE_BYTES", None)
+        config.add_cleanup(folder.cleanup)

@@ -1,23 +1,27 @@
-"""Compiles the table's functions to object files."""
+"""Compiles functions to object files, one each, while the rest of the compiler goes on."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+import inspect
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self, TypeAlias
 
-from pliant.compiler.options import Options
+import llvmlite
+
+from pliant.compiler.backend.workers import Job, Workers
 from pliant.kernels.base.llvm_builder import Module
 from pliant.kernels.base.target import Cpu
+from pliant.kernels.codegen.llvm import machine
 from pliant.kernels.codegen.llvm.functions import CodeUnit
-from pliant.kernels.codegen.llvm.machine import compile_object
 from pliant.kernels.ir.grid import GridProcedure
 from pliant.kernels.ir.kernel import Procedure, ShapeFunction
 from pliant.kernels.microkernels.gemm import Microkernel
+from pliant.vm import cache
+from pliant.vm.host import host_cpu
 
-_FUNCTIONS_PER_OBJECT = 16  # Few objects link quickly, and many move the progress bar.
 _LONGEST_OPTIMISED = 6000  # Lines of a shape function. LLVM's time grows with their square.
-SymbolTable: TypeAlias = Mapping[Procedure | ShapeFunction, str]  # Each function's symbol.
+Function: TypeAlias = Procedure | ShapeFunction
 
 
 class ObjectFile(NamedTuple):
@@ -25,23 +29,72 @@ class ObjectFile(NamedTuple):
     source: str
 
 
-def compile_objects(code: SymbolTable, options: Options) -> list[ObjectFile]:
-    cpu, functions = options.target.cpu, [f for f in code if not isinstance(f, GridProcedure)]
-    objects = []
-    microkernels: dict[Microkernel, None] = {}
-    for start in range(0, len(functions), _FUNCTIONS_PER_OBJECT):
-        options.progress("generating code", start, len(functions))
-        unit = CodeUnit(cpu)
-        for function in functions[start : start + _FUNCTIONS_PER_OBJECT]:
-            if isinstance(function, Procedure):
-                unit.add_kernel(code[function], function)
-            else:
-                unit.add_shape_function(code[function], function)
-                if unit.module.definitions[code[function]].count("\n") > _LONGEST_OPTIMISED:
-                    _leave_unoptimised(unit.module, code[function])
-        objects.append(_compiled(unit.module, cpu))
-        microkernels |= unit.microkernels
-    return objects + [_microkernel_object(microkernel, cpu) for microkernel in microkernels]
+class MachineCode:
+    """A function's code is started when its symbol is first asked for."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        self._cpu, self._workers = cpu, Workers(cpu)
+        self._symbols: dict[Function, str] = {}
+        self._objects: dict[Function | Microkernel, ObjectFile | Job] = {}
+        self._callees: dict[Function, list[Microkernel]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """It may be entered again, and then still has the objects that were finished."""
+        self._workers.close()
+        self._workers = Workers(self._cpu)
+
+    def __len__(self) -> int:
+        return len(self._symbols)
+
+    def symbol(self, function: Function) -> str:
+        if function not in self._symbols:
+            stem = "kernel" if isinstance(function, Procedure) else "shapes"
+            symbol = self._symbols[function] = f"{stem}{len(self._symbols)}"
+            if not isinstance(function, GridProcedure):
+                self._start(function, symbol)
+        return self._symbols[function]
+
+    def objects(
+        self, functions: Iterable[Function], progress: Callable[[str, int, int], None]
+    ) -> list[ObjectFile]:
+        """With those of the microkernels that they call."""
+        own = [function for function in functions if function in self._callees]
+        wanted = [*own, *dict.fromkeys(callee for f in own for callee in self._callees[f])]
+        files: list[ObjectFile] = []
+        for function in wanted:
+            progress("generating code", len(files), len(wanted))
+            if isinstance(found := self._objects[function], Job):
+                found = ObjectFile(self._workers.result(found), found.source)
+                cache.write(self._entry_name(found.source), found.image)
+                self._objects[function] = found
+            files.append(found)
+        return files
+
+    def _start(self, function: Function, symbol: str) -> None:
+        unit = CodeUnit(self._cpu)
+        if isinstance(function, Procedure):
+            unit.add_kernel(symbol, function)
+        else:
+            unit.add_shape_function(symbol, function)
+            if unit.module.definitions[symbol].count("\n") > _LONGEST_OPTIMISED:
+                _leave_unoptimised(unit.module, symbol)
+        self._submit(function, str(unit.module))
+        self._callees[function] = list(unit.microkernels)
+        for microkernel in unit.microkernels:
+            if microkernel not in self._objects:
+                self._submit(microkernel, _microkernel_source(microkernel, self._cpu))
+
+    def _submit(self, function: Function | Microkernel, source: str) -> None:
+        image = cache.read(self._entry_name(source))
+        self._objects[function] = (
+            ObjectFile(image, source) if image else self._workers.submit(source)
+        )
+
+    def _entry_name(self, source: str) -> str:
+        return cache.name_of("object", f"{_llvm_settings()}{self._cpu!r}{source}".encode())
 
 
 def _leave_unoptimised(module: Module, symbol: str) -> None:
@@ -50,12 +103,13 @@ def _leave_unoptimised(module: Module, symbol: str) -> None:
 
 
 @functools.cache
-def _microkernel_object(microkernel: Microkernel, cpu: Cpu) -> ObjectFile:
+def _microkernel_source(microkernel: Microkernel, cpu: Cpu) -> str:
     module = Module()
     microkernel.define(module, cpu)
-    return _compiled(module, cpu)
+    return str(module)
 
 
-def _compiled(module: Module, cpu: Cpu) -> ObjectFile:
-    source = str(module)
-    return ObjectFile(compile_object(source, cpu), source)
+@functools.cache
+def _llvm_settings() -> str:
+    with open(inspect.getfile(machine), "rb") as file:
+        return cache.name_of(f"{llvmlite.__version__} {machine.triple(host_cpu())}", file.read())

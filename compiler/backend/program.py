@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 from pliant.compiler.backend.bytecode import write_function
 from pliant.compiler.backend.constants import ConstantPool
 from pliant.compiler.backend.device_code import write_device_code
-from pliant.compiler.backend.machine_code import ObjectFile, SymbolTable, compile_objects
+from pliant.compiler.backend.machine_code import MachineCode
 from pliant.compiler.backend.table import Table
 from pliant.compiler.ir.graph import Module
 from pliant.compiler.options import Options
@@ -17,17 +14,12 @@ from pliant.kernels.ir.kernel import Procedure
 from pliant.vm.program.listings import Listings
 from pliant.vm.program.program import Program
 
-ObjectCompiler: TypeAlias = Callable[[SymbolTable, Options], list[ObjectFile]]
 
-
-def write_program(
-    module: Module, options: Options, compile_code: ObjectCompiler = compile_objects
-) -> Program:
-    """The tuner gives a `compile_code` that remembers what it has compiled."""
-    table, pool = Table(module), ConstantPool()
+def write_program(module: Module, options: Options, code: MachineCode) -> Program:
+    table, pool = Table(module, code.symbol), ConstantPool()
     functions = tuple(write_function(module, name, table.row_of, pool) for name in module.functions)
-    files = compile_code(table.code, options)
     loops = {symbol: f.text for f, symbol in table.code.items() if isinstance(f, Procedure)}
+    files = code.objects(table.code, options.progress)  # Last, so that the workers have time.
     return Program(
         target=str(options.target),
         cpu=options.target.cpu,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pliant.compiler.backend.machine_code import Function
 from pliant.compiler.backend.shapes import shape_function
 from pliant.compiler.backend.size_steps import size_steps
 from pliant.compiler.ir.allocations import InvokeExternal, InvokeOp, ShapeCall
@@ -16,7 +17,6 @@ from pliant.compiler.ir.naming import SymbolNames
 from pliant.kernels.base.dtypes import I64, U8, bits_type
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.grid import count_parameters
-from pliant.kernels.ir.kernel import Procedure, ShapeFunction
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.vm.program.program import Argument, PackedFunction, Polynomial
 
@@ -24,10 +24,11 @@ from pliant.vm.program.program import Argument, PackedFunction, Polynomial
 class Table:
     """`row_of` has each calling node's row, and `code` each distinct function's symbol."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, symbol_of: Callable[[Function], str]) -> None:
+        self._symbol_of = symbol_of
         self.rows: list[PackedFunction] = []
         self.row_of: dict[Node, int] = {}
-        self.code: dict[Procedure | ShapeFunction, str] = {}
+        self.code: dict[Function, str] = {}
         ports = (port for port in module.outputs for _ in port.tensors)
         results = zip(module.functions["main"].results, ports)
         self._output_names = {value: port.name if port.is_plain else "" for value, port in results}
@@ -85,9 +86,8 @@ class Table:
         )
         return len(self.rows) - 1
 
-    def _symbol(self, function: Procedure | ShapeFunction) -> str:
-        stem = "kernel" if isinstance(function, Procedure) else "shapes"
-        return self.code.setdefault(function, f"{stem}{len(self.code)}")
+    def _symbol(self, function: Function) -> str:
+        return self.code.setdefault(function, self._symbol_of(function))
 
     def _add_kernel(self, call: InvokeOp) -> int:
         callee, procedure = call.callee, call.callee.procedure

@@ -26,6 +26,8 @@ def schedule(module: Module, options: Options) -> Module:
     for done, workload in enumerate(workloads):
         options.progress("scheduling", done, len(workloads))
         chosen[workload.kernel] = scheduled(workload, records.get(workload))
+        if not chosen[workload.kernel].is_empty:
+            options.on_scheduled(chosen[workload.kernel].procedure)
     return with_schedules(module, chosen)
 
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from pliant.compiler.backend.machine_code import ObjectFile, SymbolTable, compile_objects
+from pliant.compiler.backend.machine_code import MachineCode
 from pliant.compiler.backend.program import write_program
 from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.graph import Module
@@ -73,7 +73,7 @@ class Bench:
         self.packed: WeakValueDictionary[Any, Array] = WeakValueDictionary()
         room = 4 * len(self.workloads) + 64
         self.scheduled = functools.lru_cache(room)(self._scheduled)
-        self.compiled = functools.lru_cache(4 * room)(self._compiled)
+        self.code = MachineCode(job.options.target.cpu)
         self.machine = functools.lru_cache(4)(self._machine)
         self.expected = self._results(vm := self._build({}))
         self._default = vm  # It keeps the default's packed weights alive, for others to share.
@@ -114,18 +114,14 @@ class Bench:
         }
         options = self.job.options
         packed = pack_weights(with_schedules(self.module, kernels), options, self.packed)
-        program = write_program(run_passes(packed, MEMORY_PASSES, options), options, self._objects)
+        if len(self.code) > 16 * len(self.workloads) + 256:  # Most are of variants that have lost.
+            self.code = MachineCode(options.target.cpu)
+        with self.code:
+            program = write_program(run_passes(packed, MEMORY_PASSES, options), options, self.code)
         return Replay(VirtualMachine(VerifiedProgram(program), self.job.threads, seed=0))
 
     def _scheduled(self, key: str, trace: str) -> ScheduledKernel:
         return scheduled(self.workloads[key], Record(key, "", json.loads(trace)))
-
-    def _objects(self, code: SymbolTable, options: Options) -> list[ObjectFile]:
-        files = (file for entry in code.items() for file in self.compiled(*entry))
-        return list(dict.fromkeys(files))  # Kernels share microkernels.
-
-    def _compiled(self, function: Any, symbol: str) -> list[ObjectFile]:
-        return compile_objects({function: symbol}, self.job.options)
 
 
 def _best_times(vm: Replay, feed: Mapping[str, Any], patience: float) -> dict[str, float]:

@@ -8,8 +8,11 @@ from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yield a new file, which takes the place of `path` once the block has ended well."""
+def replacing(path: Path, is_durable: bool = True) -> Iterator[BinaryIO]:
+    """Yield a new file, which takes the place of `path` once the block has ended well.
+
+    Unless it `is_durable`, a power cut may leave it damaged.
+    """
     path = Path(os.path.realpath(path))  # Write through a link, as `open` would.
     if path.exists() and not path.is_file():
         raise OSError(0, "it is not a regular file")
@@ -19,8 +22,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             with suppress(OSError):  # A private file stays private, where modes exist.
                 os.fchmod(file.fileno(), path.stat().st_mode & 0o777)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

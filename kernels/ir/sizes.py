@@ -8,11 +8,12 @@ so an index that a reshape took apart falls back together when it is multiplied 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.terms import Part, Term, rewrite
+from pliant.kernels.ir.terms import Part, Term, memoised, rewrite
 
 Size: TypeAlias = "int | Sym"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -20,6 +21,8 @@ Monomial: TypeAlias = "tuple[Sym, ...]"
 Monomials: TypeAlias = "dict[Monomial, int]"  # Each with its coefficient. The constant's is ().
 
 _PROOF_DEPTH = 5
+_CONDITIONS = (Op.GE, Op.EQ)
+_KEY = operator.attrgetter("key")
 
 
 class Sym(Term):
@@ -54,7 +57,7 @@ class Sym(Term):
 
     def rebuilt(self, args: tuple[Any, ...]) -> Size:
         if self.op is Op.SUM:
-            return total(product(monomial) * factor for monomial, factor in args)
+            return _sum_of_products(args)
         if self.is_opaque:
             size, _ = args
             return opaque(size)
@@ -69,17 +72,10 @@ class Sym(Term):
         return self.op is Op.MAX and self.left is self.right
 
     def __add__(self, other: Size) -> Size:
-        return total((self, other)) if _is_size(other) else NotImplemented
+        return _plus(self, other) if _is_size(other) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        if not _is_size(other):
-            return NotImplemented
-        terms: Monomials = {}
-        for left, a in monomials_of(self).items():
-            for right, b in monomials_of(other).items():
-                monomial = _monomial(left + right) if left and right else left or right
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return from_monomials(terms)
+        return _times(self, other) if _is_size(other) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __and__ = __rand__ = __mul__
@@ -88,10 +84,10 @@ class Sym(Term):
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other if _is_size(other) else NotImplemented
+        return _minus(self, other) if _is_size(other) else NotImplemented
 
     def __rsub__(self, other: Size) -> Size:
-        return other + -self
+        return _minus(other, self) if _is_size(other) else other + -self
 
     def __floordiv__(self, other: Size) -> Size:
         return floordiv(self, other)
@@ -151,7 +147,7 @@ def monomials_of(size: Size) -> Monomials:
 def from_monomials(terms: Monomials) -> Size:
     items = [item for item in terms.items() if item[1]]
     if len(items) > 1:
-        items.sort(key=lambda item: [atom.key for atom in item[0]])
+        items.sort(key=lambda item: [*map(_KEY, item[0])])
     elif not items or not items[0][0]:
         return terms.get((), 0)
     elif items[0][1] == 1 and len(items[0][0]) == 1:
@@ -167,6 +163,37 @@ def total(sizes: Iterable[Size]) -> Size:
     return from_monomials(terms)
 
 
+@memoised
+def _plus(a: Size, b: Size) -> Size:
+    return total((a, b))
+
+
+@memoised
+def _minus(a: Size, b: Size) -> Size:
+    return _sum_of_products([((a,), 1), ((b,), -1)])
+
+
+@memoised
+def _times(a: Size, b: Size) -> Size:
+    return _sum_of_products([((a, b), 1)])
+
+
+def _sum_of_products(products: Iterable[tuple[Sequence[Size], int]]) -> Size:
+    """Each with a coefficient. It makes no term on the way, since those cost most of the time."""
+    result: Monomials = {}
+    for factors, coefficient in products:
+        terms: Monomials = {(): coefficient}
+        for factor in factors:
+            before, terms = terms, {}
+            for right, b in monomials_of(factor).items():
+                for left, a in before.items():
+                    monomial = _monomial(left + right) if left and right else left or right
+                    terms[monomial] = terms.get(monomial, 0) + a * b
+        for monomial, a in terms.items():
+            result[monomial] = result.get(monomial, 0) + a
+    return from_monomials(result)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     """The product of sizes. Of conditions, that is their conjunction."""
     result: Size = 1
@@ -175,6 +202,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return result if isinstance(result, Sym) else int(result)
 
 
+@memoised
 def split_linear(size: Size, atom: Sym) -> tuple[Size, Size] | None:
     """(a, b) such that size is a * atom + b, or None if the atom is also inside another."""
     slope: Monomials = {}
@@ -228,11 +256,11 @@ def _proves_by_elimination(size: Sym, depth: int) -> bool:
             return proves_non_negative(slope * worst + divisor * rest + divisor - 1, depth)
         times, remainder = divide(slope, divisor)
         return remainder == 0 and proves_non_negative(times * worst + rest, depth)
+    cases = (_sum_of_products([((slope, arg), 1), ((rest,), 1)]) for arg in atom.args)
+    proofs = (proves_non_negative(case, depth) for case in cases)
     if rising == (atom.op is Op.MIN):
-        return all(proves_non_negative(slope * arg + rest, depth) for arg in atom.args)
-    return any(proves_non_negative(slope * arg + rest, depth) for arg in atom.args) or (
-        _proves_by_cases(size, atom, depth)
-    )
+        return all(proofs)
+    return any(proofs) or _proves_by_cases(size, atom, depth)
 
 
 def _proves_by_cases(size: Sym, atom: Sym, depth: int) -> bool:
@@ -268,6 +296,7 @@ def equal(a: Size, b: Size) -> Size:
     return is_zero(a - b)
 
 
+@memoised
 def in_range(index: Size, extent: Size) -> Size:
     return non_negative(index) * non_negative(extent - 1 - index)
 
@@ -282,12 +311,14 @@ def choose(condition: Size, then: Size, otherwise: Size) -> Size:
     return then if then == otherwise else Sym.make(Op.SELECT, condition, then, otherwise)
 
 
+@memoised
 def minimum(a: Size, b: Size) -> Size:
     if proves_non_negative(b - a):
         return a
     return b if proves_non_negative(a - b) else Sym.make(Op.MIN, *_ordered((a, b)))
 
 
+@memoised
 def maximum(a: Size, b: Size) -> Size:
     if proves_non_negative(a - b):
         return a
@@ -333,6 +364,7 @@ def divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     return from_monomials(quotient), from_monomials(rest)
 
 
+@memoised
 def floordiv(dividend: Size, divisor: Size) -> Size:
     """A divisor under 1 counts as 1: it comes from an empty tensor, or fails a check of its own."""
     if not isinstance(divisor, Sym):
@@ -369,7 +401,7 @@ def row_major(shape: Sequence[Size]) -> Shape:
 
 
 def dot(indices: Iterable[Size], strides: Iterable[Size]) -> Size:
-    return total(index * stride for index, stride in zip(indices, strides, strict=True))
+    return _sum_of_products((pair, 1) for pair in zip(indices, strides, strict=True))
 
 
 def ravel(indices: Sequence[Size], shape: Sequence[Size]) -> Size:
@@ -386,7 +418,7 @@ def unravel(flat: Size, shape: Sequence[Size]) -> Shape:
 
 
 def _is_size(other: object) -> bool:
-    return isinstance(other, int | Sym) or hasattr(other, "__index__")
+    return isinstance(other, (int, Sym)) or hasattr(other, "__index__")
 
 
 def _ordered(sizes: Iterable[Size]) -> list[Size]:
@@ -394,8 +426,8 @@ def _ordered(sizes: Iterable[Size]) -> list[Size]:
 
 
 def _monomial(atoms: Monomial) -> Monomial:
-    kept = [a for i, a in enumerate(atoms) if a.op not in (Op.GE, Op.EQ) or a not in atoms[:i]]
-    return tuple(sorted(kept, key=lambda atom: atom.key))
+    kept = [a for i, a in enumerate(atoms) if a.op not in _CONDITIONS or a not in atoms[:i]]
+    return tuple(sorted(kept, key=_KEY))
 
 
 def _interval(size: Sym) -> tuple[float, float]:
@@ -407,11 +439,16 @@ def _interval(size: Sym) -> tuple[float, float]:
         low: float = 0
         high: float = 0
         for monomial, factor in size.args:
-            ends = [factor, factor]
+            least = most = factor
             for atom in monomial:
-                corners = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
-                ends = [min(corners), max(corners)]
-            low, high = low + ends[0], high + ends[1]
+                if least == most != 0:  # Nearly always, as most monomials have one atom.
+                    least, most = least * atom.low, most * atom.high
+                    if least > most:
+                        least, most = most, least
+                    continue
+                corners = [a * b if a and b else 0 for a in (least, most) for b in bounds(atom)]
+                least, most = min(corners), max(corners)
+            low, high = low + least, high + most
         return low, high
     if size.op in (Op.GE, Op.EQ):
         return 0, 1

@@ -6,6 +6,7 @@ table of terms is only a cache: an entry lasts as long as its term, and any thre
 
 from __future__ import annotations
 
+import functools
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,10 +19,14 @@ from pliant.kernels.base.process import free_in_children
 from pliant.kernels.ir.operators import Op
 
 T = TypeVar("T")
+_A = TypeVar("_A")
+_B = TypeVar("_B")
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _INSERTING = threading.RLock()  # Held for one insertion. Looking a term up takes no lock.
 free_in_children(_INSERTING)
 _NO_VARIABLES: frozenset[Any] = frozenset()
+_RESULTS_KEPT = 1 << 14
+_MEMOS: list[Any] = []
 
 
 class Term:
@@ -46,8 +51,9 @@ class Term:
         known: Self | None = _INTERNED.get((cls, op, args))
         if known is not None:
             return known
-        term = cls()
-        term.op, term.args, term.children = Op(op), args, tuple(_terms_in(args))
+        term, children = cls(), list[Term]()
+        term.key = hash((_stable_hash(op), _hash_of_parts(args, children)))
+        term.op, term.args, term.children = op, args, tuple(children)
         variables, reads_memory, depth = _NO_VARIABLES, op is Op.LOAD, 0
         for child in term.children:
             if not child.variables <= variables:
@@ -56,7 +62,6 @@ class Term:
             if child.depth > depth:
                 depth = child.depth
         term.variables, term.reads_memory, term.depth = variables, reads_memory, depth + 1
-        term.key = _stable_hash((op, args))
         term.finish()
         # It is published last, so that neither Ctrl-C nor a fork leaves a half-made term. If
         # another thread has made the same one meanwhile, both go on with that one.
@@ -85,6 +90,30 @@ class Part(Generic[T]):
         assert term.op in self.ops, f"{term.op} has no such part"
         part: T = term.args[self.position]
         return part
+
+
+def memoised(function: Callable[[_A, _B], T]) -> Callable[[_A, _B], T]:
+    """For a pure function of two terms or numbers. Passes ask for the same ones again and again.
+
+    A term that reads memory is left out, since it would keep its tensor's weights alive.
+    """
+    remembering: Any = functools.lru_cache(_RESULTS_KEPT, typed=True)(function)
+    _MEMOS.append(remembering)
+
+    @functools.wraps(function)
+    def call(a: Any, b: Any) -> Any:
+        if (type(a) is int or (isinstance(a, Term) and not a.reads_memory)) and (
+            type(b) is int or (isinstance(b, Term) and not b.reads_memory)
+        ):
+            return remembering(a, b)
+        return function(a, b)
+
+    return call
+
+
+def forget_results() -> None:
+    for memo in _MEMOS:
+        memo.cache_clear()
 
 
 def walk(root: Any, enter: Callable[[Term], bool] = lambda _: True) -> Iterator[Any]:
@@ -116,8 +145,11 @@ def rewrite(
         return tuple(map(mapped, arg)) if isinstance(arg, tuple) else arg
 
     for term in walk(root, lambda term: term not in done and enter(term)):
-        changed = any(done.get(child, child) is not child for child in term.children)
-        new = term.rebuilt(mapped(term.args)) if changed else term
+        new = term
+        for child in term.children:
+            if done.get(child, child) is not child:
+                new = term.rebuilt(mapped(term.args))
+                break
         done[term] = rule(new) if rule and isinstance(new, Term) else new
     result: T = mapped(root)
     return result
@@ -147,10 +179,23 @@ def _terms_in(args: Iterable[Any]) -> list[Term]:
     return found
 
 
+def _hash_of_parts(args: tuple[Any, ...], terms: list[Term]) -> int:
+    """Also collects the terms among them, since making terms is much of a compilation."""
+    keys = []
+    for arg in args:
+        if type(arg) is int:
+            keys.append(2 * arg + 1)
+        elif isinstance(arg, tuple):
+            keys.append(_hash_of_parts(arg, terms))
+        elif isinstance(arg, Term):
+            keys.append(arg.key)
+            terms.append(arg)
+        else:
+            keys.append(_stable_hash(arg))
+    return hash(tuple(keys))
+
+
 def _stable_hash(arg: Any) -> int:
-    """The commonest arguments are tried first, since making terms is much of a compilation."""
-    if isinstance(arg, tuple):
-        return hash(tuple([a.key if isinstance(a, Term) else _stable_hash(a) for a in arg]))
     if isinstance(arg, int):
         return 2 * arg + 1  # hash(-1) is hash(-2).
     if isinstance(arg, str):

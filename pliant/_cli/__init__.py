@@ -26,6 +26,7 @@ COMMANDS = (
     "verify",
     "tune",
     "devices",
+    "cache",
 )
 _INTERNAL_ERROR = 70  # EX_SOFTWARE.
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pliant
+from pliant._cached import compiled
 from pliant._cli.options import positive
 from pliant._cli.text import console, suggest
 from pliant._session import _is_compiled
@@ -116,7 +117,7 @@ def compile_model(
     if args.database and not args.database.exists():
         raise Error(f"there is no tuning file {args.database}", "make one with pliant tune")
     with progress_bar() as progress:
-        return pliant.compile(
+        return compiled(
             args.model,
             target=args.target or "cpu",
             shapes={**(dims or {}), **dict(args.shape or ())} or None,

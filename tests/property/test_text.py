@@ -11,6 +11,7 @@ import pytest
 import pliant
 from pliant import ir
 from pliant._compile import importable
+from pliant.compiler.backend.machine_code import MachineCode
 from pliant.compiler.backend.program import write_program
 from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.printer import format_module
@@ -56,8 +57,8 @@ def contents(module):
 
 
 def machine(module, options, **settings):
-    with deep_recursion():
-        program = write_program(module, options)
+    with deep_recursion(), MachineCode(options.target.cpu) as code:
+        program = write_program(module, options, code)
     return pliant.VirtualMachine(pliant.Executable(program), _checked=True, **settings)
 
 

@@ -56,25 +56,26 @@ def read_model(model: object) -> tuple[onnx.ModelProto, Path | None]:
     name = os.fsdecode(model)
     try:
         with open(name, "rb") as file:
-            if os.fstat(file.fileno()).st_size >= _PROTOBUF_LIMIT:
+            if (size := os.fstat(file.fileno()).st_size) >= _PROTOBUF_LIMIT:
                 _refuse_other_formats(repr(name), file.read(64))
                 raise ModelError(
                     f"{name!r} is over 2 GB, which is more than one ONNX file can hold",
                     "save the model with external data",
                 )
-            data = file.read()
+            # Protobuf copies the weights anyway.
+            data = file.read() if size < _SMALLEST_MAPPED else memoryview(_map(file.fileno(), size))
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {name!r}: {getattr(error, 'strerror', error)}") from None
     return _parse(repr(name), data), Path(name).absolute()
 
 
-def _parse(what: str, data: bytes) -> onnx.ModelProto:
+def _parse(what: str, data: bytes | memoryview) -> onnx.ModelProto:
     if not data:
         raise ModelError(f"{what} is empty")
     try:
         return _with_graph(what, onnx.ModelProto.FromString(data))
     except (DecodeError, ModelError) as error:
-        _refuse_other_formats(what, data)
+        _refuse_other_formats(what, bytes(data[:64]))
         if isinstance(error, ModelError):
             raise
         raise ModelError(

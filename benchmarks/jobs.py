@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import resource
 import sys
@@ -25,6 +26,7 @@ def compile_model(
     quantize: str | None = None,
 ) -> tuple[float, int]:
     """Return the seconds that importing, compiling and saving took, and the number of kernels."""
+    os.environ["PLIANT_CACHE_BYTES"] = "0"  # So that it is a first compile.
     start = time.perf_counter()
     import pliant
 

@@ -31,6 +31,11 @@ TREES_RATIO = {"1": 1.0, "10000": 2.0}
 TREES_COMPILE = 10.0
 
 
+def start_lag(model: str) -> float:
+    """How many seconds later than ONNX Runtime's a session may be ready."""
+    return 0.05 if model in ("lstm-loop", "lstm-op", "silero-vad") else 0.0
+
+
 @dataclass(frozen=True)
 class Check:
     what: str

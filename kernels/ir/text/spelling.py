@@ -17,7 +17,7 @@ WORDS: dict[str, object] = {"True": True, "False": False, "inf": np.inf, "nan": 
 KEYWORDS = frozenset(
     {"level", "metadata", "strings", "input", "output", "const", "fn", "kernel", "procedure"}
     | {"let", "var", "where", "with", "pack", "as", "at", "in", "on", "signed"}
-    | {"state", "device", "strides", "elements", "routine", "fused", "shape_func"}
+    | {"folded", "state", "device", "strides", "elements", "routine", "fused", "shape_func"}
     | {"if", "else", "for", "while", "once", "together", "pass", "taking", "return", "yield"}
 )
 

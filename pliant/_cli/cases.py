@@ -20,9 +20,14 @@ _TRIAL_SECONDS = 10
 
 @dataclass(frozen=True)
 class Case:
-    label: str
+    files: Sequence[str]
+    dims: Mapping[str, str]
     feed: Feed
     generated: bool
+
+    @property
+    def label(self) -> str:
+        return label(self.files, self.dims) or "generated inputs"
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
@@ -74,11 +79,11 @@ def collect(
         return run(made_inputs.complete(ports, {}, sizes), timeout=_TRIAL_SECONDS)
 
     cases = []
-    for label, given, dims in choices(args, ports):
+    for names, given, dims in choices(args, ports):
         feed = given
-        if dims or not label:
+        if dims or not names:
             feed = made_inputs.complete(ports, given, resolve(ports, given, dims, run_at))
-        cases.append(Case(label or "generated inputs", feed, len(feed) > len(given)))
+        cases.append(Case(names, dims, feed, len(feed) > len(given)))
     if only_one_for and len(cases) > 1:
         raise InputError(f"{only_one_for} takes one set of inputs, but there are {len(cases)}")
     return cases
@@ -86,16 +91,18 @@ def collect(
 
 def choices(
     args: argparse.Namespace, ports: Sequence[Port]
-) -> Iterator[tuple[str, Feed, dict[str, str]]]:
-    """Every set of files at every combination of sizes, with a label."""
+) -> Iterator[tuple[list[str], Feed, dict[str, str]]]:
+    """Every set of files, as their names and their values, at every combination of sizes."""
     dims = dict(args.dim)
     if len(dims) < len(args.dim):
         raise InputError("--dim names a dimension twice", "list its sizes once, as in seq=16,64")
     for names, given in _file_sets(args.inputs, ports):
         for values in itertools.product(*dims.values()):
-            choice = dict(zip(dims, values))
-            label = " ".join([*names, *(f"{name}={value}" for name, value in choice.items())])
-            yield label, given, choice
+            yield names, given, dict(zip(dims, values))
+
+
+def label(names: Sequence[str], dims: Mapping[str, str]) -> str:
+    return " ".join([*names, *(f"{name}={value}" for name, value in dims.items())])
 
 
 def _file_sets(specs: Sequence[str], ports: Sequence[Port]) -> list[tuple[list[str], Feed]]:

@@ -8,13 +8,14 @@ import math
 import sys
 from collections.abc import Collection, Iterable, Sequence
 
-from rich import box
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
+from pliant._cli import layout
 from pliant.kernels.base.dtypes import DType, dtype_name
+
+_GAP = 2  # Between a table's columns.
+_PIPED_WIDTH = 240  # Of a message that no terminal shows. A search then finds it in one line.
 
 
 class _Console(Console):
@@ -26,60 +27,69 @@ def console(stderr: bool = False) -> Console:
     return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def plain(text: str, style: str = "") -> Text:
+def plain(text: str) -> str:
     """`text` with control characters spelled out, so that a name cannot steer the terminal."""
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    return Text(text, style)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def say(text: str = "", style: str = "") -> None:
-    """Print without wrapping, so that a search finds the whole line."""
-    console().print(plain(text, style), soft_wrap=True)
+    out = console()
+    out.print(Text(_wrapped(out, text), style), soft_wrap=True)
 
 
 def complain(message: str, hint: str = "") -> None:
-    for label, style, text in ("error: ", "bold red", message), ("hint: ", "bold", hint):
-        if text:
-            console(stderr=True).print(Text.assemble((label, style), plain(text)), soft_wrap=True)
+    _alert("error:", "bold red", message)
+    if hint:
+        _alert("hint:", "bold", hint)
 
 
 def caution(message: str) -> None:
-    text = Text.assemble(("warning: ", "bold yellow"), plain(message))
-    console(stderr=True).print(text, soft_wrap=True)
+    _alert("warning:", "bold yellow", message)
+
+
+def _alert(label: str, style: str, message: str) -> None:
+    out = console(stderr=True)
+    text = Text(_wrapped(out, f"{label} {message}"))
+    text.stylize(style, 0, len(label))
+    out.print(text, soft_wrap=True)
+
+
+def _wrapped(out: Console, text: str) -> str:
+    width = out.width if out.is_terminal else max(out.width, _PIPED_WIDTH)
+    return "\n".join(layout.wrap(plain(text), width, width, hang=4))
+
+
+def spare_width(rows: Sequence[Sequence[str]]) -> int:
+    """What a table of these rows leaves for one more column."""
+    return console().width - sum(width + _GAP for width in layout.natural_widths(rows))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A header that starts with ">" marks a column of numbers. Other cells fold, losing nothing."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for header in headers:
-        if header.startswith(">"):
-            grid.add_column(plain(header[1:]), justify="right", no_wrap=True)
-        else:
-            grid.add_column(plain(header), overflow="fold")
-    for row in rows:
-        grid.add_row(*map(plain, row))
-    _print_trimmed(grid)
+    """A header that starts with ">" marks a column of numbers. Other cells wrap, losing nothing."""
+    out, numeric = console(), [header.startswith(">") for header in headers]
+    titles = [header.removeprefix(">") for header in headers]
+    cells = [list(map(plain, row)) for row in (titles, *rows)]
+    most, gaps = out.width, _GAP * (len(headers) - 1)
+    widths = layout.squeezed(layout.natural_widths(cells), numeric, most - gaps)
+    head, *body = ("\n".join(layout.row_lines(row, widths, numeric, _GAP, most)) for row in cells)
+    rule = ("-" if out.options.ascii_only else "─") * min(sum(widths) + gaps, most)
+    out.print(Text(head, "bold"), Text("\n".join([rule, *body])), sep="\n", soft_wrap=True)
 
 
 def fields(rows: Iterable[tuple[str, str]], indent: int = 0, label_width: int = 0) -> None:
     """Labelled values, wrapped beside their labels. Empty ones are left out."""
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(style="dim", no_wrap=True, min_width=label_width)
-    grid.add_column(overflow="fold")
-    for label, value in rows:
-        if value:
-            grid.add_row(plain(label), plain(value))
-    _print_trimmed(Padding(grid, (0, 0, 0, indent), expand=False))
-
-
-def _print_trimmed(block: RenderableType) -> None:
-    """Padding at the ends of lines would wrap in a narrower window, and clutter a saved file."""
     out = console()
-    for segments in out.render_lines(block, pad=False):
-        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-        line.rstrip()
-        out.print(line, soft_wrap=True)
+    cells = [(" " * indent + plain(label), plain(value)) for label, value in rows if value]
+    left = max([indent + label_width, *(len(label) for label, _ in cells)])
+    most = out.width
+    for row in cells:
+        text = Text(
+            "\n".join(layout.row_lines(row, (left, most - left - 1), (False,) * 2, 1, most))
+        )
+        text.stylize("dim", 0, len(row[0]))
+        out.print(text, soft_wrap=True)
 
 
 def print_json(document: object) -> None:

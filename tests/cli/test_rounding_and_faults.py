@@ -5,6 +5,7 @@ A fault is injected by compiling another model in the place of the one that the 
 
 import argparse
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import pliant
-from pliant._cli import baselines, models
+from pliant._cli import baselines, engines, models
 from pliant.vm.host import host_cpu
 
 VERIFY = "verify model.onnx --inputs x.npy"
@@ -118,6 +119,17 @@ def four_bits(gain):
         <K = 64, N = 64, bits = 4, block_size = 32, accuracy_level = 4>(x, b, scales)"""
     packed = BYTES.view(np.uint8)[:, :32].reshape(64, 2, 16)
     return model(nodes, b=packed, scales=np.full(128, gain, np.float32))
+
+
+@pytest.fixture(autouse=True)
+def rivals_in_this_process(monkeypatch):
+    """So that tests can replace them. The verdicts do not depend on where a rival runs."""
+
+    def rival(name, source, threads):
+        return nullcontext(engines.Engine(engines.RIVALS[name](source, threads), 0))
+
+    monkeypatch.setattr(engines, "rival", rival)
+    monkeypatch.setattr(engines.Engine, "settle", lambda _: None)
 
 
 @pytest.fixture
@@ -303,7 +315,7 @@ def saturating(monkeypatch):
         return {"y": pairs.clip(-(2**15), 2**15 - 1).sum(1, np.int32)}
 
     monkeypatch.setattr(baselines, "every_tensor", lambda *_: run)
-    monkeypatch.setattr("pliant._cli.commands.bench.BASELINES", {"onnxruntime": lambda *_: run})
+    monkeypatch.setitem(engines.RIVALS, "onnxruntime", lambda *_: run)
     return lambda weights: model("y = MatMulInteger(x, w)", "uint8", "int32", w=weights)
 
 
@@ -320,7 +332,7 @@ def test_bench_blames_an_engine_that_strays_from_the_model_as_written(cli, given
     given(qdq(1))
     onnx.save(qdq(1.0001), "optimised.onnx")
     rivals = {"onnxruntime": lambda *_: baselines.onnxruntime(Path("optimised.onnx"), 1)}
-    monkeypatch.setattr("pliant._cli.commands.bench.BASELINES", rivals)
+    monkeypatch.setattr(engines, "RIVALS", rivals)
     assert "onnxruntime is the inexact one" in cli(BENCH).words
 
 

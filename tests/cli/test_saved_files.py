@@ -70,6 +70,7 @@ def test_an_error_is_a_message_and_a_status():
         ("inspect model.plx --function adds", "did you mean 'add'"),
         ("inspect model.plx --node /ad", "did you mean '/add'"),
         ("bench model.plx --dim n=1 --against onnxruntime", "needs the model as model.onnx"),
+        ("bench model.plx --dim n=1 --plot plot.txt", "end its name with .png"),
         ("compile model.plx", "compiled already"),
         ("verify model.plx", "compiled already"),
     ],
@@ -99,9 +100,13 @@ def test_inspect_shows_the_table(cli):
     finished = cli("inspect model.plx")
     assert "input x: float32[n] output y: float32[n]" in finished.words
     assert "4.02 kB in 2 tensors" in finished.words
-    assert "#0 add (kernel, cpu) input f32[n], f32[n] output f32[n] size n" in finished.words
-    assert "shape_func #3 mul nodes /add note a remark" in finished.words
-    assert "#3 mul (shape_func, cpu)" in finished.words
+    rows = [" ".join(line.split()) for line in finished.out.splitlines()]
+    assert {"# function result ONNX nodes", "0 add f32[n] /add", "note a remark: #0"} <= set(rows)
+    indices = [int(row.split()[0]) for row in rows if row[:1].isdigit()]
+    assert indices == list(range(len(pliant.load("model.plx").packed_functions)))
+    words = cli("inspect model.plx --details").words
+    assert "shape_func #3 mul nodes /add" in words and "note a remark" in words
+    assert "#3 mul (shape_func, cpu)" in words
 
 
 @pytest.mark.parametrize(

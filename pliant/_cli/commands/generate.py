@@ -11,7 +11,7 @@ from typing import Any
 
 import pliant
 from pliant._cli import models, options
-from pliant._cli.text import console, counted, figure, plain
+from pliant._cli.text import console, counted, figure
 from pliant.kernels.base.errors import Error, FileError
 
 _END_TOKENS = (
@@ -71,7 +71,7 @@ def main(args: argparse.Namespace) -> int:
     speeds += f", and wrote {made}" + (
         f" at {_rate(len(times) - 2, times[1:])}" if made > 1 else ""
     )
-    console(stderr=True).print(plain(f"{speeds}."))
+    console(stderr=True).print(f"{speeds}.")
     return 0
 
 

@@ -12,10 +12,20 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pliant
-from pliant._cli import cases, dims, options
+from pliant._cli import cases, dims, layout, options
 from pliant._cli.plan import Plan, plan_memory
 from pliant._cli.signature import print_signature
-from pliant._cli.text import counted, fields, print_json, say, size, suggest, table, tensor_type
+from pliant._cli.text import (
+    counted,
+    fields,
+    print_json,
+    say,
+    size,
+    spare_width,
+    suggest,
+    table,
+    tensor_type,
+)
 from pliant.kernels.base.dtypes import dtype_name
 from pliant.kernels.base.errors import Error
 from pliant.vm.host import usable_cores
@@ -25,6 +35,9 @@ from pliant.vm.program.program import Argument, PackedFunction, Port, Program
 from pliant.vm.replay import feed_ports
 
 SCHEMA = 1  # Goes up when a key of the JSON changes its meaning or goes away.
+_KINDS = {"shape_func": "shape function", "external": "external function"}
+_MOST_FOR_NAMES = 32  # A few kernels are named after a dozen ops.
+_LEAST_FOR_NODES = 32  # The last two or three steps of a node's path.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--function", metavar="NAME", help="one packed function in full, by name or index")
     add("--node", metavar="NAME", help="the packed functions that an ONNX node went into")
+    add("--details", action="store_true", help="every packed function in full, but for its code")
     parser.add_argument("--llvm", action="store_true", help="with --function: its LLVM IR")
     parser.add_argument("--assembly", action="store_true", help="with --function: its assembly")
     parser.add_argument("--opencl", action="store_true", help="with --function: its OpenCL C")
@@ -63,13 +77,14 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print_json(_document(executable, functions, plans))
         return 0
-    if not (detailed or args.bytecode or args.constants or plans):
-        _print_overview(executable)
-    if detailed or not (args.bytecode or args.constants or plans):
+    if detailed or args.details:
         for function in functions:
-            _print_function(program, function, detailed)
+            _print_function(program, function)
             if detailed:
                 _print_code(program, function, args)
+    elif not (args.bytecode or args.constants or plans):
+        _print_overview(executable)
+        _print_table(functions)
     if args.constants:
         _print_constants(program)
     if args.bytecode:
@@ -82,9 +97,9 @@ def main(args: argparse.Namespace) -> int:
 def _plans(args: argparse.Namespace, program: Program) -> dict[str, Plan]:
     threads = args.threads or usable_cores()
     plan_at, plans = functools.partial(plan_memory, program, threads=threads), {}
-    for label, given, choice in cases.choices(args, feed_ports(program)):
+    for names, given, choice in cases.choices(args, feed_ports(program)):
         sizes = dims.resolve(feed_ports(program), given, choice, plan_at)
-        plans[label or "fixed sizes"] = plan_at(sizes)
+        plans[cases.label(names, choice) or "fixed sizes"] = plan_at(sizes)
     return plans
 
 
@@ -129,40 +144,80 @@ def _print_overview(executable: pliant.Executable) -> None:
             ("constants", f"{size(sum(weights))} in {counted(len(weights), 'tensor')}{largest}"),
             ("code", f"{size(sum(map(len, program.objects)))} of machine code"),
             ("bytecode", counted(instructions, "instruction")),
-            ("table", ", ".join(counted(count, kind) for kind, count in kinds.items())),
+            ("functions", ", ".join(counted(n, _KINDS.get(k, k)) for k, n in kinds.items())),
         ]
     )
     say()
 
 
-def _print_function(program: Program, function: PackedFunction, detailed: bool) -> None:
+def _print_table(functions: Sequence[PackedFunction]) -> None:
+    """A line for each. The types of results are left out where they would crowd out the nodes."""
+    names = [_shortened(f.name, _MOST_FOR_NAMES, "_", "...") for f in functions]
+    columns = {">#": [str(f.index) for f in functions], "function": names}
+    if any(function.device != "cpu" for function in functions):
+        columns["device"] = [function.device for function in functions]
+
+    def room() -> int:
+        return spare_width([list(columns), *zip(*columns.values())])
+
+    results = [_result(function) for function in functions]
+    if (width := room() - _LEAST_FOR_NODES - 2) >= _LEAST_FOR_NODES:
+        columns["result"] = [_shortened(result, width, r"\[|, ", "...]") for result in results]
+    width = room()
+    columns["ONNX nodes"] = [_first_node(function.nodes, width) for function in functions]
+    table(list(columns), zip(*columns.values()))
+    noted: dict[str, list[str]] = {}
+    for function in functions:
+        for note in function.notes:
+            noted.setdefault(note, []).append(f"#{function.index}")
+    say()
+    fields(("note", f"{note}: {' '.join(indices)}") for note, indices in noted.items())
+    say("--function N shows one in full. See also --details, --constants and --memory.", "dim")
+
+
+def _result(function: PackedFunction) -> str:
+    if function.kind == "shape_func":
+        return counted(len(function.results), "size")
+    return next((a.text for a in function.arguments if a.role in ("output", "inout")), "")
+
+
+def _shortened(text: str, width: int, separator: str, end: str) -> str:
+    """`text`, or as many of its first parts as fit with `end` after them."""
+    cuts = [text, *(text[: found.end()] + end for found in re.finditer(separator, text))]
+    if len(text) <= width:
+        return text
+    return max((cut for cut in cuts if len(cut) <= width), key=len, default=min(cuts, key=len))
+
+
+def _first_node(nodes: Sequence[str], width: int) -> str:
+    more = f" +{len(nodes) - 1}" if len(nodes) > 1 else ""
+    return layout.tail(nodes[0], width - len(more)) + more if nodes else ""
+
+
+def _print_function(program: Program, function: PackedFunction) -> None:
     say(f"#{function.index} {function.name}  ({function.kind}, {function.device})", "bold")
-    rows: list[tuple[str, str]] = []
-    for role in "input", "inout", "output", "scratch", "size":
-        arguments = [argument for argument in function.arguments if argument.role == role]
-        if detailed:
-            rows += [(role, _named(argument)) for argument in arguments]
-        else:
-            rows.append((role, ", ".join(argument.text for argument in arguments)))
-    results, nodes = function.results, function.nodes
-    if not detailed and function.kind == "shape_func":  # That of a region has hundreds of each.
-        results, nodes = _first_few(results), _first_few(nodes)
-    rows += [("returns", text) for text in (results if detailed else [", ".join(results)])]
+    rows: list[tuple[str, str]] = [
+        (role, _named(argument))
+        for role in ("input", "inout", "output", "scratch", "size")
+        for argument in function.arguments
+        if argument.role == role
+    ]
+    rows += [("returns", text) for text in function.results]
     if function.shape_func is not None:
         sizer = program.packed_functions[function.shape_func]
         rows.append(("shape_func", f"#{sizer.index} {sizer.name}"))
-    rows.append(("nodes", ", ".join(nodes)))
-    if detailed:
-        inside = [name for name, row in program.fused_away.items() if row == function.index]
-        rows += [
-            ("ops", ", ".join(function.op_types)),
-            ("fused away", ", ".join(inside)),
-            ("schedule", function.schedule),
-            ("workload", function.workload),
-            ("symbol", f"{function.symbol}, with {counted(function.num_args, 'argument')}"),
-            *(("check", re.sub(r"\{\d\}", "_", check)) for check in function.checks),
-        ]
-    fields([*rows, *(("note", note) for note in function.notes)], indent=2, label_width=10)
+    inside = [name for name, row in program.fused_away.items() if row == function.index]
+    rows += [
+        ("nodes", ", ".join(function.nodes)),
+        ("ops", ", ".join(dict.fromkeys(function.op_types))),
+        ("fused away", ", ".join(inside)),
+        ("schedule", function.schedule),
+        ("workload", function.workload),
+        ("symbol", f"{function.symbol}, with {counted(function.num_args, 'argument')}"),
+        *(("check", re.sub(r"\{\d\}", "_", check)) for check in function.checks),
+        *(("note", note) for note in function.notes),
+    ]
+    fields(rows, indent=2, label_width=10)
 
 
 def _print_code(program: Program, function: PackedFunction, args: argparse.Namespace) -> None:
@@ -181,10 +236,6 @@ def _print_code(program: Program, function: PackedFunction, args: argparse.Names
         say(textwrap.indent(text or "none", "    "))
 
 
-def _first_few(texts: tuple[str, ...]) -> tuple[str, ...]:
-    return texts if len(texts) <= 6 else (*texts[:5], f"and {len(texts) - 5} more")
-
-
 def _named(argument: Argument) -> str:
     has_name = argument.name and argument.name != argument.text
     return f"{argument.name}: {argument.text}" if has_name else argument.text
@@ -193,7 +244,12 @@ def _named(argument: Argument) -> str:
 def _print_constants(program: Program) -> None:
     ranked = sorted(enumerate(program.constants), key=lambda pair: -pair[1].data.nbytes)
     rows = [
-        (str(index), c.name, tensor_type(c.data.dtype, c.data.shape), size(c.data.nbytes))
+        (
+            str(index),
+            c.name or "(unnamed)",
+            tensor_type(c.data.dtype, c.data.shape),
+            size(c.data.nbytes),
+        )
         for index, c in ranked
     ]
     table([">#", "constant", "stored as", ">size"], rows)
@@ -215,7 +271,8 @@ def _print_plan(label: str, plan: Plan) -> None:
     table([f"memory at {label}", ">offset", ">size", ">in use"], rows)
     say(f"{size(plan.peak_bytes)} held at once, and {size(plan.output_bytes)} of outputs.")
     if not plan.exact:
-        say("Values decide some sizes (?) or branches, so a run may differ: profile measures one.")
+        say("Values decide some branches or sizes (?), which these totals leave out.")
+        say("So a run may differ: profile measures one.")
 
 
 def _document(

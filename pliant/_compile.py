@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pliant._executable import Executable
 from pliant.compiler.external import External
 from pliant.compiler.frontends.onnx import import_model
+from pliant.compiler.frontends.torch import from_torch
 from pliant.compiler.ir.graph import Module
 from pliant.compiler.options import OPTIMISATIONS, RENAMED_OPTIMISATIONS, ROUNDINGS, Options
 from pliant.compiler.pipeline import compile_module
@@ -28,6 +29,8 @@ T = TypeVar("T")
 def compile(
     model: object,
     *,
+    example_inputs: object = None,
+    dynamic_shapes: object = None,
     target: str = "cpu",
     shapes: Mapping[str, Any] | None = None,
     overridable: Iterable[str] | bool = False,
@@ -44,6 +47,10 @@ def compile(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Executable:
     """Compile a path, bytes, an `onnx.ModelProto` or a `pliant.ir.Builder`, for any input shape.
+
+    `model` may also be PyTorch's: an `ExportedProgram`, an `ONNXProgram`, or an `nn.Module` with
+    `example_inputs`, which are a tuple, one tensor or a dict of keyword arguments. Every dim that
+    the module lets vary is dynamic, unless `dynamic_shapes` says which, as for `torch.export`.
 
     `shapes` maps a dim's name to a size or to another name, or an input's name to its whole shape.
     `overridable` names initializers that a run may replace, or is True for all that are inputs too.
@@ -87,6 +94,8 @@ def compile(
 
     def imported() -> Module:
         asked = options.keep, opened, options.state, options.last
+        if exported := from_torch(model, example_inputs, dynamic_shapes):
+            return exported.guarded(import_model(exported.model, shapes, user_code, *asked))
         return import_model(importable(model), shapes, user_code, *asked)
 
     def build() -> Executable:
@@ -137,6 +146,8 @@ def check_progress(given: object) -> None:
 
 def importable(model: object) -> object:
     """`model` in a form that `import_model` takes."""
+    if exported := from_torch(model):
+        return exported.model
     return model._finish() if isinstance(model, Builder) else model
 
 

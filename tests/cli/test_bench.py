@@ -15,16 +15,11 @@ from pliant._cli import engines
 DOUBLE = "g (float[b, n] x) => (float[b, n] y) { y = Add(x, x) }"
 # It says when its rival is there, and then asks for a turn that outlasts the test.
 TIMING = """
-import pathlib, subprocess, numpy
+import pathlib, signal, numpy
 from pliant._cli import engines
-class Popen(subprocess.Popen):
-    def __enter__(self):
-        global pid
-        pid = self.pid
-        return self
-subprocess.Popen = Popen
+signal.signal(signal.SIGINT, signal.default_int_handler)
 with engines.rival("onnxruntime", pathlib.Path("model.onnx"), 1) as engine:
-    print(pid, flush=True)
+    print("ready", flush=True)
     engine.turn({"x": numpy.ones((1, 1), "f")}, 60)
 """
 
@@ -34,7 +29,7 @@ def test_a_rival_ends_with_the_command(write_model, ending):
     write_model(DOUBLE)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", TIMING], **pipes) as command:
-        assert int(command.stdout.readline()) != command.pid
+        assert command.stdout.readline() == b"ready\n"
         time.sleep(0.05)
         command.send_signal(ending)
         command.communicate(timeout=30)  # The rival holds the same pipe for errors until it ends.

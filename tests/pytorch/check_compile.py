@@ -88,6 +88,7 @@ def test_dropout_that_stays_earns_a_warning():
     ("function", "good", "bad"),
     [
         (lambda x: x * 2 if x.shape[1] > 4 else x + 1, (1, 9), (3, 4)),
+        (lambda x: x * 2 if x.shape[1] < 8 else x + 1, (1, 7), (3, 8)),
         (lambda x: x * 2 if x.shape[1] % 2 else x + 1, (2, 7), (3, 6)),
         (lambda x: x * 2 if x.shape[0] == 1 else x + 1, (2, 1), (1, 5)),
         (lambda x: x * 2 if x.shape[0] == 1 and x.shape[1] == 1 else x + 1, (2, 2), (1, 1)),
@@ -110,6 +111,23 @@ def test_a_batch_of_one_stays_fixed_if_the_module_treats_it_apart(function):
     exe = pliant.compile(module, example_inputs=torch.randn(1, 5))
     assert shapes(exe) == {"x": (1, "x_dim1")}
     assert_agrees(exe, module, (1, 7))
+
+
+def test_a_mask_follows_the_batch_and_a_table_may_be_used_to_its_end():
+    class Masked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("table", torch.randn(1, 16))
+
+        def forward(self, x, mask):
+            rows = mask[torch.arange(x.shape[0])] if x.shape[1] < 16 else mask[: x.shape[0]]
+            return x * rows + self.table[:, : x.shape[1]]
+
+    module = Masked()
+    exe = pliant.compile(module, example_inputs=(torch.randn(1, 7), torch.randn(1, 7)))
+    for size in (1, 7), (3, 16), (1, 1):
+        x, mask = torch.randn(2, *size)
+        np.testing.assert_allclose(run(exe, x, mask)["output"], module(x, mask), atol=1e-6)
 
 
 def test_ports_are_named_after_parameters_and_keys():

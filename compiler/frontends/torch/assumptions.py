@@ -14,6 +14,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.printers import PythonPrinter
 
 from pliant.compiler.ir.graph import Origin, Require
 from pliant.kernels.base.errors import UnsupportedError, escaped
@@ -21,6 +22,7 @@ from pliant.kernels.ir import sizes
 from pliant.kernels.ir.sizes import Size
 
 _ORIGIN = Origin("inputs", "Input")
+_LARGEST_TRIAL = 2048  # A longer text would take a language model minutes and gigabytes.
 _SAMPLES = *range(1, 66), 127, 128, 1000, 1023, 1024, 4097, 65537
 
 
@@ -78,28 +80,42 @@ class Assumptions:
             if guard.free_symbols and guard.free_symbols <= self._traced.keys()
         ]
 
-    def settle_ones(self, differs: Callable[[list[list[int]]], bool]) -> None:
-        """Allow a size of 1 unless the trace `differs` from the module at such shapes.
+    def settle_edges(self, differs: Callable[[list[list[int]]], bool]) -> None:
+        """Allow a size of 1, or one at a limit, unless the trace `differs` from the module there.
 
-        The conditions cannot say: PyTorch's ops note that a size is not 1 when they only pick
-        strides by it, and elsewhere assume it without a note.
+        The conditions cannot say. PyTorch's ops note that a size is not 1, or that a slice is not
+        the whole, when they only pick strides by it. Elsewhere they assume it without a note.
         """
 
-        def differs_at_one(*symbols: Any) -> bool:
-            return differs(self._shapes(self._traced | dict.fromkeys(symbols, 1)))
+        def differs_at(sizes: Mapping[Any, int]) -> bool:
+            return differs(self._shapes({**self._traced, **sizes}))
 
-        allowed = [symbol for symbol in self._traced if not differs_at_one(symbol)]
-        for symbol in allowed:
-            at_one = self._traced | {symbol: 1}
+        def everywhere(sizes: Mapping[Any, int]) -> Any:
+            return sympy.And(*(sympy.Eq(symbol, size) for symbol, size in sizes.items()))
+
+        def allow(edge: Mapping[Any, int]) -> None:
+            point = {**self._traced, **edge}
             self.conditions = [
-                each if each in self._ranks or _size(each, at_one) else each | sympy.Eq(symbol, 1)
+                each if each in self._ranks or _size(each, point) else each | everywhere(edge)
                 for each in self.conditions
             ]
-        self.conditions += [sympy.Ne(s, 1) for s in self._traced if s not in allowed]
+
+        allowed = []
+        for ones in self._alike():
+            if differs_at(ones):
+                self.conditions += [sympy.Ne(symbol, 1) for symbol in ones]
+            else:
+                allowed.append(ones)
+                allow(ones)
+        least = {symbol: 1 for ones in allowed for symbol in ones}
         # `if batch == 1 and seq == 1` leaves a condition on only the first of them.
-        if len(allowed) > 1 and differs_at_one(*allowed):
-            pairs = combinations(allowed, 2)
-            self.conditions += [sympy.Ne(a, 1) | sympy.Ne(b, 1) for a, b in pairs]
+        if len(allowed) > 1 and differs_at(least):
+            self.conditions += [~everywhere(a | b) for a, b in combinations(allowed, 2)]
+        for limit in [each for each in self.conditions if isinstance(each, sympy.Lt)]:
+            if limit.lhs.is_Symbol and limit.rhs.is_Integer and limit.rhs <= _LARGEST_TRIAL:
+                edge = {limit.lhs: int(limit.rhs)}
+                if not differs_at(least | edge):
+                    allow(edge)
 
     def accepts(self, shapes: Sequence[Sequence[int]]) -> bool:
         bound = self._bound(shapes)
@@ -118,7 +134,7 @@ class Assumptions:
                 f"{escaped(str(spelled.get(s, s)))} is {{{place}}}"
                 for place, s in enumerate(symbols)
             )
-            text = escaped(str(condition.xreplace(spelled)))
+            text = escaped(PythonPrinter().doprint(condition.xreplace(spelled)))
             details = tuple(bound[symbol] for symbol in symbols)
             yield _check(_size(condition, bound), f"{text}, but {found}", details)
         for formulas, shape in zip(self.dims, shapes):
@@ -127,6 +143,14 @@ class Assumptions:
                     wanted = _size(dim, bound)
                     text = escaped(f"{names[dim]} is {dim.xreplace(spelled)}") + ", but it is {0}"
                     yield _check(sizes.equal(size, wanted), text, (size,))
+
+    def _alike(self) -> list[dict[Any, int]]:
+        """A size of 1 for each set of symbols that go together, such as the inputs' batches."""
+        axes = {dim: axis for shape in self.dims for axis, dim in enumerate(shape)}
+        sets: dict[object, dict[Any, int]] = {}
+        for symbol, size in self._traced.items():
+            sets.setdefault((axes.get(symbol), size), {})[symbol] = 1
+        return list(sets.values())
 
     def _shapes(self, bound: Mapping[Any, Size]) -> list[list[Any]]:
         return [[_size(dim, bound) for dim in shape] for shape in self.dims]

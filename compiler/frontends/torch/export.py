@@ -67,7 +67,9 @@ def _from_module(module: Any, example: Example) -> Exported:
         with _blamed_on_pytorch(), tracing.dynamic_sizes():
             exported = tracing.trace(module, example, shapes, dims)
         program, assumptions = _converted(exported)
-        assumptions.settle_ones(partial(tracing.differs, module, program.exported_program, example))
+        assumptions.settle_edges(
+            partial(tracing.differs, module, program.exported_program, example)
+        )
         if not assumptions.accepts(example.shapes):
             raise ModelError(
                 "the module's trace is not right for the example's own sizes",

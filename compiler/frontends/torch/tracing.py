@@ -48,7 +48,9 @@ def differs(module: Any, program: Any, example: Example, shapes: Sequence[Sequen
     except Exception:  # There is nothing to miss.
         return False
     try:
-        ours = results(program.module(check_guards=False))
+        traced = program.module(check_guards=False)
+        traced.validate_inputs = False  # Its ranges are among what is on trial.
+        ours = results(traced)
         for got, want in zip(ours, theirs, strict=True):
             close = {}
             if torch.is_tensor(want) and want.is_floating_point() and want.numel():

@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-libraries test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
+.PHONY: demo test test-libraries test-torch test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -36,6 +36,10 @@ LIBRARIES_VENV ?= .venv-libraries
 test-libraries:
 	$(MAKE) VENV=$(LIBRARIES_VENV) $(LIBRARIES_VENV)/.has-libraries
 	$(LIBRARIES_VENV)/bin/python -m pytest tests/libraries/compare.py $(ARGS)
+
+# PyTorch is too large for `make test`, which does not collect these files.
+test-torch: $(VENV)/.has-test $(VENV)/.has-torch
+	$(BIN)/python -m pytest tests/pytorch/check_*.py $(ARGS)
 
 # Write the files that later releases must still run. Only a new format version calls for this.
 golden: $(VENV)/.has-test

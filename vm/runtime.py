@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int64, c_void_p
-from importlib import resources
+from pathlib import Path
 
 import llvmlite
 
@@ -67,7 +67,7 @@ def _object_code() -> bytes:
 
     setting = (llvmlite.__version__, triple(cpu), layout.ARRAY_DATA, layout.TUPLE_ITEMS)
     try:
-        sources = [resources.files("pliant").joinpath(name).read_bytes() for name in _SOURCES]
+        sources = [(Path(__file__).parents[1] / name).read_bytes() for name in _SOURCES]
     except OSError:  # Installed as bytecode alone.
         return build()
     return cached("runtime", b"".join([repr(setting).encode(), *sources]), build)

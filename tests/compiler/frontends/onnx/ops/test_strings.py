@@ -3,7 +3,7 @@ import pytest
 from sklearn.utils import murmurhash3_32
 
 import pliant
-from pliant.vm import builtins
+from pliant.vm import patterns
 from tests.compiler.frontends.onnx.ops.several import agree, ml, refuses, results, texts
 
 TEXTS = texts(
@@ -62,7 +62,7 @@ def test_no_texts_give_no_tokens():
 
 
 def test_a_pattern_with_very_many_states(monkeypatch):
-    monkeypatch.setattr(builtins, "_MAX_MOVES", 50)
+    monkeypatch.setattr(patterns, "_MAX_MOVES", 50)
     letters = np.random.default_rng(0).choice(list("ab"), (20, 60))
     agree([full_match(".*a.{30}"), full_match("(.*)*c")], {"x": texts(*map("".join, letters))})
 

@@ -1,6 +1,6 @@
 """Element types for the runtime, which imports ml_dtypes only for a model that needs it.
 
-That import takes 10 ms, and in some of its versions a second.
+That import takes 0.7 s, several times all the rest of loading a model and running it.
 """
 
 import functools

@@ -3,7 +3,7 @@ import pytest
 from sklearn.utils import murmurhash3_32
 
 import pliant
-from pliant.vm import patterns
+from pliant.vm import builtins, patterns
 from tests.compiler.frontends.onnx.ops.several import agree, ml, refuses, results, texts
 
 TEXTS = texts(

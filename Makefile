@@ -11,7 +11,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/sentence_search.py $(ARGS)
 
+# Many tests start a Python of their own, which should not have to compile the source each time.
 test: $(VENV)/.has-test
+	$(BIN)/python -m compileall -q pliant compiler kernels serialization vm
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # Many more random graphs and damaged files than `make test` draws. For example: make fuzz SEEDS=5000:6000

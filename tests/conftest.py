@@ -1,6 +1,8 @@
 import os
 import tempfile
 
+from pliant.compiler.backend import workers
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -12,7 +14,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """The tests share a cache of their own, so that they neither fill nor depend on the user's."""
-    if "PYTEST_XDIST_WORKER" not in os.environ:
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        workers._MOST_WORKERS = 0  # The other tests already keep every core busy.
+    else:
         folder = tempfile.TemporaryDirectory(prefix="pliant-cache-")
         os.environ["PLIANT_CACHE_DIR"] = folder.name
         os.environ.pop("PLIANT_CACHE_BYTES", None)

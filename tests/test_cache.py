@@ -194,7 +194,8 @@ def test_workers_give_the_same_bytes_even_if_they_die(start, folder, monkeypatch
     model = parse("g (float[n, m] x) => (y, z) { y = Softmax(x) z = ReduceSum(x) }")
     monkeypatch.setattr(workers, "usable_cores", lambda: 1)
     alone = to_bytes(pliant.compile(model)._program)
-    for name, value in ("usable_cores", lambda: 2), ("_BACKLOG_PER_WORKER", -1), ("_START", start):
+    eager = {"usable_cores": lambda: 2, "_MOST_WORKERS": 2, "_BACKLOG_PER_WORKER": -1}
+    for name, value in (eager | {"_START": start}).items():
         monkeypatch.setattr(workers, name, value)
     own, real, result = [], machine.compile_object, workers.Workers.result
     monkeypatch.setattr(machine, "compile_object", lambda *a: own.append(a) or real(*a))

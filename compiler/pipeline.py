@@ -37,8 +37,8 @@ from pliant.compiler.passes.quantized.round_weights import round_weights
 from pliant.compiler.passes.scheduling import schedule
 from pliant.compiler.passes.state.keep_state import keep_state
 from pliant.compiler.passes.state.last import keep_last
-from pliant.compiler.recursion import deep_recursion
 from pliant.kernels.base.errors import FileError
+from pliant.kernels.base.limits import deep_recursion
 from pliant.kernels.ir.terms import forget_results
 from pliant.vm.debug.disassembler import disassemble
 from pliant.vm.program.program import Program

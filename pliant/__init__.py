@@ -27,6 +27,7 @@ from pliant.kernels.base.errors import (
     TargetError,
     UnsupportedError,
 )
+from pliant.kernels.base.limits import rare_collections
 from pliant.kernels.base.process import NO_FORK
 from pliant.vm.machine import VirtualMachine
 from pliant.vm.state.state import State
@@ -87,7 +88,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in (*_LAZY, "backend", "ir", "onnxruntime", "tuning"):
             raise AttributeError(f"module 'pliant' has no attribute {name!r}")
-        with NO_FORK:
+        with NO_FORK, rare_collections():
             module = importlib.import_module(f"pliant.{_LAZY.get(name, name)}")
         return getattr(module, name) if name in _LAZY else module
 

@@ -14,6 +14,7 @@ from typing import Any
 from pliant import _fingerprints
 from pliant._executable import Executable
 from pliant.kernels.base.errors import Error
+from pliant.kernels.base.limits import rare_collections
 from pliant.kernels.base.process import NO_FORK
 from pliant.serialization import container
 from pliant.vm import cache
@@ -23,6 +24,7 @@ _QUIET_SECONDS = 2
 _DATABASES = "pliant.kernels.schedule.databases.database"
 
 
+@rare_collections()
 def compiled(model: object, **options: Any) -> Executable:
     """As `pliant.compile`. Without a `progress`, a long compile says what it is doing."""
     source = _path_or_bytes(model)

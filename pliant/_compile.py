@@ -16,10 +16,10 @@ from pliant.compiler.frontends.torch import from_torch
 from pliant.compiler.ir.graph import Module
 from pliant.compiler.options import OPTIMISATIONS, RENAMED_OPTIMISATIONS, ROUNDINGS, Options
 from pliant.compiler.pipeline import compile_module
-from pliant.compiler.recursion import deep_recursion
 from pliant.compiler.targets import parse_target
 from pliant.ir import Builder
 from pliant.kernels.base.errors import Error, UnsupportedError
+from pliant.kernels.base.limits import deep_recursion, rare_collections
 from pliant.kernels.base.process import keeping_interrupts
 from pliant.kernels.schedule.databases.database import Database, chosen_database
 
@@ -105,7 +105,7 @@ def compile(
     try:
         options.progress("reading the model", 0, 1)
         # Around the import too, so that another thread's end cannot lower the limit under it.
-        with deep_recursion():
+        with deep_recursion(), rare_collections():
             return keeping_interrupts(build)
     except RecursionError:
         raise UnsupportedError("the model is nested too deeply to compile") from None

@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from pliant.kernels.base.errors import Error, FileError
+from pliant.kernels.base.limits import rare_collections
 from pliant.serialization import container
 from pliant.vm.debug.disassembler import disassemble
 from pliant.vm.program.program import PackedFunction, Port, Program
@@ -62,6 +63,7 @@ class Executable(VerifiedProgram):
         return f"<pliant.Executable for {self.target}: ({inputs}) -> ({outputs})>"
 
 
+@rare_collections()
 def load(path: str | os.PathLike[str], verify_weights: bool = True) -> Executable:
     """Read a .plx file, running none of its code. The weights are mapped, not copied.
 

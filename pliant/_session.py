@@ -17,6 +17,7 @@ import numpy as np
 from pliant._cached import compiled
 from pliant._executable import Executable, from_bytes, load
 from pliant.kernels.base.errors import Error, FileError, InputError
+from pliant.kernels.base.record import Record
 from pliant.serialization.container import MAGIC
 from pliant.vm.machine import VirtualMachine
 from pliant.vm.program.dtypes import DType, dtype_name
@@ -61,8 +62,7 @@ class RunOptions:
     """Any attribute may be set, and none has an effect."""
 
 
-@dataclass(frozen=True)
-class NodeArg:
+class NodeArg(Record):
     """`type` is spelled as in ONNX: `tensor(float)`. Dynamic dims are strings."""
 
     name: str
@@ -70,8 +70,7 @@ class NodeArg:
     shape: list[Any]
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
+class ModelMetadata(Record):
     custom_metadata_map: dict[str, str] = field(default_factory=dict)
 
 

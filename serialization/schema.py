@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from pliant.vm.program.dtypes import Array, DType, dtype_name, dtype_named
-from pliant.vm.program.program import Program
+from pliant.vm.program.program import Polynomial, Program
 
 _Decoder = Callable[[Any], Any]
 
@@ -74,7 +75,8 @@ def decode(plain: Any, weights: Array) -> Program:
         if hint == DType:
             return _dtype
         if origin is tuple:
-            return _tuple_of(args[0], decoder(args[0]))
+            decode_tuple = _tuple_of(args[0], decoder(args[0]))
+            return _remembering(decode_tuple) if Polynomial in (hint, args[0]) else decode_tuple
         if origin is dict:
             key, item = map(decoder, args)
             return lambda value: {key(k): item(v) for k, v in _exactly(dict, value).items()}
@@ -82,8 +84,9 @@ def decode(plain: Any, weights: Array) -> Program:
             first = decoder(args[0])  # The other members are all plain types.
             return lambda value: value if type(value) in args[1:] else first(value)
         if dataclasses.is_dataclass(hint):
-            hints = typing.get_type_hints(hint)
-            return _record(hint, {name: decoder(field) for name, field in hints.items()})
+            scope = vars(sys.modules[hint.__module__])  # Quicker than `typing.get_type_hints`.
+            hints = {f.name: eval(str(f.type), scope) for f in dataclasses.fields(hint)}
+            return _record(hint, hints, decoder)
         if issubclass(hint, enum.Enum):
             return functools.partial(_member, {member.value: member for member in hint})
         return functools.partial(_exactly, hint)
@@ -122,12 +125,30 @@ def _dtype(value: Any) -> DType:
         raise SchemaError(f"{value!r} is not a known element type") from None
 
 
-def _record(kind: Any, fields: dict[str, _Decoder]) -> _Decoder:
-    def decode_record(value: Any) -> Any:
-        items = _exactly(dict, value).items()
-        known = {name: fields[name](item) for name, item in items if name in fields}
+def _remembering(decode_value: _Decoder) -> _Decoder:
+    """For the few values that most of a file repeats."""
+    remembered = functools.cache(decode_value)
+
+    def decode_once(value: Any) -> Any:
         try:
-            return kind(**known)
+            return remembered(value)
+        except TypeError:  # It holds a map, so it is wrong.
+            return decode_value(value)
+
+    return decode_once
+
+
+def _record(kind: Any, hints: dict[str, Any], decoder: Callable[[Any], _Decoder]) -> _Decoder:
+    fields = {name: decoder(hint) for name, hint in hints.items()}
+
+    def decode_record(value: Any) -> Any:
+        known = {
+            name: item if type(item) is hints[name] else fields[name](item)
+            for name, item in _exactly(dict, value).items()
+            if name in fields
+        }
+        try:
+            return kind._of(known)
         except TypeError:
             raise SchemaError(f"a field of a {kind.__name__} is missing") from None
 

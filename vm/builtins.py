@@ -11,20 +11,20 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from random import Random
 
 import numpy as np
 
 from pliant.kernels.base.errors import RunError
+from pliant.kernels.base.record import Record
 from pliant.vm.patterns import between_matches, described, long_matches
 from pliant.vm.program.dtypes import BOOL, Array, dtype_name, is_float
 
 PREFIX = "pliant."
 
 
-@dataclass(frozen=True)
-class Services:
+class Services(Record):
     """What a VM offers to its built-ins."""
 
     random: Random

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from pliant.kernels.base.record import Record
 from pliant.vm.memory.raw import address_of
 from pliant.vm.native import layout
 from pliant.vm.program.bytecode import HOST, Instruction, Opcode
@@ -19,8 +19,7 @@ Mode: TypeAlias = Literal["plain", "hooked", "profiled"]
 _Encoded: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
 
 
-@dataclass(frozen=True)
-class EncodedProgram:
+class EncodedProgram(Record):
     """`sources` gives the instruction behind each encoded one, by its offset in `words`."""
 
     words: Array
@@ -28,8 +27,7 @@ class EncodedProgram:
     sources: dict[int, Instruction]
 
 
-@dataclass(frozen=True)
-class Encoder:
+class Encoder(Record):
     """If a packed function's or a constant's address is None, its instruction traps to Python."""
 
     program: Program

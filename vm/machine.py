@@ -9,6 +9,7 @@ from random import Random, SystemRandom
 from typing import TYPE_CHECKING, Any
 
 from pliant.kernels.base.errors import Error, InputError
+from pliant.kernels.base.limits import rare_collections
 from pliant.kernels.base.process import NO_FORK
 from pliant.vm.builtins import Services
 from pliant.vm.host import usable_cores
@@ -37,6 +38,7 @@ class VirtualMachine:
     `seed` makes the model's random ops repeatable.
     """
 
+    @rare_collections()
     def __init__(
         self,
         exe: VerifiedProgram,

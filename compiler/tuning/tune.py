@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pliant.compiler.passes.scheduling import look_up, workloads_of
-from pliant.compiler.recursion import deep_recursion
 from pliant.compiler.tuning.bench import Job
 from pliant.compiler.tuning.proposals import DEFAULT
 from pliant.compiler.tuning.report import Report
 from pliant.compiler.tuning.search import Search
 from pliant.compiler.tuning.worker import Worker
+from pliant.kernels.base.limits import deep_recursion
 from pliant.kernels.schedule.databases.database import (
     Database,
 )

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pliant.compiler.recursion import deep_recursion
 from pliant.compiler.tuning.bench import Bench, Job, Timing, Variant
 from pliant.kernels.base.errors import Error, InputError, ScheduleError
+from pliant.kernels.base.limits import deep_recursion
 
 # Unlike multiprocessing's, this start does not run the user's script again.
 _START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve()"

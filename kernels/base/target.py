@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from pliant.kernels.base.record import Record
 
 _V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -12,8 +12,7 @@ X86_FEATURES = (*_V4, "avx512vnni", "avxvnni")
 ARM_FEATURES = ("neon", "dotprod")
 
 
-@dataclass(frozen=True)
-class Cpu:
+class Cpu(Record):
     """An instruction set."""
 
     architecture: str
@@ -51,8 +50,7 @@ CPU_LEVELS = {
 }
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Record):
     """An OpenCL device's limits. The defaults are met by any GPU of the last decade.
 
     `choice` is how the user named it, and `lanes` is the width of the vectors in a register tile.
@@ -74,8 +72,7 @@ class Device:
         return self.parameter_bytes // 8
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Record):
     """`kind` is "cpu" or "opencl". With OpenCL, `cpu` runs what stays on the host."""
 
     kind: str

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from pliant._session import _CPU
 from pliant.kernels.base.errors import TargetError
+from pliant.kernels.base.record import Record
 from pliant.onnxruntime._errors import also
 
 
@@ -70,8 +71,7 @@ def check_device(name: str) -> None:
         raise also(TargetError(f"the device {name!r} is not available", "use 'cpu'"), RuntimeError)
 
 
-@dataclass(frozen=True)
-class OrtDevice:
+class OrtDevice(Record):
     _id: int = 0
 
     @staticmethod
@@ -92,8 +92,7 @@ class OrtDevice:
         return OrtDeviceMemoryType.DEFAULT
 
 
-@dataclass(frozen=True)
-class OrtMemoryInfo:
+class OrtMemoryInfo(Record):
     name: str = "Cpu"
     allocator_type: OrtAllocatorType = OrtAllocatorType.ORT_ARENA_ALLOCATOR
     device_id: int = 0
@@ -109,8 +108,7 @@ class OrtArenaCfg:
         self._settings = settings
 
 
-@dataclass(frozen=True)
-class OrtHardwareDevice:
+class OrtHardwareDevice(Record):
     type: OrtHardwareDeviceType = OrtHardwareDeviceType.CPU
     device_id: int = 0
     vendor: str = ""
@@ -118,8 +116,7 @@ class OrtHardwareDevice:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class OrtEpDevice:
+class OrtEpDevice(Record):
     ep_name: str = _CPU
     ep_vendor: str = "Pliant"
     ep_metadata: dict[str, str] = field(default_factory=dict)

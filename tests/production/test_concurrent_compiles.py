@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pliant
-from pliant.compiler.recursion import deep_recursion
+from pliant.kernels.base.limits import deep_recursion
 from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import sizes, terms
 from tests.oracle import parse

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from pliant.kernels.base.record import Record
 from pliant.vm.encoder import EncodedProgram
 from pliant.vm.io.arguments import bytes_touched, evaluate_polynomial
 from pliant.vm.program.bytecode import Opcode
 from pliant.vm.program.program import PackedFunction, Program
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(Record):
     """One packed call, or with no `function` a device copy. `start` is seconds into the run."""
 
     function: PackedFunction | None
@@ -22,8 +22,7 @@ class Event:
     bytes: int
 
 
-@dataclass(frozen=True)
-class Calls:
+class Calls(Record):
     """The totals for one packed function. `bytes` is the size of its inputs and outputs."""
 
     function: PackedFunction
@@ -33,8 +32,7 @@ class Calls:
     bytes: int
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(Record):
     """`calls` has an entry for each packed function that ran, in the order of their first calls."""
 
     seconds: float

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from pliant.kernels.base.record import Record
 from pliant.vm.io.strings import StringTable
 from pliant.vm.memory.raw import address_of, view
 from pliant.vm.program.dtypes import STRING, Array, stored_type
@@ -16,8 +17,7 @@ Fetch = Callable[[int, int], Array]  # From a device's address and a size to a c
 Store = Callable[[int, Array], None]  # Copies bytes to a device's address.
 
 
-@dataclass(frozen=True)
-class HookCall:
+class HookCall(Record):
     """What a hook receives, before and after each packed call.
 
     Each argument comes with its value: a read-only array, an int for a size, or None where there

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
 
 from pliant.kernels.base.errors import RunError
+from pliant.kernels.base.record import Record
 from pliant.vm.memory.raw import address_of, aligned_bytes
 from pliant.vm.program.dtypes import Array
 
@@ -15,8 +15,7 @@ _POISON = 0xFF  # NaN as any float, and -1 as any signed integer.
 _QUARANTINE_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
-class _Block:
+class _Block(Record):
     what: str
     whole: Array
 

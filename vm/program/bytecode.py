@@ -6,8 +6,9 @@ docs/bytecode.md lists the steps of adding one.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
+
+from pliant.kernels.base.record import Record
 
 HOST, DEVICE = range(2)
 
@@ -31,8 +32,7 @@ class Opcode(IntEnum):
     ALLOC_STATE = 13  # result = state group imm's next buffer (*room, *dims, *start, *stop, keeps)
 
 
-@dataclass(frozen=True)
-class Instruction:
+class Instruction(Record):
     """`note` says in the model's terms what it is for. Listings and errors quote it."""
 
     opcode: Opcode
@@ -42,8 +42,7 @@ class Instruction:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(Record):
     """Its arguments arrive in its first `params` registers."""
 
     name: str

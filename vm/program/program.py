@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
+from pliant.kernels.base.record import Record
 from pliant.kernels.base.target import Cpu
 from pliant.vm.program.bytecode import HOST, Function
 from pliant.vm.program.dtypes import STRING, Array, DType, dtype_name
@@ -13,8 +14,7 @@ from pliant.vm.program.dtypes import STRING, Array, DType, dtype_name
 Polynomial: TypeAlias = tuple[tuple[int, ...], ...]
 
 
-@dataclass(frozen=True)
-class TensorInfo:
+class TensorInfo(Record):
     """One tensor that crosses the model's border. Input dims of one name must be equal."""
 
     dtype: DType
@@ -25,8 +25,7 @@ def shape_text(shape: tuple[int | str, ...]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(Record):
     """An input or output as the user sees it, and the tensors that carry it.
 
     kind "tensor":   one tensor.
@@ -83,8 +82,7 @@ class Port:
         return f"optional {text}" if self.optional else text
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(Record):
     """An input or output as its ONNX file lists it. A dim with no size and no name is ""."""
 
     name: str
@@ -92,8 +90,7 @@ class Listed:
     denotations: tuple[str, ...] = ()  # One for each dim, if any dim has one.
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Record):
     """What an ONNX file says about itself."""
 
     producer_name: str = ""
@@ -107,8 +104,7 @@ class Header:
 NO_HEADER = Header()
 
 
-@dataclass(frozen=True)
-class StateGroup:
+class StateGroup(Record):
     """Tensors of one type and shape that outlive a run, side by side in one buffer.
 
     Each was one of the model's `inputs`, and its next value one of its `outputs`. `first` is their
@@ -131,8 +127,7 @@ class StateGroup:
         return 2 * (2 + len(self.tensor.shape))
 
 
-@dataclass(frozen=True)
-class Argument:
+class Argument(Record):
     """One argument of a packed function.
 
     `role` is "input", "output", "inout", "scratch" or "size". `name` is the ONNX name of the tensor
@@ -148,8 +143,7 @@ class Argument:
     strides: tuple[Polynomial, ...] | None = None
 
 
-@dataclass(frozen=True)
-class PackedFunction:
+class PackedFunction(Record):
     """A row of the table that `invoke_op` indexes. Rows with equal code share a `symbol`."""
 
     index: int
@@ -177,8 +171,7 @@ class PackedFunction:
         return f"node {', '.join(map(repr, self.nodes))}" if self.nodes else self.name
 
 
-@dataclass(frozen=True)
-class Constant:
+class Constant(Record):
     """`data` is contiguous and aligned. Strings are int64 indices into `Program.strings`."""
 
     name: str
@@ -186,15 +179,13 @@ class Constant:
     device: int = HOST
 
 
-@dataclass(frozen=True)
-class KernelInfo:
+class KernelInfo(Record):
     group_size: int
     local_bytes: int
     can_fail: bool
 
 
-@dataclass(frozen=True)
-class DeviceCode:
+class DeviceCode(Record):
     """OpenCL C, and what a launch must know of each symbol in it. `choice` names the device."""
 
     choice: str
@@ -203,8 +194,7 @@ class DeviceCode:
     uses_float64: bool
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Record):
     """`functions[0]` is the entry. For each input tensor in turn it takes the address, then every
     dim. It returns nothing: it fills each output tensor, numbered across all the ports, exactly
     once through `alloc_output`. For each of `states` it then takes the buffer's address and dims,

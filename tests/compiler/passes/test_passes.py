@@ -26,8 +26,8 @@ from pliant.compiler.ir.printer import format_module
 from pliant.compiler.ir.verifier import verify
 from pliant.compiler.options import Options
 from pliant.compiler.pipeline import PASSES, run_passes
-from pliant.compiler.recursion import deep_recursion
 from pliant.compiler.targets import parse_target
+from pliant.kernels.base.limits import deep_recursion
 from pliant.kernels.base.target import CPU_LEVELS
 from tests.compiler.ir.round_trip import round_trip
 

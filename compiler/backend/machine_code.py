@@ -20,7 +20,8 @@ from pliant.kernels.microkernels.gemm import Microkernel
 from pliant.vm import cache
 from pliant.vm.host import host_cpu
 
-_LONGEST_OPTIMISED = 6000  # Lines of a shape function. LLVM's time grows with their square.
+# Lines of a shape function. LLVM's time grows with their square, and saves a run about 1 ns each.
+_LONGEST_OPTIMISED = 500
 Function: TypeAlias = Procedure | ShapeFunction
 
 

@@ -23,8 +23,10 @@ _MOST_WORKERS = 8
 _BACKLOG_PER_WORKER = 40_000  # Characters of IR. They take about as long as starting a process.
 # Unlike multiprocessing's, this start does not run the user's script again, and works in a daemon.
 # A bare package stands in for `pliant`, whose own imports would take longer than all the rest.
+# Workers give way to this process, since its own work is what the compile waits for.
 _START = f"""
-import pickle, sys, types
+import os, pickle, sys, types
+os.nice(5)
 package = sys.modules["pliant"] = types.ModuleType("pliant")
 package.__path__, sys.path[:] = pickle.load(sys.stdin.buffer)
 from {machine.__name__} import compile_object

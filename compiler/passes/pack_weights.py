@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping
+from collections.abc import MutableMapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,8 +10,11 @@ import numpy as np
 from pliant.compiler.ir.graph import Compute, Module, Value
 from pliant.compiler.ir.substitution import replace_values
 from pliant.compiler.options import Options
+from pliant.compiler.threads import map_in_threads
 from pliant.kernels.base.dtypes import Array
 from pliant.kernels.ir.evaluate import evaluate
+from pliant.kernels.ir.expr import Expr
+from pliant.kernels.ir.sizes import Size
 
 PackedWeights: TypeAlias = MutableMapping[Any, Array]
 
@@ -20,13 +23,18 @@ def pack_weights(module: Module, options: Options, cache: PackedWeights | None =
     """Through `cache`, several schedules of one module share the weights that they pack alike."""
     arrays: PackedWeights = {} if cache is None else cache
     nodes = [node for node in module.all_nodes() if isinstance(node, Compute)]
+    missing = [key for key in dict.fromkeys((n.axes, n.body) for n in nodes) if key not in arrays]
+    for done, (key, data) in enumerate(zip(missing, map_in_threads(_evaluated, missing))):
+        options.progress("packing weights", done, len(missing))
+        arrays[key] = data
     packed = {}
-    for done, node in enumerate(nodes):
-        options.progress("packing weights", done, len(nodes))
-        if (data := arrays.get((node.axes, node.body))) is None:
-            data = np.ascontiguousarray(evaluate(node.body, node.axes, lambda value: value.data))
-            arrays[node.axes, node.body] = data
-        old = node.output
+    for node in nodes:
+        old, data = node.output, arrays[node.axes, node.body]
         packed[old] = Value(old.name, old.dtype, old.shape, data, labels=old.labels)
     launches = module.rewritten(lambda node: [] if isinstance(node, Compute) else [node])
     return replace_values(launches, packed)
+
+
+def _evaluated(compute: tuple[Sequence[Size], Expr]) -> Array:
+    axes, body = compute
+    return np.ascontiguousarray(evaluate(body, axes, lambda value: value.data))

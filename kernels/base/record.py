@@ -19,8 +19,11 @@ class Record:
     _factories: ClassVar[dict[str, Callable[[], Any]]]
 
     def __init_subclass__(cls) -> None:
+        if Record not in cls.__bases__:  # It is extended as any other frozen dataclass is.
+            return
         cls.__doc__ = cls.__doc__ or cls.__name__  # Or `dataclass` would make one up, slowly.
         made: Any = dataclasses.dataclass(init=False, repr=False, eq=False)(cls)
+        made.__dataclass_params__.frozen = True
         fields, missing = dataclasses.fields(made), dataclasses.MISSING
         cls._names = dict.fromkeys(field.name for field in fields)
         cls._compared = [field.name for field in fields if field.compare]

@@ -35,7 +35,7 @@ def readable(body: Body) -> str:
         names = dict(outer)
 
         def short(root: Any) -> Any:
-            return rewrite(root, enter=_is_compound, replacements=names)
+            return rewrite(root, enter=_is_compound, replacements=names, simplifies=False)
 
         for statement in body:
             if isinstance(statement, If) and statement.condition is holds(1):

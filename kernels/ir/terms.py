@@ -135,6 +135,7 @@ def rewrite(
     rule: Callable[[Any], Any] | None = None,
     enter: Callable[[Term], bool] = lambda _: True,
     replacements: Mapping[Any, Any] | None = None,
+    simplifies: bool = True,
 ) -> T:
     """Rebuild `root` bottom-up, giving each term to `rule`. `replacements` are taken whole."""
     done: dict[Any, Any] = dict(replacements or {})
@@ -148,7 +149,8 @@ def rewrite(
         new = term
         for child in term.children:
             if done.get(child, child) is not child:
-                new = term.rebuilt(mapped(term.args))
+                args = mapped(term.args)
+                new = term.rebuilt(args) if simplifies else term.make(term.op, *args)
                 break
         done[term] = rule(new) if rule and isinstance(new, Term) else new
     result: T = mapped(root)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import threading
@@ -29,6 +30,7 @@ _plain_run = _session.InferenceSession.run
 _NO_VERSION = 2**63 - 1  # What ONNX Runtime reports for a file that has none.
 
 
+@dataclasses.dataclass(frozen=True)
 class ModelMetadata(_session.ModelMetadata):
     producer_name: str = ""
     graph_name: str = ""

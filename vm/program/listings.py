@@ -24,7 +24,7 @@ class Listings:
     modules: list[str]
 
     def packed(self) -> bytes:
-        return zlib.compress(json.dumps([self.loops, self.modules]).encode())
+        return zlib.compress(json.dumps([self.loops, self.modules]).encode(), level=3)
 
     @staticmethod
     def unpack(data: bytes) -> Listings:

@@ -21,12 +21,14 @@ PackedWeights: TypeAlias = MutableMapping[Any, Array]
 
 def pack_weights(module: Module, options: Options, cache: PackedWeights | None = None) -> Module:
     """Through `cache`, several schedules of one module share the weights that they pack alike."""
-    arrays: PackedWeights = {} if cache is None else cache
     nodes = [node for node in module.all_nodes() if isinstance(node, Compute)]
-    missing = [key for key in dict.fromkeys((n.axes, n.body) for n in nodes) if key not in arrays]
+    # A cache may hold its arrays weakly, so this holds them until the module does.
+    shared: PackedWeights = {} if cache is None else cache
+    arrays = {key: shared.get(key) for key in ((node.axes, node.body) for node in nodes)}
+    missing = [key for key, data in arrays.items() if data is None]
     for done, (key, data) in enumerate(zip(missing, map_in_threads(_evaluated, missing))):
         options.progress("packing weights", done, len(missing))
-        arrays[key] = data
+        arrays[key] = shared[key] = data
     packed = {}
     for node in nodes:
         old, data = node.output, arrays[node.axes, node.body]

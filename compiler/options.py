@@ -47,6 +47,7 @@ class Options:
     quantize: str | None = None  # One of ROUNDINGS.
     state: Mapping[str, str] | str | None = None  # From inputs to outputs, or "auto".
     last: frozenset[str] = frozenset()  # Outputs of which only the last position is wanted.
+    peers: tuple[Target, ...] = ()  # The targets that share the file's weights, if several do.
     tightened_budget: int | None = None  # Set when a kernel came out with too many arguments.
 
     @property

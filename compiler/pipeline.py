@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pliant.compiler.backend.constants import StoredConstants
 from pliant.compiler.backend.machine_code import MachineCode
 from pliant.compiler.backend.program import write_program
 from pliant.compiler.ir.graph import Module
@@ -109,13 +110,15 @@ MEMORY_PASSES = (
 PASSES = (*GRAPH_PASSES, *LOWERING_PASSES, SCHEDULE, PACK_WEIGHTS, *MEMORY_PASSES)
 
 
-def compile_module(module: Module, options: Options) -> Program:
-    with deep_recursion(), MachineCode(options.target.cpu) as code:
+def compile_module(
+    module: Module, options: Options, stored: StoredConstants | None = None
+) -> Program:
+    with deep_recursion(), MachineCode(options.target) as code:
         options = replace(options, on_scheduled=code.symbol)
         # Each module takes the place of the last, so that weights are let go once they are packed.
         module = lower_and_schedule(module, options)[1]
         module = run_passes(module, [PACK_WEIGHTS, *MEMORY_PASSES], options)
-        program = write_program(module, options, code)
+        program = write_program(module, options, code, stored)
     forget_results()
     _dump(options, len(PASSES), "bytecode", partial(disassemble, program))
     return program

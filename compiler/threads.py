@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
-from pliant.vm.host import usable_cores
+from pliant.kernels.base.system.resources import usable_cores
 
 _A = TypeVar("_A")
 _T = TypeVar("_T")

@@ -1,7 +1,12 @@
 """Pliant: an ahead-of-time compiler and virtual machine for networks with dynamic shapes."""
 
 import importlib
+import os as _os
 from typing import TYPE_CHECKING
+
+# In a checkout without symbolic links, the links to the four folders are plain files.
+if _os.path.isfile(_os.path.join(__path__[0], "vm")):
+    __path__.append(_os.path.dirname(__path__[0]))
 
 from pliant import _moved
 from pliant._executable import Executable, load

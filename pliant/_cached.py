@@ -47,9 +47,9 @@ def compiled(model: object, **options: Any) -> Executable:
         made = build(is_kept=True)
         if _entry_name(source, options) != name:  # A file has changed meanwhile.
             return made
-        size = sum(constant.data.nbytes for constant in made._program.constants)
+        size = sum(constant.data.nbytes for constant in made._stored.constants)
         with contextlib.suppress(OSError), cache.created(name, size) as file:
-            container.write(made._program, file)
+            container.write(made._stored, file)
             whole = os.path.abspath(source) if isinstance(source, str) else label
             cache.write(label_name(name), os.fsencode(whole))
     # Once they are mapped from the file, processes share one copy of the weights.
@@ -73,7 +73,7 @@ def _entry_name(source: str | bytes, options: Mapping[str, Any]) -> str | None:
     """None where the result depends on more than plain data, or compiling has an effect."""
     databases = sys.modules.get(_DATABASES)
     is_tuned = databases is not None and databases.chosen_database(None) is not None
-    is_for_cpu = str(options.get("target", "cpu")).startswith("cpu")
+    is_for_cpu = "opencl" not in str(options.get("target"))
     if is_tuned or options.get("dump_ir") or not is_for_cpu or not cache.most_bytes():
         return None
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,9 +14,10 @@ from pliant.compiler.external import External
 from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.frontends.torch import from_torch
 from pliant.compiler.ir.graph import Module
+from pliant.compiler.levels import compile_levels
 from pliant.compiler.options import OPTIMISATIONS, RENAMED_OPTIMISATIONS, ROUNDINGS, Options
 from pliant.compiler.pipeline import compile_module
-from pliant.compiler.targets import parse_target
+from pliant.compiler.targets import parse_targets
 from pliant.ir import Builder
 from pliant.kernels.base.errors import Error, UnsupportedError
 from pliant.kernels.base.limits import deep_recursion, rare_collections
@@ -31,7 +32,7 @@ def compile(
     *,
     example_inputs: object = None,
     dynamic_shapes: object = None,
-    target: str = "cpu",
+    target: str | Sequence[str] = "cpu",
     shapes: Mapping[str, Any] | None = None,
     overridable: Iterable[str] | bool = False,
     quantize: str | None = None,
@@ -52,6 +53,7 @@ def compile(
     `example_inputs`, which are a tuple, one tensor or a dict of keyword arguments. Every dim that
     the module lets vary is dynamic, unless `dynamic_shapes` says which, as for `torch.export`.
 
+    `target` may be a list, or a name such as "cpu:x86-64-all". The best that a CPU has then runs.
     `shapes` maps a dim's name to a size or to another name, or an input's name to its whole shape.
     `overridable` names initializers that a run may replace, or is True for all that are inputs too.
     `quantize` is "int8" or "int4", to round the weights and what they are multiplied by.
@@ -66,8 +68,9 @@ def compile(
     if not isinstance(dump_ir, str | os.PathLike | None):
         raise Error(f"`dump_ir` must be the path of a folder, not {dump_ir!r}")
     check_progress(progress)
+    targets = parse_targets(target)
     options = Options(
-        parse_target(target),
+        targets[0],
         argument_limit(max_function_args),
         frozenset(_listed("keep", keep, str)),
         frozenset(
@@ -99,6 +102,8 @@ def compile(
         return import_model(importable(model), shapes, user_code, *asked)
 
     def build() -> Executable:
+        if len(targets) > 1:
+            return Executable(compile_levels(imported(), options, targets))
         # No name holds the module, so that the back end can let go of weights it has packed.
         return Executable(compile_module(imported(), options))
 

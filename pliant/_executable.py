@@ -9,8 +9,9 @@ from pliant.kernels.base.errors import Error, FileError
 from pliant.kernels.base.limits import rare_collections
 from pliant.serialization import container
 from pliant.vm.debug.disassembler import disassemble
+from pliant.vm.levels import VerifiedProgram
 from pliant.vm.program.program import PackedFunction, Port, Program
-from pliant.vm.program.verifier import InvalidProgram, VerifiedProgram
+from pliant.vm.program.verifier import InvalidProgram
 
 
 class Executable(VerifiedProgram):
@@ -37,7 +38,13 @@ class Executable(VerifiedProgram):
 
     @property
     def target(self) -> str:
+        """Of several, the one that runs on this machine. Its table and bytecode are those shown."""
         return self._program.target
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """All that it has code for, each with its system."""
+        return tuple(level.full_target for level in self._stored.levels)
 
     @property
     def packed_functions(self) -> tuple[PackedFunction, ...]:
@@ -50,10 +57,10 @@ class Executable(VerifiedProgram):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .plx file. If that fails, whatever was at `path` stays whole."""
-        container.save(self._program, _checked_path(path))
+        container.save(self._stored, _checked_path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_bytes, (container.to_bytes(self._program),)
+        return from_bytes, (container.to_bytes(self._stored),)
 
     def __repr__(self) -> str:
         inputs, outputs = (

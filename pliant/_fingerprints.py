@@ -16,11 +16,13 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
+from pliant.kernels.base.system.host import changed_ns
 from pliant.vm import cache
 
 _SMALLEST_REMEMBERED = 1 << 22
 _SETTLED_NS = 2 * 10**9  # A file's times are coarse, so a change soon after another may not show.
 _PACKAGES = ("llvmlite", "ml_dtypes", "numpy", "onnx")
+_LINKED = ("compiler", "kernels", "serialization", "vm")
 # In protobuf, the key of the entry that names a tensor's data file. Its value and length follow.
 _LOCATION = re.compile(rb"\x0a\x08location(?:\x12([\0-\x7f]|[\x80-\xff][\0-\x7f]))?")
 
@@ -56,19 +58,21 @@ def _sources(folder: str) -> Iterator[str]:
                 yield entry.path
             elif entry.name != "__pycache__" and entry.is_dir():
                 yield from _sources(entry.path)
+            elif entry.name in _LINKED:  # A checkout that has no symbolic links.
+                yield from _sources(os.path.join(folder, os.pardir, entry.name))
 
 
 def _of_file(path: str, is_model: bool = False) -> Content:
-    """A large file is read again only once it has changed. Nobody can set its ctime back."""
+    """A large file is read again only once it has changed."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ValueError(path)
     where = os.path.realpath(path), status.st_dev, status.st_ino, is_model
-    name = cache.name_of("digest", repr([where, status.st_size, status.st_ctime_ns]).encode())
+    name = cache.name_of("digest", repr([where, status.st_size, changed_ns(status)]).encode())
     is_large = status.st_size >= _SMALLEST_REMEMBERED
     if is_large and (known := cache.read(name)):
         return Content(*json.loads(known))
-    is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+    is_settled = time.time_ns() - changed_ns(status) > _SETTLED_NS
     with open(path, "rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if is_large else file.read()
     content = Content(xxh3_128_hexdigest(data), sorted({*_locations(data)}) if is_model else [])

@@ -33,7 +33,7 @@ def tune(
     *,
     budget: float = 60,
     threads: int | None = None,
-    target: str = "cpu",
+    target: str | Sequence[str] = "cpu",
     shapes: Mapping[str, Any] | None = None,
     quantize: str | None = None,
     state: Mapping[str, str] | str | None = None,

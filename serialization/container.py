@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import stat
 import struct
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,11 +13,18 @@ import msgpack
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from pliant.kernels.base.abi import ALIGNMENT
 from pliant.kernels.base.errors import FileError
 from pliant.kernels.base.files import replacing
+from pliant.kernels.base.system import host
 from pliant.serialization import schema
-from pliant.vm.memory.raw import HUGE_PAGE, aligned, as_bytes, prefer_huge_pages, prefer_small_pages
+from pliant.serialization.weights import Placement, alignment_for, is_table, write_in_blocks
+from pliant.vm.memory.raw import (
+    HUGE_PAGE,
+    aligned,
+    as_bytes,
+    prefer_huge_pages,
+    prefer_small_pages,
+)
 from pliant.vm.program.dtypes import U8, Array
 from pliant.vm.program.program import Program
 
@@ -30,10 +35,7 @@ VERSION = 1
 # what lies between the header and the weights, and of the weights. The header's own follows.
 _HEADER = struct.Struct("<8s6Q")
 _HEADER_BYTES = _HEADER.size + 8
-_PAGE = 4096
-_PAGE_ALIGNED_FROM = 64 << 10
 _CHECKED_AT_ONCE = 8 * HUGE_PAGE
-_SMALLEST_TABLE, _TABLE_BLOCK = 8 * HUGE_PAGE, 64 << 10
 _RECOPY = "copy or compile it again"
 
 
@@ -46,8 +48,7 @@ def save(program: Program, path: str | os.PathLike[str]) -> None:
 
 
 def write(program: Program, file: BinaryIO) -> None:
-    for block in _in_blocks(_pieces(program)):
-        file.write(block)
+    write_in_blocks(_pieces(program), file)
 
 
 def to_bytes(program: Program) -> bytes:
@@ -74,7 +75,7 @@ def read(file: BinaryIO, name: str, verify_weights: bool) -> Program:
     prefer_huge_pages(pages)
     program = _parse(name, np.frombuffer(pages, U8), verify_weights, pages)
     for constant in program.constants:
-        if _is_table(constant.data):
+        if is_table(constant.data):
             prefer_small_pages(pages, constant.data)
     return program
 
@@ -83,25 +84,13 @@ def from_bytes(data: bytes) -> Program:
     return _parse("the data", aligned(np.frombuffer(data, U8)), verify_weights=True)
 
 
-def _is_table(array: Array) -> bool:
-    """Whether it looks like an embedding table. A GEMM's packed weights have more than 2 dims."""
-    return array.ndim == 2 and array.nbytes >= _SMALLEST_TABLE
-
-
 def _pieces(program: Program) -> list[Array]:
     """The file from start to end. The weights are not copied."""
-    weights: list[Array] = []
-    size = 0
-
-    def place(array: Array) -> int:
-        nonlocal size
-        gap = -size % (_PAGE if array.nbytes >= _PAGE_ALIGNED_FROM else ALIGNMENT)
-        weights.extend([np.zeros(gap, U8), array])
-        size += gap + array.nbytes
-        return size - array.nbytes
-
-    packed = msgpack.packb(schema.encode(program, place), unicode_errors="surrogatepass")
-    gap = -(_HEADER_BYTES + len(packed)) % (_PAGE if size >= _PAGE_ALIGNED_FROM else ALIGNMENT)
+    placement = Placement()
+    plain = schema.encode(program, placement.offset_of)
+    packed = msgpack.packb(plain, unicode_errors="surrogatepass")
+    weights, size = placement.pieces, placement.size
+    gap = -(_HEADER_BYTES + len(packed)) % alignment_for(size)
     body = packed + bytes(gap)
     start = _HEADER_BYTES + len(body)
     weights_sum = xxh3_64()
@@ -110,22 +99,6 @@ def _pieces(program: Program) -> list[Array]:
     sums = xxh3_64_intdigest(body), weights_sum.intdigest()
     header = _HEADER.pack(MAGIC, VERSION, len(packed), start, start + size, *sums)
     return [np.frombuffer(header + _checksum(header) + body, U8), *weights]
-
-
-def _in_blocks(pieces: Iterable[Array]) -> Iterator[bytearray | memoryview]:
-    """The same bytes, cut at huge pages except in tables.
-
-    The page cache keeps the shape of the writes, and a read maps the whole block that it falls in.
-    """
-    pending, position = bytearray(), 0
-    for array in pieces:
-        piece, block = as_bytes(array).data, _TABLE_BLOCK if _is_table(array) else HUGE_PAGE
-        while len(piece) >= (cut := block - position % block):
-            yield pending + piece[:cut] if pending else piece[:cut]
-            pending, piece, position = bytearray(), piece[cut:], position + cut
-        position += len(piece)
-        pending += piece
-    yield pending
 
 
 def _parse(name: str, data: Array, verify_weights: bool, pages: mmap.mmap | None = None) -> Program:
@@ -156,7 +129,7 @@ def _parse(name: str, data: Array, verify_weights: bool, pages: mmap.mmap | None
         packed = body[:packed_size].data
         plain = msgpack.unpackb(packed, use_list=False, unicode_errors="surrogatepass")
         return schema.decode(plain, weights)
-    except (ValueError, msgpack.UnpackException) as error:
+    except (ValueError, RecursionError, msgpack.UnpackException) as error:
         raise FileError(f"{name} is not a valid .plx file: {_reason(error)}", _RECOPY) from error
 
 
@@ -166,8 +139,7 @@ def _sum_from(start: int, data: Array, pages: mmap.mmap | None) -> int:
     for offset in range(start - start % _CHECKED_AT_ONCE, len(data), _CHECKED_AT_ONCE):
         total.update(data[max(offset, start) : offset + _CHECKED_AT_ONCE].data)
         if pages is not None:
-            with contextlib.suppress(OSError):  # Locked pages stay.
-                pages.madvise(mmap.MADV_DONTNEED, offset, _CHECKED_AT_ONCE)
+            host.advise(pages, "DONTNEED", offset, _CHECKED_AT_ONCE)
     return total.intdigest()
 
 

@@ -74,6 +74,8 @@ def decode(plain: Any, weights: Array) -> Program:
             return array
         if hint == DType:
             return _dtype
+        if hint == tuple[Program, ...]:  # Its decoder is not made yet.
+            return _tuple_of(Program, lambda value: decoder(Program)(value))
         if origin is tuple:
             decode_tuple = _tuple_of(args[0], decoder(args[0]))
             return _remembering(decode_tuple) if Polynomial in (hint, args[0]) else decode_tuple

@@ -15,6 +15,7 @@ import pliant
 from pliant import _cached, _compile, _fingerprints
 from pliant._cli import main
 from pliant.compiler.backend import workers
+from pliant.kernels.base.system import host
 from pliant.kernels.codegen.llvm import machine
 from pliant.serialization.container import to_bytes
 from pliant.tuning import JSONDatabase
@@ -128,7 +129,7 @@ def test_what_others_could_have_written_is_never_run(compiles, folder):
     first("m.onnx")
     assert len(compiles) == 3 and models()[0].parent == folder / f"user-{os.geteuid()}"
     foreign = os.stat_result((0o100644, 0, 0, 1, os.geteuid() + 1, 0, 0, 0, 0, 0))
-    assert not cache._is_private(foreign)
+    assert not host.is_private(folder, foreign)
 
 
 def test_the_oldest_goes_first_and_other_files_stay(compiles, folder, monkeypatch):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import stat
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,13 +15,13 @@ from xxhash import xxh3_128_digest
 from pliant.kernels.base.errors import Error
 from pliant.kernels.base.files import replacing
 from pliant.kernels.base.process import NO_FORK
+from pliant.kernels.base.system import host
 
 _DEFAULT_BYTES = 10**10
 _MOST_ENTRIES = 10_000  # So that listing them stays quick.
 _DIGEST_BYTES = 16
 _ABANDONED_SECONDS = 3600
 _LONGEST_WAIT_SECONDS = 600  # Whoever holds a lock may have been stopped.
-_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 # The folder may hold files that are not ours, and those are never touched.
 _ENTRY = re.compile(r"[a-z]+-[0-9a-f]{32}")
 _LEFTOVER = re.compile(rf"\.{_ENTRY.pattern}\.(lock|\w+\.tmp)")
@@ -71,12 +70,12 @@ def opened(name: str, is_use: bool = True) -> Iterator[BinaryIO]:
     """Raises OSError unless the entry is there and can be trusted."""
     if not most_bytes():
         raise FileNotFoundError(name)
-    with open(folder() / name, "rb") as file:
-        if not _is_private(os.fstat(file.fileno())):
+    with open(path := folder() / name, "rb") as file:
+        if not host.is_private(path, os.fstat(file.fileno())):
             raise PermissionError(name)
         with contextlib.suppress(OSError):
             if is_use:
-                os.utime(file.fileno())
+                os.utime(path)
         yield file
 
 
@@ -88,7 +87,7 @@ def created(name: str, size: int) -> Iterator[BinaryIO]:
     path = _made_folder() / name
     path.unlink(missing_ok=True)  # It would pass on its permissions.
     with replacing(path, is_durable=False) as file:
-        os.fchmod(file.fileno(), os.fstat(file.fileno()).st_mode & 0o755)
+        host.set_mode(file, os.fstat(file.fileno()).st_mode & 0o755)
         yield file
         size = file.tell()
     total, count = _usage.get(path.parent, (0, _MOST_ENTRIES))
@@ -146,21 +145,16 @@ def folder() -> Path:
         chosen = platformdirs.user_cache_dir("pliant", appauthor=False)
     path = Path(chosen)
     with contextlib.suppress(OSError):
-        if not _is_private(path.stat()):
-            return path / f"user-{os.geteuid()}"
+        if not host.is_private(path, path.stat()):
+            return path / f"user-{host.user()}"
     return path
 
 
 def _made_folder() -> Path:
     (path := folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not _is_private(path.stat()):
+    if not host.is_private(path, path.stat()):
         raise PermissionError(path)
     return path
-
-
-def _is_private(status: os.stat_result) -> bool:
-    """Whether nobody else can have written it, other than root, who could change Pliant itself."""
-    return status.st_uid in (0, os.geteuid()) and not status.st_mode & _OTHERS_WRITE
 
 
 def _files(pattern: re.Pattern[str]) -> Iterator[Entry]:

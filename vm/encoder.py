@@ -28,7 +28,7 @@ class EncodedProgram(Record):
 
 
 class Encoder(Record):
-    """If a packed function's or a constant's address is None, its instruction traps to Python."""
+    """If a packed function's or a constant's address is None, its instruction traps to the host."""
 
     program: Program
     function_addresses: Sequence[int | None]

@@ -91,7 +91,7 @@ def call_python(
         if is_output:
             outputs.append((argument, memory, value))
 
-    who = f"external function {row.symbol!r} (for {row.description})"
+    who = row.title
     try:
         returned = function(*passed)
     except TypeError as error:

@@ -9,6 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from pliant.kernels.base.system import HOST_SYSTEM
 from pliant.kernels.codegen.llvm.machine import exclusive
 
 # What each Library has linked. It lies here so that a Library's death runs no finaliser, which
@@ -24,16 +25,18 @@ class Library:
     @exclusive
     def __init__(self, objects: Iterable[bytes], symbols: Iterable[str]) -> None:
         _unlink_dead_libraries()
-        builder, names = llvm.JITLibraryBuilder().add_current_process(), list(symbols)
+        self._addresses: dict[str, int] = {}
+        if not (names := list(symbols)):
+            return
+        builder = llvm.JITLibraryBuilder().add_current_process()
         for image in objects:
             builder.add_object_img(image)
         for name in names:
             builder.export_symbol(name)
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        # A JIT never frees its record of a library, so each library has a JIT of its own. The
-        # older linker maps an object's sections one by one, and aborts if they land 2 GB apart.
-        jit = llvm.create_lljit_compiler(use_jit_link=True)
+        # A JIT never frees its record of a library, so each library has a JIT of its own.
+        jit = llvm.create_lljit_compiler(use_jit_link=not HOST_SYSTEM.has_older_jit)
         resources = _LINKED[weakref.ref(self)] = [jit]
         resources.append(tracker := builder.link(jit, "pliant"))
         self._addresses = {name: int(tracker[name]) for name in names}

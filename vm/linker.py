@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pliant.kernels.base.errors import TargetError
-from pliant.kernels.codegen.llvm.machine import triple
 from pliant.vm import externals
 from pliant.vm.builtins import Services
+from pliant.vm.constants import host_constants
 from pliant.vm.encoder import EncodedProgram, Encoder, Mode
-from pliant.vm.host import host_cpu
 from pliant.vm.io.inputs import Inputs
 from pliant.vm.io.outputs import Outputs
 from pliant.vm.io.strings import StringTable
+from pliant.vm.levels import VerifiedProgram, check_host
 from pliant.vm.library import Library
-from pliant.vm.memory.raw import address_of, aligned
+from pliant.vm.memory.raw import address_of
 from pliant.vm.opencl.drivers import installed
 from pliant.vm.program.bytecode import HOST
 from pliant.vm.program.program import PackedFunction, Program, StateGroup
@@ -30,10 +30,15 @@ class LinkedProgram:
     """What all of one VM's runs share, and none of them changes."""
 
     def __init__(
-        self, program: Program, supplied: Mapping[str, Any], services: Services, checked: bool
+        self,
+        exe: VerifiedProgram,
+        supplied: Mapping[str, Any],
+        services: Services,
+        threads: int,
+        checked: bool,
     ) -> None:
-        _check_host(program)
-        self.program = program
+        check_host(exe)
+        self.program = program = exe._program
         self.checked = checked
         self.inputs = Inputs(program.inputs, program.folded_inputs)
         self.outputs, self.strings = Outputs(program.outputs), StringTable(program.strings)
@@ -41,7 +46,9 @@ class LinkedProgram:
         self.externals = externals.resolve(program.packed_functions, supplied, services)
         self.runtime = runtime()
         self._library = _link(program)
-        self._constants = [aligned(c.data) if c.device == HOST else None for c in program.constants]
+        self._constants = exe._constants = exe._constants or host_constants(
+            program, self._library.__getitem__, self.runtime, threads
+        )
         self.device: DeviceProgram | None = None
         if program.opencl is not None:
             installed()  # Says what to do if pyopencl cannot be imported.
@@ -59,12 +66,7 @@ class LinkedProgram:
             native_arena=not checked,
         )
         self._codes: dict[Mode, EncodedProgram] = {}
-        self.largest_frame = max(function.registers for function in program.functions)
-        self.most_arguments = max(
-            len(instruction.operands) + len(instruction.results)
-            for function in program.functions
-            for instruction in function.code
-        )
+        self.largest_frame, self.most_arguments = program.largest_frame, program.most_arguments
 
     def code(self, mode: Mode) -> EncodedProgram:
         return self._codes.get(mode) or self._codes.setdefault(mode, self._encoder.encode(mode))
@@ -80,25 +82,15 @@ class LinkedProgram:
         if row.kind == "external":
             implementation = self.externals[row.symbol]
             return implementation if isinstance(implementation, int) else None
-        return self._library[row.symbol] if self._library and row.device == "cpu" else None
+        return self._library[row.symbol] if row.device == "cpu" else None
 
 
-def _check_host(program: Program) -> None:
-    host = host_cpu()
-    hint = f'compile the model again with target="cpu:{host.level}"'
-    if program.triple != triple(host):
-        raise TargetError(
-            f"the model was compiled for {program.triple}, but this machine is {triple(host)}", hint
-        )
-    if lacking := [name for name in program.cpu.features if name not in host.features]:
-        raise TargetError(f"the model's code uses {', '.join(lacking)}, which this CPU lacks", hint)
-
-
-def _link(program: Program) -> Library | None:
+def _link(program: Program) -> Library:
     rows = [row for row in program.packed_functions if row.kind != "external"]
     symbols = {row.symbol for row in rows if row.device == "cpu"}
+    symbols |= {constant.packer for constant in program.constants if constant.packer}
     try:
-        return Library(program.objects, symbols) if symbols else None
+        return Library(program.objects, symbols)
     except RuntimeError as error:
         raise TargetError(
             f"the model's machine code cannot be linked here: {error}", "compile the model again"

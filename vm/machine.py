@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from pliant.kernels.base.errors import Error, InputError
 from pliant.kernels.base.limits import rare_collections
 from pliant.kernels.base.process import NO_FORK
+from pliant.kernels.base.system.resources import usable_cores
 from pliant.vm.builtins import Services
-from pliant.vm.host import usable_cores
+from pliant.vm.levels import VerifiedProgram
 from pliant.vm.memory.output_pool import OutputPool
 from pliant.vm.native.layout import MAX_THREADS
 from pliant.vm.program.dtypes import Array
 from pliant.vm.program.program import Program
-from pliant.vm.program.verifier import VerifiedProgram
 from pliant.vm.state.state import State
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class VirtualMachine:
         seed = _integer("seed", seed, 0, 2**64 - 1)
         # Without a seed, forked children must not all draw the same numbers.
         services = Services(SystemRandom() if seed is None else Random(seed))
-        linked = LinkedProgram(exe._program, externals or {}, services, _checked)
+        linked = LinkedProgram(exe, externals or {}, services, count, _checked)
         self._program, self._new_buffer = exe._program, linked.new_buffer
         self._threads = count
         self._outputs = pool = OutputPool()

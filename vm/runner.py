@@ -54,6 +54,7 @@ class Runner:
         self._linked = linked
         self._rows = linked.program.packed_functions
         self._start, self._resume = linked.runtime.start, linked.runtime.resume
+        self._adopt = linked.runtime.adopt
         self._plain = linked.code("plain")
         words = aligned_bytes(8 * (at.ARGS + linked.most_arguments + 1)).view(I64)
         words[:] = 0
@@ -165,7 +166,7 @@ class Runner:
                     poll()
             if timeout is not None and not self._poll_within(deadline - time.monotonic()):
                 raise RunError(f"the run was stopped after its timeout of {timeout:g} s")
-            trap = self._resume(pointer)
+            trap = self._adopt(pointer) if trap == at.OUTPUT else self._resume(pointer)
 
         if self._device:
             self._device.end_run()
@@ -190,9 +191,9 @@ class Runner:
         if self._device:
             self._device.timed = []
         run = functools.partial(self.run, values, out, None, None, poll, code)
-        began = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        began = self._linked.runtime.now()
         results = run() if state is None else self.with_state(state, values, run)
-        ended = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        ended = self._linked.runtime.now()
         log = np.concatenate([*self._full_logs, self._log[: self._state[at.LOG_USED]]]).tolist()
         self._log, self._full_logs = _NO_LOG, []
         on_device = self._device.times() if self._device else ()
@@ -275,8 +276,7 @@ class Runner:
         if row.kind != "external" and 0 < status <= len(row.checks):
             details = self._state[abi.DETAILS : abi.CONTEXT_WORDS]
             return RunError(row.checks[status - 1].format(*details))
-        name = f"external function {row.symbol!r}" if row.kind == "external" else row.name
-        return RunError(f"{name} (for {row.description}) failed with status {status}")
+        return RunError(f"{row.title} failed with status {status}")
 
     def _grow_stack(self, callee: str) -> None:
         if self._state[at.DEPTH] >= at.MAX_CALL_DEPTH:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, c_int64, c_void_p
 from pathlib import Path
@@ -11,27 +10,41 @@ from pathlib import Path
 import llvmlite
 
 from pliant.kernels.base.process import NO_FORK
-from pliant.kernels.base.target import Cpu
-from pliant.kernels.codegen.llvm.machine import compile_object, triple
+from pliant.kernels.base.system import HOST_SYSTEM
+from pliant.kernels.base.system.host import at_fork
+from pliant.kernels.base.target import baseline, triple
+from pliant.kernels.codegen.llvm.machine import compile_object
 from pliant.vm.cache import cached
 from pliant.vm.host import host_cpu
 from pliant.vm.library import Library
-from pliant.vm.native import layout
+from pliant.vm.native import objects
 
-_EXPORTS = ("start", "resume", "donate", "parallel_for", "forget_workers")
+_EXPORTS = [
+    "python_start",
+    "python_adopt",
+    "resume",
+    "call",
+    "now",
+    "donate",
+    "parallel_for",
+    "forget_workers",
+]
 # The object code is a function of these files, so a warm start need not import them.
 _SOURCES = (
     "kernels/base/abi.py",
     "kernels/base/llvm_builder.py",
+    "kernels/base/system/native.py",
     "kernels/codegen/llvm/machine.py",
     "vm/program/bytecode.py",
     "vm/native/layout.py",
     "vm/native/__init__.py",
     "vm/native/arena.py",
+    "vm/native/cpython.py",
     "vm/native/interpreter.py",
+    "vm/native/objects.py",
     "vm/native/pool.py",
     "vm/native/source.py",
-    "vm/native/system.py",
+    "vm/native/words.py",
 )
 
 
@@ -42,11 +55,14 @@ class Runtime:
         library = Library([_object_code()], [f"pliant_{name}" for name in _EXPORTS])
         self._library = library  # Workers run this code until the process ends.
         enter = CFUNCTYPE(c_int64, c_void_p)
-        self.start: Callable[[c_void_p], int] = enter(library["pliant_start"])
+        self.start: Callable[[c_void_p], int] = enter(library["pliant_python_start"])
+        self.adopt: Callable[[c_void_p], int] = enter(library["pliant_python_adopt"])
         self.resume: Callable[[c_void_p], int] = enter(library["pliant_resume"])
+        self.call = CFUNCTYPE(None, c_int64, c_void_p, c_void_p)(library["pliant_call"])
+        self.now: Callable[[], int] = CFUNCTYPE(c_int64)(library["pliant_now"])
         self.donate = CFUNCTYPE(None, c_void_p, c_int64, c_int64)(library["pliant_donate"])
         self.parallel_for = library["pliant_parallel_for"]
-        os.register_at_fork(after_in_child=CFUNCTYPE(None)(library["pliant_forget_workers"]))
+        at_fork(after_in_child=CFUNCTYPE(None)(library["pliant_forget_workers"]))
 
 
 _link_once = functools.cache(Runtime)
@@ -58,14 +74,15 @@ def runtime() -> Runtime:
 
 
 def _object_code() -> bytes:
-    cpu = Cpu("aarch64", ("neon",)) if host_cpu().architecture == "aarch64" else Cpu("x86_64", ())
+    cpu = baseline(host_cpu().architecture)
 
     def build() -> bytes:
-        from pliant.vm.native.source import source
+        from pliant.vm.native import cpython, source
 
-        return compile_object(source(cpu.architecture), cpu)
+        cpython.define(module := source.core(cpu.architecture, HOST_SYSTEM))
+        return compile_object(str(module), cpu)
 
-    setting = (llvmlite.__version__, triple(cpu), layout.ARRAY_DATA, layout.TUPLE_ITEMS)
+    setting = (llvmlite.__version__, triple(cpu), objects.ARRAY_DATA, objects.TUPLE_ITEMS)
     try:
         sources = [(Path(__file__).parents[1] / name).read_bytes() for name in _SOURCES]
     except OSError:  # Installed as bytecode alone.

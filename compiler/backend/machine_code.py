@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self, TypeAlias
 
-import llvmlite
-
 from pliant.compiler.backend.workers import Job, Workers
 from pliant.kernels.base.llvm_builder import Module
-from pliant.kernels.base.target import Cpu
-from pliant.kernels.codegen.llvm import machine
+from pliant.kernels.base.target import Cpu, Target
 from pliant.kernels.codegen.llvm.functions import CodeUnit
 from pliant.kernels.ir.grid import GridProcedure
 from pliant.kernels.ir.kernel import Procedure, ShapeFunction
 from pliant.kernels.microkernels.gemm import Microkernel
-from pliant.vm import cache
-from pliant.vm.host import host_cpu
 
 # Lines of a shape function. LLVM's time grows with their square, and saves a run about 1 ns each.
 _LONGEST_OPTIMISED = 500
@@ -33,10 +27,10 @@ class ObjectFile(NamedTuple):
 class MachineCode:
     """A function's code is started when its symbol is first asked for."""
 
-    def __init__(self, cpu: Cpu) -> None:
-        self._cpu, self._workers = cpu, Workers(cpu)
+    def __init__(self, target: Target) -> None:
+        self._target, self._cpu, self._workers = target, target.cpu, Workers(target)
         self._symbols: dict[Function, str] = {}
-        self._objects: dict[Function | Microkernel, ObjectFile | Job] = {}
+        self._objects: dict[Function | Microkernel, Job] = {}
         self._callees: dict[Function, list[Microkernel]] = {}
 
     def __enter__(self) -> Self:
@@ -45,7 +39,7 @@ class MachineCode:
     def __exit__(self, *_: object) -> None:
         """It may be entered again, and then still has the objects that were finished."""
         self._workers.close()
-        self._workers = Workers(self._cpu)
+        self._workers = Workers(self._target)
 
     def __len__(self) -> int:
         return len(self._symbols)
@@ -67,11 +61,8 @@ class MachineCode:
         files: list[ObjectFile] = []
         for function in wanted:
             progress("generating code", len(files), len(wanted))
-            if isinstance(found := self._objects[function], Job):
-                found = ObjectFile(self._workers.result(found), found.source)
-                cache.write(self._entry_name(found.source), found.image)
-                self._objects[function] = found
-            files.append(found)
+            job = self._objects[function]
+            files.append(ObjectFile(self._workers.result(job), job.source))
         return files
 
     def _start(self, function: Function, symbol: str) -> None:
@@ -82,20 +73,12 @@ class MachineCode:
             unit.add_shape_function(symbol, function)
             if unit.module.definitions[symbol].count("\n") > _LONGEST_OPTIMISED:
                 _leave_unoptimised(unit.module, symbol)
-        self._submit(function, str(unit.module))
+        self._objects[function] = self._workers.submit(str(unit.module))
         self._callees[function] = list(unit.microkernels)
         for microkernel in unit.microkernels:
             if microkernel not in self._objects:
-                self._submit(microkernel, _microkernel_source(microkernel, self._cpu))
-
-    def _submit(self, function: Function | Microkernel, source: str) -> None:
-        image = cache.read(self._entry_name(source))
-        self._objects[function] = (
-            ObjectFile(image, source) if image else self._workers.submit(source)
-        )
-
-    def _entry_name(self, source: str) -> str:
-        return cache.name_of("object", f"{_llvm_settings()}{self._cpu!r}{source}".encode())
+                source = _microkernel_source(microkernel, self._cpu)
+                self._objects[microkernel] = self._workers.submit(source)
 
 
 def _leave_unoptimised(module: Module, symbol: str) -> None:
@@ -108,9 +91,3 @@ def _microkernel_source(microkernel: Microkernel, cpu: Cpu) -> str:
     module = Module()
     microkernel.define(module, cpu)
     return str(module)
-
-
-@functools.cache
-def _llvm_settings() -> str:
-    with open(inspect.getfile(machine), "rb") as file:
-        return cache.name_of(f"{llvmlite.__version__} {machine.triple(host_cpu())}", file.read())

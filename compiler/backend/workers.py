@@ -1,11 +1,14 @@
 """Runs LLVM in other processes, since it compiles only one module at a time in each.
 
 They are only a help. Whatever they cannot do, for any reason, is compiled in this process.
+Objects are kept in the cache, by their source.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import os
 import pickle
 import subprocess
@@ -14,10 +17,14 @@ import threading
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
+import llvmlite
+
 from pliant.kernels.base.process import NO_FORK
-from pliant.kernels.base.target import Cpu
+from pliant.kernels.base.system import host
+from pliant.kernels.base.system.resources import usable_cores
+from pliant.kernels.base.target import Target
 from pliant.kernels.codegen.llvm import machine
-from pliant.vm.host import usable_cores
+from pliant.vm import cache
 
 _MOST_WORKERS = 8
 _BACKLOG_PER_WORKER = 40_000  # Characters of IR. They take about as long as starting a process.
@@ -25,11 +32,12 @@ _BACKLOG_PER_WORKER = 40_000  # Characters of IR. They take about as long as sta
 # A bare package stands in for `pliant`, whose own imports would take longer than all the rest.
 # Workers give way to this process, since its own work is what the compile waits for.
 _START = f"""
-import os, pickle, sys, types
-os.nice(5)
+import pickle, sys, types
 package = sys.modules["pliant"] = types.ModuleType("pliant")
 package.__path__, sys.path[:] = pickle.load(sys.stdin.buffer)
 from {machine.__name__} import compile_object
+from {host.__name__} import give_way
+give_way()
 while True:
     pickle.dump(compile_object(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
     sys.stdout.flush()
@@ -39,15 +47,18 @@ while True:
 @dataclass(eq=False)
 class Job:
     source: str
+    entry: str  # Its name in the cache.
     image: bytes | None = None
+    is_cached: bool = False
     has_ended: threading.Event = field(default_factory=threading.Event)
 
 
 class Workers:
     """They start as work piles up, and end with `close`."""
 
-    def __init__(self, cpu: Cpu) -> None:
-        self._cpu = cpu
+    def __init__(self, target: Target) -> None:
+        self._machine = target.cpu, target.system
+        self._key = f"{_llvm_settings()}{target.triple}{target.cpu.features}"
         self._queue: SimpleQueue[Job | None] = SimpleQueue()
         self._jobs: list[Job] = []
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -55,7 +66,10 @@ class Workers:
         self._most: int | None = None
 
     def submit(self, source: str) -> Job:
-        job = Job(source)
+        entry = cache.name_of("object", (self._key + source).encode())
+        if image := cache.read(entry):
+            return Job(source, entry, image, is_cached=True)
+        job = Job(source, entry)
         self._jobs = [*(old for old in self._jobs if not old.has_ended.is_set()), job]
         self._queue.put(job)
         backlog = sum(len(pending.source) for pending in self._jobs[:-1])
@@ -65,16 +79,20 @@ class Workers:
         return job
 
     def result(self, job: Job) -> bytes:
-        while not job.has_ended.is_set():
+        while not (job.image or job.has_ended.is_set()):
             try:
                 other = self._queue.get_nowait()
             except Empty:
                 job.has_ended.wait()
             else:
                 assert other is not None
-                other.image = machine.compile_object(other.source, self._cpu)
+                other.image = machine.compile_object(other.source, *self._machine)
                 other.has_ended.set()
-        return job.image or machine.compile_object(job.source, self._cpu)
+        image = job.image = job.image or machine.compile_object(job.source, *self._machine)
+        if not job.is_cached:
+            cache.write(job.entry, image)
+            job.is_cached = True
+        return image
 
     def close(self) -> None:
         for process in self._processes:
@@ -114,8 +132,14 @@ class Workers:
             process.stdin.flush()
             while job := self._queue.get():
                 try:
-                    pickle.dump((job.source, self._cpu), process.stdin)
+                    pickle.dump((job.source, *self._machine), process.stdin)
                     process.stdin.flush()
                     job.image = pickle.load(process.stdout)
                 finally:
                     job.has_ended.set()
+
+
+@functools.cache
+def _llvm_settings() -> str:
+    with open(inspect.getfile(machine), "rb") as file:
+        return cache.name_of(llvmlite.__version__, file.read())

@@ -31,8 +31,8 @@ def pack_weights(module: Module, options: Options, cache: PackedWeights | None =
         arrays[key] = shared[key] = data
     packed = {}
     for node in nodes:
-        old, data = node.output, arrays[node.axes, node.body]
-        packed[old] = Value(old.name, old.dtype, old.shape, data, labels=old.labels)
+        old, array = node.output, arrays[node.axes, node.body]
+        packed[old] = Value(old.name, old.dtype, old.shape, array, labels=old.labels)
     launches = module.rewritten(lambda node: [] if isinstance(node, Compute) else [node])
     return replace_values(launches, packed)
 

@@ -12,7 +12,7 @@ from pliant.kernels.base.target import Target
 from pliant.kernels.ir.expr import load, replace_loads
 from pliant.kernels.ir.kernel import Kernel, Pack
 from pliant.kernels.ir.loops import Buffer
-from pliant.kernels.schedule.databases.database import Record, answer
+from pliant.kernels.schedule.databases.database import Database, Record, answer
 from pliant.kernels.schedule.databases.functions import HandRecord, warn_of_unused_functions
 from pliant.kernels.schedule.databases.workload import Workload
 from pliant.kernels.schedule.trace import format_trace
@@ -74,9 +74,14 @@ def look_up(workloads: list[Workload], options: Options) -> dict[str, Record]:
     if options.database is None:
         return {}
     working = [w for w in workloads if w.kernel.stages or w.kernel.body]
-    answers = {w: answer(options.database, w, str(w.target), w.task_name) for w in working}
+    answers = {w: _nearest(options.database, w) for w in working}
     warn_of_unused_functions(options.database, working)
     return {key: record for key, record in answers.items() if record is not None}
+
+
+def _nearest(database: Database, workload: Workload) -> Record | None:
+    found = (answer(database, workload, name, workload.task_name) for name in workload.target.names)
+    return next(filter(None, found), None)
 
 
 def scheduled(workload: Workload, record: Record | None) -> ScheduledKernel:

@@ -28,8 +28,8 @@ from pliant.kernels.base.errors import ScheduleError
 from pliant.kernels.schedule.databases.database import Record
 from pliant.kernels.schedule.trace import TraceStep
 from pliant.vm.debug.comparison import relative_error
+from pliant.vm.levels import VerifiedProgram
 from pliant.vm.machine import VirtualMachine
-from pliant.vm.program.verifier import VerifiedProgram
 from pliant.vm.replay import Replay
 
 Variant: TypeAlias = Mapping[str, list[TraceStep]]  # A trace for each workload.
@@ -46,7 +46,7 @@ class Job:
     model: object
     feeds: Sequence[Mapping[str, Any]]
     threads: int | None
-    target: str
+    target: object
     shapes: Mapping[str, Any] | None
     max_function_args: int | None
     quantize: str | None = None
@@ -73,7 +73,7 @@ class Bench:
         self.packed: WeakValueDictionary[Any, Array] = WeakValueDictionary()
         room = 4 * len(self.workloads) + 64
         self.scheduled = functools.lru_cache(room)(self._scheduled)
-        self.code = MachineCode(job.options.target.cpu)
+        self.code = MachineCode(job.options.target)
         self.machine = functools.lru_cache(4)(self._machine)
         self.expected = self._results(vm := self._build({}))
         self._default = vm  # It keeps the default's packed weights alive, for others to share.
@@ -115,7 +115,7 @@ class Bench:
         options = self.job.options
         packed = pack_weights(with_schedules(self.module, kernels), options, self.packed)
         if len(self.code) > 16 * len(self.workloads) + 256:  # Most are of variants that have lost.
-            self.code = MachineCode(options.target.cpu)
+            self.code = MachineCode(options.target)
         with self.code:
             program = write_program(run_passes(packed, MEMORY_PASSES, options), options, self.code)
         return Replay(VirtualMachine(VerifiedProgram(program), self.job.threads, seed=0))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import pickle
-import socket
 import subprocess
-import sys
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
@@ -13,9 +11,7 @@ from typing import Any
 from pliant.compiler.tuning.bench import Bench, Job, Timing, Variant
 from pliant.kernels.base.errors import Error, InputError, ScheduleError
 from pliant.kernels.base.limits import deep_recursion
-
-# Unlike multiprocessing's, this start does not run the user's script again.
-_START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve()"
+from pliant.kernels.base.system.host import start_helper
 
 
 class TrialFailed(ScheduleError):
@@ -33,14 +29,7 @@ class Worker:
         self, variants: Sequence[Variant], rounds: int, seconds: float, limit: float | None
     ) -> list[Timing]:
         if self._running is None:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                command = [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)]
-                # In a process group of its own, Ctrl-C does not reach it.
-                process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
-                )
-            self._running = process, Connection(ours.detach())
+            self._running = start_helper(__name__, stdin=subprocess.DEVNULL)
             self._ask(self._job, None)
         timings: list[Timing] = self._ask((variants, rounds, seconds), limit)
         return timings
@@ -77,8 +66,8 @@ def _pickled(request: object) -> bytes:
         raise InputError(message, "pass numpy arrays") from None
 
 
-def serve() -> None:
-    connection, bench = Connection(int(sys.argv[1])), None
+def serve(connection: Connection) -> None:
+    bench = None
     try:
         while True:
             request, reply = connection.recv(), None

@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from pliant.kernels.base.system import host
+
 
 @contextmanager
 def replacing(path: Path, is_durable: bool = True) -> Iterator[BinaryIO]:
@@ -20,7 +22,7 @@ def replacing(path: Path, is_durable: bool = True) -> Iterator[BinaryIO]:
     try:
         with temporary.open("xb") as file:
             with suppress(OSError):  # A private file stays private, where modes exist.
-                os.fchmod(file.fileno(), path.stat().st_mode & 0o777)
+                host.set_mode(file, path.stat().st_mode & 0o777)
             yield file
             if is_durable:
                 file.flush()

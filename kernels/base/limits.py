@@ -7,11 +7,12 @@ end puts it back.
 from __future__ import annotations
 
 import gc
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from pliant.kernels.base.system.host import at_fork
 
 
 class _Limit:
@@ -22,7 +23,7 @@ class _Limit:
         self._lock = threading.RLock()
         self._holders: dict[object, int] = {}
         self._original: int | None = None
-        os.register_at_fork(after_in_child=self._forget_other_threads)
+        at_fork(after_in_child=self._forget_other_threads)
 
     @contextmanager
     def raised(self) -> Iterator[None]:

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import logging  # noqa: F401  Imports take its lock, so a fork must take ours before that one.
-import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar, overload
+
+from pliant.kernels.base.system.host import at_fork
 
 _T = TypeVar("_T")
 
 # A fork waits for this lock. Hold it to import a module late or to call into LLVM or a driver:
 # a child would inherit their locks from a thread that it does not have.
 NO_FORK = threading.RLock()
-os.register_at_fork(
-    before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
-)
+at_fork(before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release)
 
 
 def free_in_children(lock: Any) -> None:
     """Make `lock` start out free in a forked child, even if another thread held it at the fork."""
-    os.register_at_fork(after_in_child=lock._at_fork_reinit)
+    at_fork(after_in_child=lambda: lock._at_fork_reinit())
 
 
 class cached_property(Generic[_T]):

@@ -1,13 +1,15 @@
-"""What code is compiled for: a CPU, and perhaps an OpenCL device beside it."""
+"""What code is compiled for: a CPU and its system, and perhaps an OpenCL device beside it."""
 
 from __future__ import annotations
 
+from pliant.kernels.base.errors import TargetError
 from pliant.kernels.base.record import Record
+from pliant.kernels.base.system import HOST_SYSTEM, System
 
 _V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
-# Code for the host uses only these features, so a file runs on any CPU that has those it lists.
+# Code uses only these features, so a file runs on any CPU that has those it lists.
 X86_FEATURES = (*_V4, "avx512vnni", "avxvnni")
 ARM_FEATURES = ("neon", "dotprod")
 
@@ -32,22 +34,44 @@ class Cpu(Record):
         return self.architecture == "aarch64" or "f16c" in self.features
 
     @property
+    def levels(self) -> list[str]:
+        """The levels that this CPU covers, the best first."""
+        return [name for name, cpu in reversed(CPU_LEVELS.items()) if self.covers(cpu)]
+
+    @property
     def level(self) -> str:
-        """The best portable level that this CPU covers."""
-        return next(
-            name
-            for name, cpu in reversed(CPU_LEVELS.items())
-            if cpu.architecture == self.architecture and set(cpu.features) <= set(self.features)
-        )
+        return self.levels[0]
+
+    @property
+    def plain_level(self) -> str:
+        """The same, without the instructions for products of bytes."""
+        return self.level.removesuffix("-vnni").removesuffix("-dotprod")
+
+    def covers(self, other: Cpu) -> bool:
+        return other.architecture == self.architecture and {*other.features} <= {*self.features}
 
 
 CPU_LEVELS = {
     "x86-64": Cpu("x86_64", ()),
     "x86-64-v2": Cpu("x86_64", _V2),
     "x86-64-v3": Cpu("x86_64", _V3),
+    "x86-64-v3-vnni": Cpu("x86_64", (*_V3, "avxvnni")),
     "x86-64-v4": Cpu("x86_64", _V4),
+    "x86-64-v4-vnni": Cpu("x86_64", (*_V4, "avx512vnni")),
     "aarch64": Cpu("aarch64", ("neon",)),
+    "aarch64-dotprod": Cpu("aarch64", ARM_FEATURES),
 }
+
+
+def baseline(architecture: str) -> Cpu:
+    """The level that every CPU of its kind has."""
+    return next(cpu for cpu in CPU_LEVELS.values() if cpu.architecture == architecture)
+
+
+def triple(cpu: Cpu, system: System = HOST_SYSTEM) -> str:
+    if cpu.architecture not in system.architectures:
+        raise TargetError(f"Pliant has no code generator for {system.name} on {cpu.architecture}")
+    return f"{cpu.architecture}-{system.triple}"
 
 
 class Device(Record):
@@ -78,6 +102,17 @@ class Target(Record):
     kind: str
     cpu: Cpu
     device: Device | None = None
+    system: System = HOST_SYSTEM
+
+    @property
+    def triple(self) -> str:
+        return triple(self.cpu, self.system)
+
+    @property
+    def names(self) -> list[str]:
+        """Those whose schedules apply to it, the nearest first."""
+        plain = [] if self.device else [f"cpu:{self.cpu.plain_level}"]
+        return list(dict.fromkeys([str(self), *plain]))
 
     def __str__(self) -> str:
         if self.device is not None:

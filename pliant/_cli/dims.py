@@ -33,7 +33,7 @@ def resolve(
 ) -> dict[str, int]:
     """`dims` holds numbers or formulas. It is an error if a required input is left unsized."""
     declared = {port.name: port.shape or () for port in ports}
-    sizes = _stated(declared, given, dims)
+    sizes = stated(declared, given, dims)
     needed = [dim for port in ports if not port.optional for dim in port.shape or ()]
     missing = list(dict.fromkeys(d for d in needed if isinstance(d, str) and d not in sizes))
     if len(missing) == 1 and (size := _implied(trial, sizes, missing[0])) is not None:
@@ -77,7 +77,7 @@ def _implied(trial: Trial, sizes: Mapping[str, int], name: str) -> int | None:
     return next((sum(sizes[term] for term in terms) for terms in found), None)
 
 
-def _stated(
+def stated(
     shapes: Mapping[str, Sequence[int | str]], given: Feed, dims: Mapping[str, str]
 ) -> dict[str, int]:
     names = list(dict.fromkeys(d for shape in shapes.values() for d in shape if isinstance(d, str)))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,10 +16,9 @@ from typing import Any
 from pliant._cli import baselines
 from pliant._cli.values import Feed
 from pliant.kernels.base.errors import Error
+from pliant.kernels.base.system.host import start_helper
 
 RIVALS = {"onnxruntime": baselines.onnxruntime, "openvino": baselines.openvino}
-# Unlike multiprocessing's, this start does not depend on how the command itself was started.
-_START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as e; e.serve()"
 _GLANCE_SECONDS = 0.01
 _MOST_GLANCES = 200
 
@@ -63,17 +60,8 @@ class _Remote(Engine):
 
 @contextmanager
 def rival(name: str, source: Path, threads: int) -> Iterator[Engine]:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        command = [sys.executable, "-c", _START, str(theirs.fileno()), *map(str, sys.path)]
-        # In a process group of its own, Ctrl-C does not reach it. Its input is our sign of life.
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            process_group=0,
-        )
+    # Its input is our sign of life.
+    process, connection = start_helper(__name__, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
 
     def ask(*request: object) -> Any:
         try:
@@ -85,16 +73,15 @@ def rival(name: str, source: Path, threads: int) -> Iterator[Engine]:
             raise reply
         return reply
 
-    with process, Connection(ours.detach()) as connection:
+    with process, connection:
         try:
             yield _Remote(ask, ask(name, source, threads))
         finally:
             process.kill()
 
 
-def serve() -> None:
+def serve(connection: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    connection = Connection(int(sys.argv[1]))
     try:
         name, source, threads = connection.recv()
         try:

@@ -11,7 +11,7 @@ import numpy as np
 from pliant._cli.values import Feed
 from pliant.kernels.base.dtypes import BOOL, FLOATS, NARROW_INTEGERS, STRING, Array
 from pliant.kernels.base.errors import InputError
-from pliant.vm.host import usable_bytes
+from pliant.kernels.base.system.resources import usable_bytes
 from pliant.vm.program.program import Port
 
 _BYTES_PER_ELEMENT = 16  # At most: a value as it is drawn, and again in the input's type.

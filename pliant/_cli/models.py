@@ -33,7 +33,12 @@ def add_arguments(
 ) -> None:
     parser.add_argument("model", type=Path, help=help)
     add = parser.add_argument_group("compiling an .onnx file").add_argument
-    add("--target", help="cpu (this machine, the default), cpu:LEVEL, opencl or opencl:DEVICE")
+    add(
+        "--target",
+        action="append",
+        help="cpu (this machine, the default), cpu:LEVEL[-SYSTEM], cpu:x86-64-all, opencl or"
+        " opencl:DEVICE. Of several, the best that a CPU has runs",
+    )
     add(
         "--shape",
         type=_shape,
@@ -67,6 +72,11 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not name or not all(part.isdecimal() for part in parts):
         raise argparse.ArgumentTypeError(f"expected INPUT=N,N,... but got {text!r}")
     return name, tuple(map(int, parts))
+
+
+def target_option(args: argparse.Namespace) -> str | list[str]:
+    names: list[str] = args.target or ["cpu"]
+    return names[0] if len(names) == 1 else names
 
 
 def state_option(args: argparse.Namespace) -> dict[str, str] | str | None:
@@ -119,7 +129,7 @@ def compile_model(
     with progress_bar() as progress:
         return compiled(
             args.model,
-            target=args.target or "cpu",
+            target=target_option(args),
             shapes={**(dims or {}), **dict(args.shape or ())} or None,
             overridable=args.overridable or False,
             quantize=args.quantize,

@@ -41,8 +41,13 @@ def attempt(case):
         results = [model.run(arrays(list(inputs))) for inputs, _ in case.data_sets]
     except pliant.Error as error:
         return "refused", error.message
+    return compared(case, results)
+
+
+def compared(case, results):
+    """`results` has a list of outputs for each set of inputs."""
     try:
-        for result, (_, outputs) in zip(results, case.data_sets):
+        for result, (_, outputs) in zip(results, case.data_sets, strict=True):
             for actual, expected in zip(result, arrays(list(outputs)), strict=True):
                 is_coarse = isinstance(expected, np.ndarray) and expected.dtype.name == "bfloat16"
                 rtol = max(case.rtol, _BFLOAT16_RTOL) if is_coarse else case.rtol
@@ -50,6 +55,11 @@ def attempt(case):
     except AssertionError as error:
         return "differs", str(error)
     return "passes", ""
+
+
+def feeds(case):
+    names = [value.name for value in case.model.graph.input]
+    return [dict(zip(names, arrays(list(inputs)))) for inputs, _ in case.data_sets]
 
 
 def arrays(value):

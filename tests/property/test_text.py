@@ -57,7 +57,7 @@ def contents(module):
 
 
 def machine(module, options, **settings):
-    with deep_recursion(), MachineCode(options.target.cpu) as code:
+    with deep_recursion(), MachineCode(options.target) as code:
         program = write_program(module, options, code)
     return pliant.VirtualMachine(pliant.Executable(program), _checked=True, **settings)
 

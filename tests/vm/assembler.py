@@ -8,9 +8,10 @@ import pliant
 from pliant.kernels.base import abi
 from pliant.kernels.base import llvm_builder as ir
 from pliant.kernels.base.dtypes import F32, I64
-from pliant.kernels.codegen.llvm.machine import compile_object, triple
+from pliant.kernels.base.target import triple
+from pliant.kernels.codegen.llvm.machine import compile_object
 from pliant.vm.host import host_cpu
-from pliant.vm.native.system import Words
+from pliant.vm.native.words import Words
 from pliant.vm.program.bytecode import Function, Instruction, Opcode
 from pliant.vm.program.program import Argument, PackedFunction, Port, Program, TensorInfo
 

@@ -102,7 +102,7 @@ class Inputs:
 
 
 def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType], tied: bool) -> list[int]:
-    """The table that `native.interpreter` matches arrays against.
+    """The table that `native.cpython` matches arrays against.
 
     If `tied`, it also checks that dims of one name are equal. Otherwise `convert` has done that,
     and has exempted the dims of optional inputs that are absent.

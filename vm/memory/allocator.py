@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from pliant.kernels.base.errors import RunError
-from pliant.vm.host import usable_bytes
+from pliant.kernels.base.system.resources import usable_bytes
 from pliant.vm.memory.arena import Arena
 from pliant.vm.memory.guards import GuardedHeap
 from pliant.vm.memory.output_pool import POOLED_BYTES, OutputPool

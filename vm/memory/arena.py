@@ -10,6 +10,7 @@ from ctypes import c_int64
 import numpy as np
 
 from pliant.kernels.base.abi import ALIGNMENT
+from pliant.kernels.base.system import host
 from pliant.vm.memory.raw import address_of, map_pages
 from pliant.vm.native.layout import BLOCK_HEADER, BLOCK_NEXT, BLOCK_SIZE, CHUNK, CHUNK_BYTES, FREE
 from pliant.vm.program.dtypes import U8
@@ -77,8 +78,7 @@ class Arena:
                 first += -first % mmap.PAGESIZE
                 last = min(address + length - base, len(chunk)) & -mmap.PAGESIZE
                 if first < last:
-                    with contextlib.suppress(OSError):  # As when the process has locked its memory.
-                        chunk.madvise(mmap.MADV_DONTNEED, first, last - first)
+                    host.advise(chunk, "DONTNEED", first, last - first)
 
 
 def _start(chunk: mmap.mmap) -> int:

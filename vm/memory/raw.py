@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 from collections.abc import Sequence
 from ctypes import c_int64
@@ -11,7 +10,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from pliant.kernels.base.abi import ALIGNMENT
-from pliant.vm.native.layout import ARRAY_DATA
+from pliant.kernels.base.system import host
+from pliant.vm.native.objects import ARRAY_DATA
 from pliant.vm.program.dtypes import U8, Array, DType
 
 HUGE_PAGE = 2 << 20
@@ -27,7 +27,7 @@ def map_pages(size: int) -> mmap.mmap:
     if size >= HUGE_PAGE:  # Linux starts a mapping on a huge page only if it ends on one too.
         size += -size % HUGE_PAGE
     try:
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        pages = host.map_zeros(size)
     except (OSError, OverflowError) as error:
         raise MemoryError from error
     prefer_huge_pages(pages)
@@ -35,17 +35,25 @@ def map_pages(size: int) -> mmap.mmap:
 
 
 def prefer_huge_pages(pages: mmap.mmap) -> None:
-    if len(pages) >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
+    if len(pages) >= HUGE_PAGE:
+        host.advise(pages, "HUGEPAGE")
 
 
 def prefer_small_pages(pages: mmap.mmap, part: Array) -> None:
     """Turn huge pages off for a `part` of `pages` of which little will be read."""
-    if hasattr(mmap, "MADV_NOHUGEPAGE"):
-        start = address_of(part) - address_of(np.frombuffer(pages, U8))
-        with contextlib.suppress(OSError):
-            pages.madvise(mmap.MADV_NOHUGEPAGE, start - start % mmap.PAGESIZE, part.nbytes)
+    start = address_of(part) - address_of(np.frombuffer(pages, U8))
+    host.advise(pages, "NOHUGEPAGE", start - start % mmap.PAGESIZE, part.nbytes)
+
+
+def let_go(array: Array) -> None:
+    """If it lies in a mapped file, this process holds its pages no more until it reads them."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, memoryview) and owner.readonly and isinstance(owner.obj, mmap.mmap):
+        start = address_of(array) - address_of(np.frombuffer(owner, U8))
+        # A read maps the whole block that it falls in.
+        host.advise(owner.obj, "DONTNEED", start - start % HUGE_PAGE, array.nbytes + 2 * HUGE_PAGE)
 
 
 def aligned_bytes(size: int) -> Array:

@@ -1,4 +1,4 @@
-"""First-fit allocation with coalescing, over chunks of memory that Python supplies.
+"""First-fit allocation with coalescing, over chunks of memory that the host supplies.
 
 Every block begins with a header of `BLOCK_HEADER` bytes. Free blocks are linked in address order.
 """
@@ -15,7 +15,7 @@ from pliant.vm.native.layout import (
     LIVE,
     PEAK,
 )
-from pliant.vm.native.system import Words, word
+from pliant.vm.native.words import Words, word
 
 
 def define(module: Module) -> None:

@@ -1,7 +1,8 @@
-"""The interpreter loop. It runs without the GIL, and returns a trap whenever it needs Python.
+"""The interpreter loop. It returns a trap whenever it needs its host: Python, or a C library.
 
-int64 pliant_start(int64 *state)      // state[ARGS] is a Python tuple of the input arrays
+int64 pliant_start(int64 *state)      // The host has put the entry's arguments in the first frame.
 int64 pliant_resume(int64 *state)
+void pliant_call(function, int64 *args, Context *)   // A packed function that cannot fail.
 """
 
 from collections.abc import Callable
@@ -15,19 +16,20 @@ from pliant.kernels.base.llvm_builder import (
     FunctionBuilder,
     Module,
     Operand,
-    Type,
     Value,
 )
+from pliant.kernels.base.system import System
+from pliant.kernels.base.system.native import calls
 from pliant.vm.native import layout as at
-from pliant.vm.native.system import COARSE, PRECISE, Words, keep_denormals, nanoseconds, word
+from pliant.vm.native.words import Words, keep_denormals, word
 from pliant.vm.program.bytecode import Opcode
 
 _BRANCHES_PER_POLL = 1024
 
 
-def define(module: Module, architecture: str) -> None:
+def define(module: Module, architecture: str, system: System) -> None:
     with module.function("interpret", I64, [PTR], "internal", "noinline") as f:
-        _Interpreter(f).emit()
+        _Interpreter(f, system).emit()
     with module.function("pliant_resume", I64, [PTR]) as f:
         restore = keep_denormals(f, architecture)
         trap = f.call(I64, "interpret", *f.params)
@@ -35,42 +37,14 @@ def define(module: Module, architecture: str) -> None:
         f.ret(trap)
     with module.function("pliant_start", I64, [PTR]) as f:
         state = Words(f.params[0])
-        _bind_inputs(f, state)
         _reset(f, state)
         f.ret(f.call(I64, "pliant_resume", state.pointer))
-
-
-def _bind_inputs(f: FunctionBuilder, state: Words) -> None:
-    """Copy each array's address and dims to the first frame, if it is just what the model takes.
-
-    The signature is numpy's array type and a count, then for each input its dtype, its rank and
-    its dims. A dim below 0 is the complement of the register that it must equal.
-    """
-
-    def field(kind: Type, python_object: Value, offset: int) -> Value:
-        return f.load(kind, Words(python_object + offset).pointer).convert("sext", I64)
-
-    def require(condition: Value) -> None:
-        with f.when(~condition):
-            f.ret(at.MISMATCH)
-
-    signature, registers = Words(state[at.SIGNATURE]), Words(state[at.STACK])
-    arrays = Words(state[at.ARGS] + at.TUPLE_ITEMS)
-    cursor, register = f.variable(signature.after(2).pointer), f.variable(word(f, 0))
-    with f.loop(0, signature[1]) as index:
-        array, expected, first = arrays[index], Words(cursor.get()), register.get()
-        require(field(I64, array, at.OBJECT_TYPE).eq(signature[0]))
-        rank, flags = field(I32, array, at.ARRAY_RANK), field(I32, array, at.ARRAY_FLAGS)
-        identity = field(I64, field(I64, array, at.ARRAY_DTYPE), at.DTYPE_IDENTITY)
-        require(identity.eq(field(I64, expected[0], at.DTYPE_IDENTITY)) & rank.eq(expected[1]))
-        require((flags & at.CONTIGUOUS_AND_ALIGNED).eq(at.CONTIGUOUS_AND_ALIGNED))
-        registers[first] = field(I64, array, at.ARRAY_DATA)
-        with f.loop(0, rank) as axis:
-            dim, rule = Words(field(I64, array, at.ARRAY_DIMS))[axis], expected[axis + 2]
-            registers[first + axis + 1] = dim
-            require(dim.eq((rule < 0).select(registers[(~rule).max(0)], rule)))
-        cursor.set(expected.after(rank + 2).pointer)
-        register.set(first + rank + 1)
+    with module.function("pliant_call", VOID, [PTR, PTR, PTR]) as f:
+        restore = keep_denormals(f, architecture)
+        f.call(I32, *f.params)
+        restore()
+    with module.function("pliant_now", I64, []) as f:
+        f.ret(calls(f, system).nanoseconds())
 
 
 def _reset(f: FunctionBuilder, state: Words) -> None:
@@ -97,13 +71,13 @@ class _Instruction:
 class _Interpreter:
     """Emits the loop. A method named for an opcode emits that case."""
 
-    def __init__(self, f: FunctionBuilder) -> None:
-        self.f = f
+    def __init__(self, f: FunctionBuilder, system: System) -> None:
+        self.f, self.clock = f, calls(f, system).nanoseconds
         self.state = state = Words(f.params[0])
         self.code, self.stack = Words(state[at.CODE]), Words(state[at.STACK])
         self.args = state.after(at.ARGS)
         self.pc, self.frame = f.variable(state[at.PC]), f.variable(state[at.FRAME])
-        self.poll_time = nanoseconds(f, COARSE) + state[at.POLL_NS]
+        self.poll_time = self.clock(is_coarse=True) + state[at.POLL_NS]
         self.branches = f.variable(word(f, 0))
 
     def emit(self) -> None:
@@ -197,7 +171,7 @@ class _Interpreter:
         self.pc.set(call.following)
 
     def adopt(self) -> None:
-        self._set_result(Words(self.args[0] + at.ARRAY_DATA)[0])
+        self._set_result(self.args[0])
 
     def delegate(self) -> None:
         self._gather(self.args)
@@ -211,7 +185,7 @@ class _Interpreter:
         self.state[at.LOG_USED] = used + count + 2
         record[0] = self.now.offset
         self._gather(record.after(1))
-        record[count + 1] = nanoseconds(self.f, PRECISE)
+        record[count + 1] = self.clock()
 
     def _operand(self, index: Operand) -> Value:
         return self.stack[self.frame.get() + self.now.operands[index]]
@@ -228,7 +202,7 @@ class _Interpreter:
             self.stack[self.frame.get() + instruction.results[index]] = values[index]
 
     def _poll(self) -> None:
-        with self.f.when(nanoseconds(self.f, COARSE) >= self.poll_time):
+        with self.f.when(self.clock(is_coarse=True) >= self.poll_time):
             self._trap(at.POLL)
 
     def _retry_after(self, trap: int) -> None:

@@ -1,4 +1,4 @@
-"""The numbers that Python and the native runtime agree on. None of them is stored in a file."""
+"""The numbers that the native runtime and its hosts agree on. None of them is stored in a file."""
 
 from pliant.kernels.base import abi
 from pliant.vm.program.bytecode import Opcode
@@ -8,7 +8,7 @@ from pliant.vm.program.bytecode import Opcode
     CODE,  # The address of the encoded bytecode.
     PC,  # The offset in it at which to resume.
     AT,  # The offset of the instruction that trapped.
-    SIGNATURE,  # The address of the table that inputs are matched against.
+    SIGNATURE,  # The host's own. Python's is the table that inputs are matched against.
     STACK,  # The address of the frames.
     STACK_WORDS,
     FRAME,  # Where in the stack the current function's registers begin,
@@ -20,18 +20,18 @@ from pliant.vm.program.bytecode import Opcode
     LIVE,  # Bytes of storage in use.
     PEAK,
     LIMIT,
-    POLL_NS,  # How long the loop may run before it lets Python look for signals.
+    POLL_NS,  # How long the loop may run before it lets the host look for a reason to stop.
     LOG,  # The address of the profiler's log.
     LOG_USED,
 ) = range(2 * abi.CONTEXT_WORDS, 2 * abi.CONTEXT_WORDS + 18)
 ARGS = 48  # The current instruction's operands, from here to the end.
 
-# Why the loop returned to Python.
+# Why the loop returned to its host.
 (
     DONE,
     MISMATCH,  # The inputs cannot be used as they are. Nothing has run.
-    OUTPUT,  # Python allocates an output.
-    DELEGATED,  # Python carries out the instruction.
+    OUTPUT,  # The host allocates an output.
+    DELEGATED,  # The host carries out the instruction.
     BEFORE,  # The hook is due.
     AFTER,
     POLL,
@@ -45,8 +45,8 @@ ARGS = 48  # The current instruction's operands, from here to the end.
 # The word before a function's first instruction is its number of registers.
 OPCODE, IMMEDIATE, OPERAND_COUNT, RESULT_COUNT, HEADER_WORDS = range(5)
 # Three opcodes exist only in encoded form. They follow those that files store.
-ADOPT = max(Opcode) + 1  # result = the data of the array that Python left in state[ARGS].
-TRAP = ADOPT + 1  # Return the immediate to Python.
+ADOPT = max(Opcode) + 1  # result = the address that the host left in state[ARGS].
+TRAP = ADOPT + 1  # Return the immediate to the host.
 STAMP = ADOPT + 2  # Log this offset, the operands and the time, if `immediate` words are free.
 
 LINK_WORDS = 2  # Under each frame: the offset of the call, and the caller's frame.
@@ -58,17 +58,7 @@ LOG_WORDS = 1 << 18
 BLOCK_NEXT, BLOCK_SIZE, BLOCK_REQUESTED = range(3)
 BLOCK_HEADER = abi.ALIGNMENT
 
-# Byte offsets in CPython's objects. An array's fields are part of numpy's stable ABI.
-OBJECT_TYPE = object.__basicsize__ - 8
-TUPLE_ITEMS = tuple.__basicsize__
-ARRAY_DATA, ARRAY_RANK, ARRAY_DIMS, _, _, ARRAY_DTYPE, ARRAY_FLAGS = (
-    object.__basicsize__ + 8 * field for field in range(7)
-)
-# A dtype's kind, byte order and type number, in one word. Unpickling makes equal dtypes anew.
-DTYPE_IDENTITY = object.__basicsize__ + 8
-CONTIGUOUS_AND_ALIGNED = 0x101
-
-# The instructions that the loop has a case for. The encoder hands any other to Python.
+# The instructions that the loop has a case for. The encoder hands any other to the host.
 NATIVE_OPCODES = frozenset(
     {Opcode.LOAD_INT, Opcode.MOVE, Opcode.ALLOC_STORAGE, Opcode.ALLOC_TENSOR, Opcode.INVOKE_OP}
     | {Opcode.KILL, Opcode.JUMP, Opcode.JUMP_IF_ZERO, Opcode.CALL, Opcode.RETURN}

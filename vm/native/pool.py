@@ -7,7 +7,6 @@ withdraws the job from every worker that has not taken it up, so it waits only f
 
 from pliant.kernels.base import abi
 from pliant.kernels.base.llvm_builder import (
-    I32,
     I64,
     PTR,
     VOID,
@@ -16,38 +15,42 @@ from pliant.kernels.base.llvm_builder import (
     Operand,
     Value,
 )
+from pliant.kernels.base.system import System
+from pliant.kernels.base.system.native import MONITOR_WORDS, Calls, calls
 from pliant.vm.native.layout import MAX_THREADS
-from pliant.vm.native.system import PRECISE, Words, keep_denormals, nanoseconds, pause, word
+from pliant.vm.native.words import Words, keep_denormals, pause, word
 
 # The job and the share lie 128 bytes apart, so that no cache line holds both.
 _STATE, _BODY, _ARGS, _CONTEXT, _GRAIN, _THREAD_COUNT = range(6)
 _NEXT, _END = 16, 17
-_SEMAPHORE = 24
-_SLOT_WORDS = 32
+_HANDLE, _MONITOR = 31, 32
+_SLOT_WORDS = _MONITOR + MONITOR_WORDS
 # The pool's own words follow the slots.
 _BUSY = MAX_THREADS * _SLOT_WORDS
 _WORKERS = _BUSY + 1
 
-_IDLE, _POSTED, _RUNNING, _ASLEEP = range(4)
+_IDLE, _POSTED, _RUNNING, _ASLEEP, _DISMISSED = range(5)
 
 _PAUSES = 64  # Between looks at the clock.
 _YIELD_AFTER_NS = 50_000  # From here on, a waiting thread gives way to any other that can run.
 _SLEEP_AFTER_NS = 2_000_000  # Outlasts a serial kernel, or the Python between two runs.
 
 
-def define(module: Module, architecture: str) -> None:
+def define(module: Module, architecture: str, system: System) -> None:
     storage = f"[{_WORKERS + 1} x i64] zeroinitializer, align 128"
     module.definitions["pool"] = f"@pool = internal global {storage}"
     with module.function("work", VOID, [I64], "internal") as f:
         _work(f)
     with module.function("wait_while", I64, [PTR, I64, I64], "internal") as f:
-        _wait_while(f, architecture)
+        _wait_while(f, architecture, calls(f, system))
     with module.function("worker", PTR, [PTR], "internal") as f:
-        _worker(f, architecture)
+        _worker(f, architecture, calls(f, system))
     with module.function("spawn_workers", I64, [I64], "internal") as f:
-        _spawn_workers(f)
+        _spawn_workers(f, calls(f, system))
     with module.function("pliant_parallel_for", VOID, [PTR, PTR, PTR, I64, I64]) as f:
-        _parallel_for(f)
+        _parallel_for(f, calls(f, system))
+    with module.function("pliant_dismiss_workers", VOID, []) as f:
+        _dismiss_workers(f, calls(f, system))
     with module.function("pliant_forget_workers", VOID, []) as f:
         pool = _pool(f)
         pool[_BUSY] = pool[_WORKERS] = 0
@@ -61,7 +64,7 @@ def _slot(thread: Value) -> Words:
     return _pool(thread.function).after(thread * _SLOT_WORDS)
 
 
-def _parallel_for(f: FunctionBuilder) -> None:
+def _parallel_for(f: FunctionBuilder, system: Calls) -> None:
     context, body, args, tasks, grain = f.params
     pool, zero, grain = _pool(f), word(f, 0), grain.max(1)
     threads = Words(context)[abi.THREADS]
@@ -76,8 +79,8 @@ def _parallel_for(f: FunctionBuilder) -> None:
             slot = _slot(thread)
             slot[_BODY], slot[_ARGS], slot[_CONTEXT] = body, args, context
             slot[_GRAIN], slot[_THREAD_COUNT] = grain, count
-            with f.when(thread > 0), f.when(slot.update("xchg", _STATE, _POSTED).eq(_ASLEEP)):
-                f.call(I32, "sem_post", slot.after(_SEMAPHORE).pointer)
+            with f.when(thread > 0):
+                _tell(slot, _POSTED, system)
         f.call(VOID, "work", zero)
         with f.loop(1, count) as thread:
             slot = _slot(thread)
@@ -88,6 +91,15 @@ def _parallel_for(f: FunctionBuilder) -> None:
         f.ret()
     with f.when(tasks > 0):
         f.call(VOID, body, args, context, zero, tasks, zero)
+
+
+def _tell(slot: Words, state: int, system: Calls) -> None:
+    with slot.f.when(slot.update("xchg", _STATE, state).eq(_ASLEEP)):
+        # With the lock, the worker has either not looked at its state yet, or is waiting.
+        monitor = slot.after(_MONITOR).pointer
+        system.lock(monitor)
+        system.unlock(monitor)
+        system.signal(monitor)
 
 
 def _work(f: FunctionBuilder) -> None:
@@ -111,7 +123,7 @@ def _wait(slot: Words, state: int, patience_ns: Operand) -> Value:
     return f.call(I64, "wait_while", slot.pointer, word(f, state), word(f, patience_ns))
 
 
-def _wait_while(f: FunctionBuilder, architecture: str) -> None:
+def _wait_while(f: FunctionBuilder, architecture: str, system: Calls) -> None:
     """wait_while(slot, state, patience): spin, and give the slot's state when it ends."""
     slot, state, patience = Words(f.params[0]), f.params[1], f.params[2]
     since = f.variable(word(f, 0))
@@ -121,42 +133,57 @@ def _wait_while(f: FunctionBuilder, architecture: str) -> None:
             with f.when(current.ne(state)):
                 f.ret(current)
             pause(f, architecture)
-        now = nanoseconds(f, PRECISE)
+        now = system.nanoseconds()
         since.set(since.get().eq(0).select(now, since.get()))
         with f.when(now - since.get() > patience):
             f.ret(state)
         with f.when(now - since.get() > _YIELD_AFTER_NS):
-            f.call(I32, "sched_yield")
+            system.give_way()
 
 
-def _worker(f: FunctionBuilder, architecture: str) -> None:
+def _worker(f: FunctionBuilder, architecture: str, system: Calls) -> None:
     thread = word(f, f.params[0])
     slot = _slot(thread)
+    monitor = slot.after(_MONITOR).pointer
     keep_denormals(f, architecture)
     with f.forever() as life:
-        with f.when(_wait(slot, _IDLE, _SLEEP_AFTER_NS).eq(_IDLE)):
+        state = _wait(slot, _IDLE, _SLEEP_AFTER_NS)
+        with f.when(state.eq(_DISMISSED)):
+            f.ret(0)
+        with f.when(state.eq(_IDLE)):
             slot.replace(_STATE, _IDLE, _ASLEEP)
-            with f.forever() as sleep:  # A signal, or a post left over, can end a wait early.
+            system.lock(monitor)
+            with f.forever() as sleep:  # A wait may end for no reason.
                 sleep.leave_if(slot.acquire(_STATE).ne(_ASLEEP))
-                f.call(I32, "sem_wait", slot.after(_SEMAPHORE).pointer)
+                system.wait(monitor)
+            system.unlock(monitor)
             life.repeat()
         with f.when(slot.replace(_STATE, _POSTED, _RUNNING)):
             f.call(VOID, "work", thread)
             slot.release(_STATE, _IDLE)
 
 
-def _spawn_workers(f: FunctionBuilder) -> None:
+def _spawn_workers(f: FunctionBuilder, system: Calls) -> None:
     """spawn_workers(count): start any that are missing. Gives how many threads there are to use."""
     (count,) = f.params
-    pool, zero = _pool(f), f.constant(I32, 0)
-    handle, no_attributes = f.stack(I64, align=8), f.constant(PTR, 0)
+    pool = _pool(f)
     with f.loop(pool[_WORKERS] + 1, count) as thread:
         slot = _slot(thread)
         slot[_STATE] = _IDLE
-        with f.when(f.call(I32, "sem_init", slot.after(_SEMAPHORE).pointer, zero, zero).ne(0)):
-            f.ret(thread)
+        system.prepare(slot.after(_MONITOR).pointer)
         start, argument = f.address_of("worker"), thread.convert("inttoptr", PTR)
-        with f.when(f.call(I32, "pthread_create", handle, no_attributes, start, argument).ne(0)):
+        with f.when(~system.start_thread(slot.after(_HANDLE).pointer, start, argument)):
             f.ret(thread)
         pool[_WORKERS] = thread
     f.ret(count)
+
+
+def _dismiss_workers(f: FunctionBuilder, system: Calls) -> None:
+    """Ends them unless the pool is in use, so that a library can be unloaded."""
+    pool = _pool(f)
+    with f.when(pool.replace(_BUSY, 0, 1)):
+        with f.loop(1, pool[_WORKERS] + 1) as thread:
+            _tell(_slot(thread), _DISMISSED, system)
+            system.join_thread(_slot(thread).after(_HANDLE).pointer)
+        pool[_WORKERS] = 0
+        pool.release(_BUSY, 0)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from pliant.kernels.base.errors import FileError
 from pliant.kernels.base.process import NO_FORK
+from pliant.kernels.base.system import System
 from pliant.kernels.base.target import Cpu
 
 _MOST_BYTES = 1 << 30
@@ -40,14 +41,16 @@ class Listings:
         """The IR of a function, and of those that it calls or hands to the threads."""
         return "\n\n".join(text for _, text, _ in self._reached(symbol))
 
-    def assembly(self, symbol: str, cpu: Cpu) -> str:
+    def assembly(self, symbol: str, cpu: Cpu, system: System) -> str:
         """The same functions, as this LLVM compiles them."""
         with NO_FORK:
             from pliant.kernels.codegen.llvm.machine import compile_assembly
 
         reached = list(self._reached(symbol))
         try:
-            compiled = {m: compile_assembly(m, cpu) for m in {module for *_, module in reached}}
+            compiled = {
+                m: compile_assembly(m, cpu, system) for m in {module for *_, module in reached}
+            }
         except RuntimeError as error:
             raise FileError(f"this LLVM cannot read the file's IR: {error}") from None
         found = (

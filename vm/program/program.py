@@ -6,6 +6,7 @@ from dataclasses import field
 from typing import TypeAlias
 
 from pliant.kernels.base.record import Record
+from pliant.kernels.base.system import HOST_SYSTEM, SYSTEMS, System
 from pliant.kernels.base.target import Cpu
 from pliant.vm.program.bytecode import HOST, Function
 from pliant.vm.program.dtypes import STRING, Array, DType, dtype_name
@@ -170,13 +171,25 @@ class PackedFunction(Record):
         """What it stands for in the user's model."""
         return f"node {', '.join(map(repr, self.nodes))}" if self.nodes else self.name
 
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        name = f"external function {self.symbol!r}" if self.kind == "external" else self.name
+        return f"{name} (for {self.description})"
+
 
 class Constant(Record):
-    """`data` is contiguous and aligned. Strings are int64 indices into `Program.strings`."""
+    """`data` is contiguous and aligned. Strings are int64 indices into `Program.strings`.
+
+    With a `packer`, the data is another level's. That symbol is a packed function, which takes it
+    and fills `packed_bytes` with what this level's kernels read.
+    """
 
     name: str
     data: Array
     device: int = HOST
+    packer: str = ""
+    packed_bytes: int = 0
 
 
 class KernelInfo(Record):
@@ -222,3 +235,28 @@ class Program(Record):
     listed: tuple[Listed, ...] = ()
     opencl: DeviceCode | None = None
     listings: bytes = field(default=b"", repr=False)  # See `listings.py`.
+    # The same model for other targets. The first of them all that a machine can run is used.
+    fallbacks: tuple[Program, ...] = field(default=(), repr=False)
+
+    @property
+    def levels(self) -> tuple[Program, ...]:
+        return self, *self.fallbacks
+
+    @property
+    def largest_frame(self) -> int:
+        return max(function.registers for function in self.functions)
+
+    @property
+    def most_arguments(self) -> int:
+        code = (instruction for function in self.functions for instruction in function.code)
+        return max(len(each.operands) + len(each.results) for each in code)
+
+    @property
+    def system(self) -> System:
+        return next((s for s in SYSTEMS.values() if self.triple.endswith(s.triple)), HOST_SYSTEM)
+
+    @property
+    def full_target(self) -> str:
+        """The name that gives this code on any machine."""
+        level = f"cpu:{self.cpu.level}-{self.system.name}"
+        return self.target if self.opencl else level

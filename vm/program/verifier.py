@@ -39,14 +39,6 @@ class InvalidProgram(Error):
     """The program breaks a rule of the bytecode."""
 
 
-class VerifiedProgram:
-    """What a VM runs: a program that has passed `verify`. `pliant.Executable` is a subclass."""
-
-    def __init__(self, program: Program) -> None:
-        verify(program)
-        self._program = program
-
-
 def verify(program: Program) -> None:
     for port in (*program.inputs, *program.folded_inputs, *program.outputs):
         _verify_port(port)
@@ -57,6 +49,9 @@ def verify(program: Program) -> None:
     for constant in program.constants:
         is_valid = constant.device in (HOST, DEVICE) and constant.data.dtype != STRING
         _require(is_valid, f"constant {constant.name!r} has an unknown device or type")
+        has_size = constant.packed_bytes > 0 if constant.packer else constant.packed_bytes == 0
+        _require(has_size, f"constant {constant.name!r} has no valid size")
+    _require(bool(program.cpu.levels), "it is for an unknown kind of CPU")
     _require(bool(program.functions), "there is no entry function")
     params = sum(1 + len(tensor.shape) for port in program.inputs for tensor in port.tensors)
     params += sum(group.words for group in program.states)

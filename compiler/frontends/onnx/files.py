@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import mmap
 import os
@@ -16,12 +15,12 @@ from onnx import numpy_helper
 from pliant.compiler.frontends.onnx.element_types import dtype_of
 from pliant.kernels.base.dtypes import BOOL, NARROW, STRING, Array, DType, dtype_name
 from pliant.kernels.base.errors import FileError, ModelError, UnsupportedError
+from pliant.kernels.base.system.host import map_file
 from pliant.serialization import container
 
 _PROTOBUF_LIMIT = 1 << 31
 _MAX_SPARSE_ELEMENTS = 1 << 30
 _SMALLEST_MAPPED = 1 << 20  # A process may have only about 65,000 mappings.
-_MAP_FIXED = 0x10
 _EXPORT = "export the model to ONNX first"
 _OTHER_FORMATS = (  # The offset of a mark, the mark, what it shows, and what to do.
     (0, b"version https://git-lfs", "a Git LFS pointer", "fetch the model with `git lfs pull`"),
@@ -63,7 +62,11 @@ def read_model(model: object) -> tuple[onnx.ModelProto, Path | None]:
                     "save the model with external data",
                 )
             # Protobuf copies the weights anyway.
-            data = file.read() if size < _SMALLEST_MAPPED else memoryview(_map(file.fileno(), size))
+            data = (
+                file.read()
+                if size < _SMALLEST_MAPPED
+                else memoryview(map_file(file.fileno(), size))
+            )
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {name!r}: {getattr(error, 'strerror', error)}") from None
     return _parse(repr(name), data), Path(name).absolute()
@@ -175,7 +178,7 @@ class Weights:
                     raise OSError(0, "it is not a plain file")
                 with open(path, "rb") as file:
                     size = os.fstat(file.fileno()).st_size
-                    data = file.read() if size < _SMALLEST_MAPPED else _map(file.fileno(), size)
+                    data = file.read() if size < _SMALLEST_MAPPED else map_file(file.fileno(), size)
             except OSError as error:
                 raise FileError(
                     f"cannot read {str(path)!r}, which holds the data of {what}: {error.strerror}",
@@ -197,22 +200,6 @@ class Weights:
         if "\0" in location or not any(_is_within(path, folder) for folder in folders):
             raise ModelError(f"the data of {what} is at {location!r}, outside the model's folder")
         return path
-
-
-def _map(descriptor: int, size: int) -> mmap.mmap:
-    """Map a file into memory without keeping a descriptor open.
-
-    Python's `mmap` of a file keeps one, and a model may have thousands of files. So the file is
-    mapped over an anonymous `mmap`, which has no descriptor and still unmaps the range in the end.
-    """
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
-    address = ctypes.c_void_p(np.frombuffer(memory, np.uint8).ctypes.data)
-    system_map = ctypes.CDLL(None, use_errno=True).mmap
-    system_map.restype = ctypes.c_void_p
-    flags, length, start = mmap.MAP_SHARED | _MAP_FIXED, ctypes.c_size_t(size), ctypes.c_int64(0)
-    if system_map(address, length, mmap.PROT_READ, flags, descriptor, start) != address.value:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return memory
 
 
 def _is_within(path: Path, folder: Path) -> bool:

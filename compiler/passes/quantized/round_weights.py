@@ -70,7 +70,8 @@ class _Rounder:
     def __init__(self, g: Rewriter, options: Options, tables: list[Value]) -> None:
         self.g, self.to_int4, self.tables = g, options.quantize == "int4", tables
         # A CPU that multiplies bytes in two steps would overflow on weights of over 7 bits.
-        takes_two_steps = options.target.device is None and byte_dot(options.target.cpu).widen
+        targets = options.peers or [options.target]
+        takes_two_steps = any(t.device is None and byte_dot(t.cpu).widen for t in targets)
         self.largest = 64 if takes_two_steps else 127
         self.rounded_tables: dict[Value, list[Value]] = {}
         self.rounded_weights: dict[tuple[Expr, bool], list[Value]] = {}

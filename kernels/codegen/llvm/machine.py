@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
 from pliant.kernels.base.process import NO_FORK, free_in_children, keeping_interrupts
-from pliant.kernels.base.target import Cpu
+from pliant.kernels.base.system import HOST_SYSTEM, System
+from pliant.kernels.base.target import Cpu, triple
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -35,19 +35,16 @@ def exclusive(function: Callable[_P, _T]) -> Callable[_P, _T]:
     return call
 
 
-def triple(cpu: Cpu) -> str:
-    system = "apple-darwin" if sys.platform == "darwin" else "unknown-linux-gnu"
-    return f"{cpu.architecture}-{system}"
+@exclusive
+def compile_object(source: str, cpu: Cpu, system: System = HOST_SYSTEM) -> bytes:
+    machine = _machine(cpu, system)
+    return bytes(machine.emit_object(_optimised(source, machine)))
 
 
 @exclusive
-def compile_object(source: str, cpu: Cpu) -> bytes:
-    return bytes(_machine(cpu).emit_object(_optimised(source, cpu)))
-
-
-@exclusive
-def compile_assembly(source: str, cpu: Cpu) -> str:
-    return str(_machine(cpu).emit_assembly(_optimised(source, cpu)))
+def compile_assembly(source: str, cpu: Cpu, system: System = HOST_SYSTEM) -> str:
+    machine = _machine(cpu, system)
+    return str(machine.emit_assembly(_optimised(source, machine)))
 
 
 @exclusive
@@ -56,20 +53,20 @@ def host_features() -> set[str]:
 
 
 @functools.cache
-def _machine(cpu: Cpu) -> Any:
+def _machine(cpu: Cpu, system: System) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    name = "generic" if cpu.architecture == "aarch64" else cpu.level
+    name = "generic" if cpu.architecture == "aarch64" else cpu.plain_level
     # Without this, LLVM splits VNNI's multiply-add of int16 in two.
     tuning = ["fast-dpwssd"] * (cpu.architecture == "x86_64")
     features = ",".join(f"+{feature}" for feature in (*cpu.features, *tuning))
-    return llvm.Target.from_triple(triple(cpu)).create_target_machine(
-        cpu=name, features=features, opt=2, reloc="pic", codemodel="small"
+    reloc, reach = ("static", "large") if system.has_older_jit else ("pic", "small")
+    return llvm.Target.from_triple(triple(cpu, system)).create_target_machine(
+        cpu=name, features=features, opt=2, reloc=reloc, codemodel=reach
     )
 
 
-def _optimised(source: str, cpu: Cpu) -> Any:
-    machine = _machine(cpu)
+def _optimised(source: str, machine: Any) -> Any:
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()  # Invalid IR would end the process inside the optimiser.

@@ -34,7 +34,7 @@ class _Rule:
         return getattr(self.function, "__name__", None) or repr(self.function)
 
     def matches(self, schedule: Schedule) -> bool:
-        targets = schedule.target, schedule.target.partition(":")[0]
+        targets = *schedule._nest.target.names, schedule._nest.target.kind
         shapes = schedule.input_shapes + schedule.output_shapes
         return (
             fnmatchcase(schedule.task_name, self.task_name)
@@ -108,6 +108,8 @@ class ScheduleFnDatabase(Database):
 
     def query(self, workload: str, target: str, task_name: str = "") -> Record | None:
         if not isinstance(workload, Workload):  # A key alone has no loops to show a function.
+            return None
+        if target in workload.target.names[1:]:  # The functions have been asked already.
             return None
         for rule in self._rules:
             nest = workload.schedule()

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import codecs
-import fcntl
 import json
 import os
 from pathlib import Path
 
 from pliant.kernels.base.errors import FileError, ScheduleError
+from pliant.kernels.base.system import host
 from pliant.kernels.schedule.databases.database import (
     Database,
     MemoryDatabase,
@@ -40,8 +40,7 @@ class JSONDatabase(Database):
         fields = {name: getattr(check_record(record), name) for name in _FIELDS}
         line = json.dumps({"version": VERSION, **fields}) + "\n"
         try:
-            with self._path.open("a+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+            with self._path.open("a+b") as file, host.locked(file, is_shared=False):
                 file.seek(0)
                 encoding = _encoding(file.read(2))
                 newline = "\n".encode(encoding)
@@ -64,8 +63,8 @@ class JSONDatabase(Database):
             status = self._path.stat()
             if (stamp := (status.st_ino, status.st_size, status.st_mtime_ns)) == self._stamp:
                 return
-            with self._path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH)
+            with self._path.open("rb") as file, host.locked(file, is_shared=True):
+                file.seek(0)
                 data = file.read()
         except FileNotFoundError:
             stamp, data = (), b""

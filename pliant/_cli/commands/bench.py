@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import functools
 import math
-import resource
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -19,6 +17,7 @@ from pliant._cli import baselines, cases, engines, files, models, options, plots
 from pliant._cli.text import complain, counted, duration, figure, print_json, say, size, table
 from pliant._cli.timing import Measurement, time_in_turns
 from pliant.kernels.base.errors import Error
+from pliant.kernels.base.system.resources import peak_bytes
 from pliant.vm.debug.comparison import relative_error
 from pliant.vm.replay import Replay
 
@@ -70,7 +69,7 @@ def main(args: argparse.Namespace) -> int:
         with case.explaining_errors():
             peaks.append(vm.profile(case.feed).peak_bytes)
     # Now, before a reference adds its own. After a compile it would be the compiler's.
-    process_peak = None if compiles else _peak_memory()
+    process_peak = None if compiles else peak_bytes()
 
     referee = functools.cache(lambda: _referee(args, executable, source, vm.threads))
     measurements = []
@@ -141,11 +140,6 @@ def _explain(measurements: Sequence[Measurement], source: Path, quietly: bool) -
                 cause = f"{engine} is the inexact one" if is_theirs else "that is rounding"
                 say(f"Results {message}, and {cause}. {details}.")
     return 0
-
-
-def _peak_memory() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak << 10
 
 
 def _print(measurements: Sequence[Measurement], others: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pliant._cli import cases, files, models
 from pliant._cli.signature import print_signature
 from pliant._cli.text import counted, duration, say, size
+from pliant.kernels.base.system import HOST_SYSTEM
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +42,10 @@ def main(args: argparse.Namespace) -> int:
     seconds = time.perf_counter() - start
     print_signature(executable)
     kernels = sum(function.kind == "kernel" for function in executable.packed_functions)
+    # The system goes without saying, unless it is another.
+    targets = (name.removesuffix(f"-{HOST_SYSTEM.name}") for name in executable.targets)
     say(
         f"Wrote {output} in {duration(seconds)}: {size(output.stat().st_size)},"
-        f" {counted(kernels, 'kernel')}, for {executable.target}."
+        f" {counted(kernels, 'kernel')}, for {', '.join(targets)}."
     )
     return 0

@@ -28,7 +28,7 @@ from pliant._cli.text import (
 )
 from pliant.kernels.base.dtypes import dtype_name
 from pliant.kernels.base.errors import Error
-from pliant.vm.host import usable_cores
+from pliant.kernels.base.system.resources import usable_cores
 from pliant.vm.program.bytecode import HOST
 from pliant.vm.program.listings import Listings
 from pliant.vm.program.program import Argument, PackedFunction, Port, Program
@@ -42,6 +42,7 @@ _LEAST_FOR_NODES = 32  # The last two or three steps of a node's path.
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a .plx file")
+    parser.add_argument("--target", help="of several in the file (default: the one that runs here)")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--function", metavar="NAME", help="one packed function in full, by name or index")
     add("--node", metavar="NAME", help="the packed functions that an ONNX node went into")
@@ -61,6 +62,8 @@ def main(args: argparse.Namespace) -> int:
     if args.model.suffix.lower() == ".onnx":
         raise Error(f"{args.model} is not compiled yet", f"run pliant compile {args.model} first")
     executable = pliant.load(args.model)
+    if args.target is not None:
+        executable._program = _level(executable, args.target)
     program = executable._program
     functions, detailed = program.packed_functions, True
     if args.function is not None:
@@ -92,6 +95,13 @@ def main(args: argparse.Namespace) -> int:
     for label, plan in plans.items():
         _print_plan(label, plan)
     return 0
+
+
+def _level(executable: pliant.Executable, name: str) -> Program:
+    for level in executable._stored.levels:
+        if name in (level.target, level.full_target):
+            return level
+    raise Error(f"the file has no code for {name}", f"choose from {', '.join(executable.targets)}")
 
 
 def _plans(args: argparse.Namespace, program: Program) -> dict[str, Plan]:
@@ -136,12 +146,18 @@ def _print_overview(executable: pliant.Executable) -> None:
     say()
     weights = [constant.data.nbytes for constant in program.constants]
     largest = f", the largest {size(max(weights))}" if weights else ""
+    repacked = sum(constant.packed_bytes for constant in program.constants)
     instructions = sum(len(function.code) for function in program.functions)
     kinds = Counter(function.kind for function in program.packed_functions)
     fields(
         [
             ("target", f"{program.target} ({' '.join([program.triple, *program.cpu.features])})"),
+            ("also for", ", ".join(t for t in executable.targets if t != program.full_target)),
             ("constants", f"{size(sum(weights))} in {counted(len(weights), 'tensor')}{largest}"),
+            (
+                "weights",
+                f"{size(repacked)} are laid out anew when a VM is made" if repacked else "",
+            ),
             ("code", f"{size(sum(map(len, program.objects)))} of machine code"),
             ("bytecode", counted(instructions, "instruction")),
             ("functions", ", ".join(counted(n, _KINDS.get(k, k)) for k, n in kinds.items())),
@@ -226,7 +242,7 @@ def _print_code(program: Program, function: PackedFunction, args: argparse.Names
     if args.llvm:
         texts["LLVM IR"] = listings.llvm(symbol)
     if args.assembly:
-        texts["assembly"] = listings.assembly(symbol, program.cpu)
+        texts["assembly"] = listings.assembly(symbol, program.cpu, program.system)
     if args.opencl:
         source = program.opencl.source if program.opencl else ""
         found = re.search(rf"^[^\n]*\b{re.escape(symbol)}\(.*?^}}", source, re.M | re.S)
@@ -283,6 +299,7 @@ def _document(
     return {
         "schema": SCHEMA,
         "target": program.target,
+        "targets": executable.targets,
         "cpu_features": program.cpu.features,
         "inputs": [_port(port) for port in program.inputs],
         "outputs": [_port(port) for port in program.outputs],

@@ -52,7 +52,7 @@ def main(args: argparse.Namespace) -> int:
             database,
             budget=args.budget,
             threads=args.threads,
-            target=args.target or "cpu",
+            target=models.target_option(args),
             shapes=shapes,
             quantize=args.quantize,
             state=models.state_option(args),

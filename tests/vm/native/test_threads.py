@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import pliant
-from pliant.vm import host
+from pliant.kernels.base.system import resources
 from tests.vm.assembler import Assembler, machine, port, tripler
 
 
@@ -156,7 +156,7 @@ def test_container_quotas_are_read(tmp_path, membership, files, quotas):
     for name, text in {"proc/self/cgroup": membership, **groups}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert list(host.cpu_quotas(tmp_path)) == quotas
+    assert list(resources.cpu_quotas(tmp_path)) == quotas
 
 
 def test_the_default_size_follows_affinity():
@@ -194,14 +194,3 @@ def test_the_cache_key_covers_every_source_of_the_runtime():
 
     sources = {f"vm/native/{path.name}" for path in Path(native.__file__).parent.glob("*.py")}
     assert sources <= set(runtime._SOURCES)
-
-
-@pytest.mark.parametrize("level", ["x86-64", "aarch64"])
-def test_the_runtime_compiles_for_each_architecture(level):
-    from pliant.kernels.base.target import CPU_LEVELS
-    from pliant.kernels.codegen.llvm.machine import compile_assembly
-    from pliant.vm.native.source import source
-
-    cpu = CPU_LEVELS[level]
-    spin = {"x86-64": "pause", "aarch64": "yield"}[level]
-    assert f"\t{spin}" in compile_assembly(source(cpu.architecture), cpu)

@@ -1,9 +1,7 @@
-"""What the native runtime needs of the machine: memory, atomics, clocks and the float mode."""
+"""What the native runtime needs of the processor: memory, atomics and the float mode."""
 
 from __future__ import annotations
 
-import sys
-import time
 from collections.abc import Callable
 
 from pliant.kernels.base.llvm_builder import (
@@ -17,10 +15,6 @@ from pliant.kernels.base.llvm_builder import (
     Value,
     Variable,
 )
-
-PRECISE = time.CLOCK_MONOTONIC
-# Linux's CLOCK_MONOTONIC_COARSE ticks every few ms, and is cheap enough to read after each kernel.
-COARSE = 6 if sys.platform == "linux" else PRECISE
 
 
 class Words:
@@ -62,12 +56,6 @@ class Words:
 
 def word(f: FunctionBuilder, value: Operand) -> Value:
     return value.convert("ptrtoint", I64) if isinstance(value, Value) else f.constant(I64, value)
-
-
-def nanoseconds(f: FunctionBuilder, clock: int) -> Value:
-    timespec = Words(f.stack(I64, 2, align=8))
-    f.call(I32, "clock_gettime", f.constant(I32, clock), timespec.pointer)
-    return timespec[0] * 10**9 + timespec[1]
 
 
 def pause(f: FunctionBuilder, architecture: str) -> None:

@@ -18,6 +18,7 @@ from pliant.kernels.base.errors import Error, InternalError
 # The modules of `commands`, in the order in which the help lists them.
 COMMANDS = (
     "compile",
+    "export",
     "run",
     "generate",
     "inspect",

@@ -1,0 +1,66 @@
+"""Sizes at which a model runs on inputs that are all 1, as an exported example's are."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+import pliant
+from pliant._cli import dims
+from pliant._cli.plan import plan_memory
+from pliant.kernels.base.errors import Error, InputError, RunError
+from pliant.vm.program.dtypes import STRING
+
+# Small ones, and then those of images and of frames of sound.
+_GUESSES = (1, 2, 16, 64, 224, 256, 288, 512, 576, 640)
+_MOST_ELEMENTS, _MOST_BYTES, _SECONDS = 1 << 24, 1 << 31, 10
+
+
+def example_sizes(
+    executable: pliant.Executable, given: Mapping[str, str]
+) -> tuple[dict[str, int], bool]:
+    """The first guess that the model accepts, and whether there is one."""
+    ports = [port for port in executable.inputs if not port.optional]
+    shapes = {port.name: port.shape or () for port in ports}
+    stated, trial = dims.stated(shapes, {}, given), _trial(executable)
+    names = dict.fromkeys(d for shape in shapes.values() for d in shape if isinstance(d, str))
+    for guess in _guesses([name for name in names if name not in stated]):
+        with contextlib.suppress(InputError, RunError):
+            trial(guess | stated)
+            return guess | stated, True
+    return stated, False
+
+
+def _guesses(names: Sequence[str]) -> Iterator[dict[str, int]]:
+    usual = {
+        name: 1 if "batch" in name else 3 for name in names if "batch" in name or "chan" in name
+    }
+    free = [name for name in names if name not in usual]
+    for size in _GUESSES:
+        yield usual | dict.fromkeys(free, size)
+        for name in free:  # It may be a batch, a sum of two others, or an empty cache.
+            yield from (usual | dict.fromkeys(free, size) | {name: n} for n in (1, 2 * size, 0))
+            yield usual | dict.fromkeys(free, 1) | {name: size}
+        yield dict.fromkeys(names, size)
+
+
+def _trial(executable: pliant.Executable) -> dims.Trial:
+    try:
+        vm = pliant.VirtualMachine(executable, memory_limit=_MOST_BYTES)
+    except Error:  # It is for another machine, or calls externals. Then only sizes are checked.
+        return lambda sizes: plan_memory(executable._program, sizes, threads=1)
+
+    def run(sizes: Mapping[str, int]) -> None:
+        feed = {}
+        for port in executable.inputs:
+            shape = [n if isinstance(n, int) else sizes.get(n, 1) for n in port.shape or ()]
+            if port.optional:
+                continue
+            if np.prod(shape, dtype=float) > _MOST_ELEMENTS:
+                raise InputError("too large")
+            feed[port.name] = np.full(shape, "1" if port.dtype == STRING else 1, port.dtype)
+        vm.run(feed, state=vm.new_state() if executable.state else None, timeout=_SECONDS)
+
+    return run

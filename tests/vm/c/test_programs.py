@@ -1,0 +1,67 @@
+"""Programs in C, built as a user builds them."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import pliant
+from pliant.kernels.base.target import baseline
+from pliant.vm.host import host_cpu
+from tests import decoders
+from tests.cli.conftest import cli  # noqa: F401
+from tests.golden import model as golden
+from tests.oracle import parse
+from tests.vm.c.exported import export
+from tests.vm.c.test_results import STRINGS
+
+STRICT = ["-Wall", "-Wextra", "-Werror"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+WRAPPED = ["malloc", "calloc", "realloc", "posix_memalign", "mmap", "munmap", "pthread_create"]
+
+
+def run(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def test_the_example_under_valgrind(cli):  # noqa: F811
+    onnx.save(golden.model(), "model.onnx")
+    level = baseline(host_cpu().architecture).level  # Valgrind knows no AVX-512.
+    assert cli(f"export model.onnx -o out --target cpu:{level} --dim n=70").err == ""
+    run("cc", "out/example.c", "-Iout", "-Lout", "-lmodel", "-std=c99", "-pedantic", *STRICT)
+    env, program = (
+        os.environ | {"LD_LIBRARY_PATH": str(Path("out").resolve())},
+        Path("a.out").resolve(),
+    )
+    checked = "valgrind", "-q", "--leak-check=full", "--errors-for-leak-kinds=all"
+    done = run(*checked, "--error-exitcode=9", program, env=env, cwd="/")
+    assert "product: float32[70, 20]" in done.stdout and done.stderr == ""
+    needed = re.findall(r"NEEDED.*\[(\w+)", run("readelf", "-d", "out/libmodel.so").stdout)
+    assert "libc" in needed and {*needed} <= {"libc", "libm", "libpthread", "ld"}
+    names = run("nm", "-D", "--defined-only", "out/libmodel.so").stdout.split()[2::3]
+    declared = re.findall(r"^PLIANT_API .*?(pliant_\w+)\(", Path("out/pliant.h").read_text(), re.M)
+    assert sorted(names) == sorted([*declared, "pliant_get_model"])
+    used = {*re.findall(r"U (\w+)", run("nm", "-D", "out/libmodel.so").stdout)}
+    assert "mmap" in used and not used & {"exit", "abort", "printf", "puts", "fprintf", "write"}
+    run("cc", "-x", "c++", "-fsyntax-only", "out/pliant.h", *STRICT)
+
+
+def test_hard_use_under_the_sanitizers(tmp_path, monkeypatch):
+    monkeypatch.setenv("CFLAGS", " ".join([*SANITIZERS, *STRICT, "-O1"]))
+    decoder = pliant.compile(decoders.decoder(layers=1), state="auto")
+    export(decoder, tmp_path, "decoder")
+    export(pliant.compile(parse(STRINGS, zero=0)), tmp_path, "labels")
+    source, wraps = Path(__file__).with_name("hard_use.c"), [f"-Wl,--wrap={n}" for n in WRAPPED]
+    libraries = "libdecoder.a", "liblabels.a", "-lm", "-lpthread"
+    run("cc", source, "-I.", *libraries, *SANITIZERS, *wraps, cwd=tmp_path)
+    failures, logit = run(tmp_path / "a.out", timeout=120).stdout.split()
+    vm, places = pliant.VirtualMachine(decoder), np.arange(121)[None]
+    feed = {"input_ids": places * 7 % 50, "attention_mask": places * 0 + 1, "position_ids": places}
+    expected = vm.run(feed, state=vm.new_state())["logits"].flat[-1]
+    assert int(failures) > 30 and float(logit) == pytest.approx(expected, abs=1e-4)

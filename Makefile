@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-libraries test-torch test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
+.PHONY: demo test test-libraries test-torch test-levels test-c test-arm test-windows test-macos test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -15,6 +15,21 @@ demo: $(VENV)/.has-demo
 test: $(VENV)/.has-test
 	$(BIN)/python -m compileall -q pliant compiler kernels serialization vm
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# ONNX's node tests again, at each lower level of this CPU.
+test-levels: $(VENV)/.has-test
+	set -e; for level in $$($(BIN)/python -c 'from pliant.vm.host import host_cpu; print(*host_cpu().levels[1:])'); do \
+	    echo "== $$level"; PLIANT_CPU=$$level $(BIN)/python -m pytest -q -n 2 tests/conformance/test_node_cases.py $(ARGS); \
+	done
+
+# Every node test from an exported library. `make test` takes a few.
+test-c: $(VENV)/.has-test
+	PLIANT_EVERY=1 $(BIN)/python -m pytest -n 2 tests/vm/c $(ARGS)
+
+# Other machines, as docs/deploying.md describes. They take one node test in EVERY.
+EVERY ?= 12
+test-arm test-windows test-macos: test-%: $(VENV)/.has-test $(VENV)/.has-demo
+	PLIANT_EVERY=$(EVERY) $(BIN)/python -m pytest -n 2 tests/machines/check_$*.py $(ARGS)
 
 # Many more random graphs and damaged files than `make test` draws. For example: make fuzz SEEDS=5000:6000
 # Each seed draws two graphs, of which ARGS="-k integers" keeps one family.

@@ -1,8 +1,10 @@
-"""What Pliant aims for on quantised models, and the check of a figure against its target."""
+"""What Pliant aims for, and the check of a figure against its target."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from benchmarks.harness import console
 from pliant.vm.host import host_cpu
@@ -30,6 +32,10 @@ OUTSIDE_KERNELS = 0.03
 TREES_RATIO = {"1": 1.0, "10000": 2.0}
 TREES_COMPILE = 10.0
 
+# A file for every level beside the host's build, and the start of a C process.
+FLEET_MODELS = ("minilm", "minilm-int8", "resnet50")
+C_START_MODELS = ("silero-vad",)
+
 
 def start_lag(model: str) -> float:
     """How many seconds later than ONNX Runtime's a session may be ready."""
@@ -50,6 +56,21 @@ def at_least(what: str, value: float, target: float) -> Check:
 
 def at_most(what: str, value: float, target: float) -> Check:
     return _printed(Check(what, value, target, value <= target), "at most")
+
+
+def deployment(figures: Mapping[str, Mapping[str, Any]]) -> list[Check]:
+    checks = []
+    for name, own in figures.items():
+        checks.append(at_least(f"{name} from C, over Python's speed", own["C"], 0.98))
+        if "all" in own:
+            checks.append(at_least(f"{name} for all levels, speed", own["all"], 0.97))
+            checks.append(at_most(f"{name} for all levels, size", own["all size"], 1.2))
+        if "start" in own:
+            checks.append(at_most(f"{name} from C, ms to a result", own["start"] * 1e3, 10))
+            checks.append(at_most(f"{name} from C, MB", own["peak"] / 1e6, 10))
+        if name == "minilm":
+            checks.append(at_most("minilm's library, MB", own["library"] / 1e6, 1))
+    return checks
 
 
 def _printed(check: Check, side: str) -> Check:

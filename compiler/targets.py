@@ -24,7 +24,7 @@ def parse_targets(given: object) -> list[Target]:
 def parse_target(given: object) -> Target:
     target, *others = parse_targets(given)
     if others:
-        raise TargetError(f"{given!r} names several targets", f"choose one, such as {target}")
+        raise TargetError(f"{given!r} names several targets", "choose one, such as cpu")
     return target
 
 

@@ -31,6 +31,8 @@ _SOURCES = (_HOST, Path(system.__file__).parent)
 def check_library(levels: Sequence[Program], name: str, externals: Collection[str]) -> None:
     if not re.fullmatch(r"\w+", name, re.ASCII):
         raise Error(f"{name!r} cannot name a library", "use letters, digits and _")
+    if name in ("c", "m", "dl", "pthread", "rt", "gcc", "System"):
+        raise Error(f"{name!r} cannot name a library, since a part of the C library has that name")
     for level in levels:
         check_exportable(level, externals)
 
@@ -63,7 +65,7 @@ def write_library(
             (work / objects[-1]).write_bytes(image)
         progress("linking", 0, 1)
         # The host's code is the same for every model.
-        key = repr([runtime, tools.cc, shutil.which(tools.cc[0])]).encode()
+        key = repr([runtime, tools.cc]).encode()
         (work / "library.o").write_bytes(
             cache.cached("object", key, partial(tools.compile, "library"))
         )

@@ -32,14 +32,20 @@ class Toolchain:
     @staticmethod
     def find(program: Program, choice: str | None, folder: Path) -> Toolchain:
         """`choice` is "system", "zig", or None for the first of them that will do."""
-        cc, ar = (shlex.split(os.environ.get(tool.upper()) or tool) for tool in ("cc", "ar"))
-        flags = [*_C_FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
+        flags = [*_C_FLAGS, *_words("CFLAGS", "")]
         is_native = program.triple == triple(host_cpu())
-        has_own = all(shutil.which(command[0]) for command in (cc, ar))
-        if choice == "system" and not has_own:
-            raise Error(f"{cc[0]} and {ar[0]} are not both installed", "set CC and AR")
-        if choice == "system" or (choice is None and is_native and has_own):
-            return Toolchain([*cc, *flags], ar, folder)
+        if choice == "system" and not (is_native or os.environ.get("CC")):
+            hint = "set CC to a cross compiler, or use --linker zig"
+            raise Error(f"this machine's compiler does not serve {program.full_target}", hint)
+        if choice == "system" or (choice is None and is_native):
+            commands = _words("CC", "cc"), _words("AR", "ar")
+            # Whole paths, since the tools run in another folder.
+            found = [[os.path.abspath(p), *rest] for n, *rest in commands if (p := shutil.which(n))]
+            if len(found) == len(commands):
+                return Toolchain([*found[0], *flags], found[1], folder)
+            if choice:
+                names = " and ".join(command[0] for command in commands)
+                raise Error(f"{names} are not both installed", "set CC and AR")
         if importlib.util.find_spec("ziglang") is None:
             other = "install a C compiler, or " * (is_native and choice is None)
             raise Error(
@@ -80,3 +86,10 @@ class Toolchain:
         if done.returncode:
             said = "\n".join(done.stdout.strip().splitlines()[-_LAST_LINES:])
             raise Error(f"{shlex.join(tool)} ended with status {done.returncode}:\n{said}")
+
+
+def _words(variable: str, default: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, "").strip() or default)
+    except ValueError as error:
+        raise Error(f"cannot read {variable}: {error}") from None

@@ -1,4 +1,4 @@
-"""Sizes at which a model runs on inputs that are all 1, as an exported example's are."""
+"""Sizes at which a model runs on tensors of ones, as an exported example has them."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from pliant.vm.program.dtypes import STRING
 
 # Small ones, and then those of images and of frames of sound.
 _GUESSES = (1, 2, 16, 64, 224, 256, 288, 512, 576, 640)
+_EMPTY: dict[str, object] = {"sequence": [], "map": {}}
 _MOST_ELEMENTS, _MOST_BYTES, _SECONDS = 1 << 24, 1 << 31, 10
 
 
@@ -25,6 +26,9 @@ def example_sizes(
     ports = [port for port in executable.inputs if not port.optional]
     shapes = {port.name: port.shape or () for port in ports}
     stated, trial = dims.stated(shapes, {}, given), _trial(executable)
+    # A sequence or a map is left empty.
+    parts = (tensor for port in ports if port.kind in _EMPTY for tensor in port.tensors)
+    stated |= {name: 0 for tensor in parts if isinstance(name := tensor.shape[0], str)}
     names = dict.fromkeys(d for shape in shapes.values() for d in shape if isinstance(d, str))
     for guess in _guesses([name for name in names if name not in stated]):
         with contextlib.suppress(InputError, RunError):
@@ -53,14 +57,15 @@ def _trial(executable: pliant.Executable) -> dims.Trial:
         return lambda sizes: plan_memory(executable._program, sizes, threads=1)
 
     def run(sizes: Mapping[str, int]) -> None:
-        feed = {}
+        feed: dict[str, object] = {}
         for port in executable.inputs:
             shape = [n if isinstance(n, int) else sizes.get(n, 1) for n in port.shape or ()]
             if port.optional:
                 continue
             if np.prod(shape, dtype=float) > _MOST_ELEMENTS:
                 raise InputError("too large")
-            feed[port.name] = np.full(shape, "1" if port.dtype == STRING else 1, port.dtype)
+            ones = np.full(shape, "1" if port.dtype == STRING else 1, port.dtype)
+            feed[port.name] = _EMPTY.get(port.kind, ones)
         vm.run(feed, state=vm.new_state() if executable.state else None, timeout=_SECONDS)
 
     return run

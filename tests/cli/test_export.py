@@ -1,6 +1,7 @@
 """What `pliant export` refuses. tests/vm/c has what the libraries do."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -43,6 +44,8 @@ def test_an_external_must_be_declared(cli):
     [
         ("-o model.onnx", "it is not a folder"),
         ("-o out --name my-model", "cannot name a library"),
+        ("-o out --name m", "the C library has that name"),
+        ("-o out --target cpu:x86-64-macos --linker system", "set CC to a cross compiler"),
         ("-o out --machine vax-vms", "has no code for vax-vms"),
         ("-o out --dim m=3", "no dimension called 'm'"),
     ],
@@ -61,6 +64,8 @@ def test_a_failed_build_leaves_the_old_files(cli, write_model, monkeypatch):
     assert "--no-such-flag" in cli("export model.onnx -o out", status=1).err
     monkeypatch.setenv("CC", "no-such-compiler")
     assert "no-such-compiler" in cli("export model.onnx -o out --linker system", status=1).err
+    monkeypatch.setenv("CC", "cc 'open")
+    assert "cannot read CC" in cli("export model.onnx -o out", status=1).err
     assert before == {path: path.read_bytes() for path in Path("out").iterdir()}
 
 
@@ -72,5 +77,16 @@ def test_the_example_finds_sizes_that_fit_together(cli):
     subprocess.run(["cc", "example.c", "libmodel.a", "-lm", "-lpthread"], cwd="out", check=True)
     assert "z: float32[16, 14]" in subprocess.check_output(["out/a.out"], text=True)
     onnx.save(parse(text, square=[17, 59]), "model.onnx")
-    assert "give some with --dim" in " ".join(cli("export model.onnx -o out").err.split())
+    assert "give sizes with --dim" in " ".join(cli("export model.onnx -o out").err.split())
     assert cli("export model.onnx -o out --dim side=1003").err == ""
+
+
+def test_an_example_with_other_kinds_of_input(cli, write_model, monkeypatch):
+    write_model("""g (seq(float[2, 3]) items, double[1] d, float16[1] h) => (count, q) {
+        count = SequenceLength(items)  a = Cast<to=7>(d)  b = Cast<to=7>(h)  c = Mul(a, b)
+        q = Div(count, c) }""")
+    Path("own-cc").symlink_to(shutil.which("cc"))
+    monkeypatch.setenv("CC", "./own-cc")
+    assert cli("export model.onnx -o out").err == ""
+    subprocess.run(["cc", "example.c", "libmodel.a", "-lm", "-lpthread"], cwd="out", check=True)
+    assert "q: int64[1]" in subprocess.check_output(["out/a.out"], text=True)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import pliant
+from tests.golden import levels
+from tests.golden.model import ramp
 from tests.golden.regenerate import HERE, LEVELS
 from tests.oracle import assert_same
 
@@ -24,3 +26,13 @@ def test_a_golden_file_runs_or_names_the_target_to_compile_for(level):
     assert list(results) == list(expected)
     for name, result in results.items():
         assert_same(result, expected[name], atol=1e-4, what=name)
+
+
+def test_the_file_with_levels_and_a_state():
+    exe, x = pliant.load(levels.PATH), ramp(5, 32)
+    assert list(exe.targets) == levels.TARGETS
+    vm = pliant.VirtualMachine(exe, _checked=True)
+    state = vm.new_state()
+    for steps in 1, 2:
+        expected = steps * (x @ levels.WEIGHTS).sum(0, keepdims=True)
+        assert_same(vm.run({"x": x}, state=state)["y"], expected, atol=1e-4)

@@ -1,4 +1,4 @@
-/* Runs the model once, on inputs that are all 1. In this folder:
+/* Runs the model once, on tensors of ones. In this folder:
  *
  *     cc example.c -I. -L. -l$name -Wl,-rpath,. -o example && ./example [WEIGHTS]
  */
@@ -16,12 +16,19 @@ $sizes    (void)dim;
     return 1;
 }
 
+static uint64_t bits_of_one(pliant_dtype dtype) {
+    switch (dtype) {
+    case PLIANT_FLOAT64: return 0x3FF0000000000000;
+    case PLIANT_FLOAT32: return 0x3F800000;
+    case PLIANT_FLOAT16: return 0x3C00;
+    case PLIANT_BFLOAT16: return 0x3F80;
+    case PLIANT_STRING: return (uintptr_t)"1";
+    default: return 1;
+    }
+}
+
 static int make_input(pliant_tensor *tensor, const pliant_port *port) {
-    static const int64_t one = 1;
-    static const float one_float = 1;
-    static const char *const text = "1";
-    const void *element = port->dtype == PLIANT_FLOAT32 ? (const void *)&one_float
-                          : port->dtype == PLIANT_STRING ? (const void *)&text : &one;
+    const uint64_t one = bits_of_one(port->dtype);
     size_t count = 1, size = pliant_dtype_size(port->dtype);
     tensor->dtype = port->dtype;
     tensor->rank = port->rank < 0 ? 1 : port->rank;
@@ -31,7 +38,7 @@ static int make_input(pliant_tensor *tensor, const pliant_port *port) {
         count *= (size_t)tensor->dims[axis];
     }
     if (!(tensor->data = malloc(count * size + 1))) return 0;
-    for (size_t i = 0; i < count; i++) memcpy((char *)tensor->data + i * size, element, size);
+    for (size_t i = 0; i < count; i++) memcpy((char *)tensor->data + i * size, &one, size);
     return 1;
 }
 

@@ -80,7 +80,8 @@ typedef enum pliant_dtype {
  * - A zeroed tensor. The library allocates `data` and sets `is_owned`. Pass it to later runs to
  *   use that memory again, and in the end to `pliant_free`. It may outlive its session.
  * - Your own `data` and its `capacity`. If that is too small, the run fails with
- *   PLIANT_INPUT_ERROR, and the dims say what it takes. */
+ *   PLIANT_INPUT_ERROR. The message gives the bytes, and that output has its dims, but later ones
+ *   may not. Strings need room for their text too. */
 typedef struct pliant_tensor {
     pliant_dtype dtype;
     int32_t rank;

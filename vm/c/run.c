@@ -43,9 +43,9 @@ static pliant_status draw(pliant_session *session, int32_t builtin, int64_t *key
         *key &= INT64_MAX;
         return PLIANT_OK;
     }
-    lock(session);
+    lock();
     *key = builtin == SEED ? next_key(&session->random) : session->draws[builtin]++;
-    unlock(session);
+    unlock();
     return PLIANT_OK;
 }
 

@@ -16,19 +16,26 @@ struct pliant_session {
     mapping weights, packed;
     int64_t *words, threads, limit;
     int limit_is_users, is_seeded, is_counted;
-    atomic_flag lock; /* For the rest. It is held for nanoseconds. */
+    /* The rest needs the lock. */
     runner *idle;
     twister random;
     int64_t draws[]; /* From each stream of keys. */
 };
 
-static atomic_long open_sessions;
+static long open_sessions;
+static atomic_long lock_holder;
 
-static void lock(pliant_session *session) {
-    while (atomic_flag_test_and_set(&session->lock)) system_give_way();
+/* One lock serves all sessions, since it is held for nanoseconds. It holds its process's id, so a
+ * forked child can take it over. A fork handler might outlive a library that is unloaded. */
+static void lock(void) {
+    static long pool_owner;
+    long self = system_process(), seen;
+    while ((seen = lock_holder) == self || !atomic_compare_exchange_weak(&lock_holder, &seen, self))
+        system_give_way();
+    if (pool_owner != self) pliant_forget_workers(), pool_owner = self;
 }
 
-static void unlock(pliant_session *session) { atomic_flag_clear(&session->lock); }
+static void unlock(void) { lock_holder = 0; }
 
 static const struct {
     const char *name;
@@ -124,9 +131,9 @@ static pliant_status prepare(pliant_session *session, const pliant_options *opti
     TRY(map_weights(session->model, options, &session->weights, error));
     size_t words = session->level->word_count, bytes = 8 * (words + session->level->constant_count);
     if (!(session->words = malloc(bytes))) return refused(error, (int64_t)bytes, "the session");
-    static atomic_flag knows_of_forks = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&knows_of_forks)) system_after_fork(pliant_forget_workers);
+    lock();
     session->is_counted = 1, open_sessions++;
+    unlock();
     TRY(place_constants(session, session->words + words, error));
     return link_code(session, options, session->words + words, error);
 }
@@ -142,7 +149,6 @@ pliant_status pliant_open(const pliant_model *model, const pliant_options *optio
     pliant_session *made = calloc(1, bytes);
     if (!made) return refused(error, (int64_t)bytes, "the session");
     made->model = model;
-    unlock(made);
     if (prepare(made, options ? options : &defaults, error)) pliant_close(made);
     else *session = made;
     return error->status;
@@ -158,7 +164,10 @@ void pliant_close(pliant_session *session) {
     for (runner *r = session->idle, *next; r; r = next) next = r->next_idle, free_runner(r);
     if (session->weights.start) system_unmap_file(session->weights.start, session->weights.bytes);
     release(session->packed.start, session->packed.bytes);
-    if (session->is_counted && --open_sessions == 0) pliant_dismiss_workers();
+    lock();
+    int is_last = session->is_counted && --open_sessions == 0;
+    unlock();
+    if (is_last) pliant_dismiss_workers();
     free(session->words), free(session);
 }
 
@@ -173,10 +182,10 @@ const pliant_function *pliant_functions(const pliant_session *session, size_t *c
 
 /* An idle one or a new one, or NULL. */
 static runner *take_runner(pliant_session *session) {
-    lock(session);
+    lock();
     runner *r = session->idle;
     if (r) session->idle = r->next_idle;
-    unlock(session);
+    unlock();
     if (r || !(r = calloc(1, sizeof *r))) return r;
     size_t bytes = 8 * (size_t)(ARGS + session->level->most_arguments + 1);
     int64_t *state = r->memory.state = system_allocate(bytes, ALIGNMENT);
@@ -194,7 +203,7 @@ static runner *take_runner(pliant_session *session) {
 }
 
 static void return_runner(pliant_session *session, runner *r) {
-    lock(session);
+    lock();
     r->next_idle = session->idle, session->idle = r;
-    unlock(session);
+    unlock();
 }

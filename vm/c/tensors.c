@@ -1,7 +1,8 @@
 /* Element types, and the memory of tensors that cross the border. */
 
-#define MAPPED_BYTES (32 << 10) /* From here on memory is mapped, so that freeing gives it back. \
-                                 */
+#define MAPPED_BYTES                                                            \
+    (32 << 10) /* From here on memory is mapped, so that freeing gives it back. \
+                */
 #define LARGEST_BYTES ((int64_t)1 << 62)
 
 static const struct {

@@ -35,7 +35,8 @@ LINUX = System(
     "unknown-linux-gnu",
     "linux-gnu.2.17",
     "lib{}.so",
-    ("-Wl,-soname,lib{}.so", "-Wl,-z,defs", "-lm", "-lpthread", "-ldl"),
+    # Its calls of its own functions must not go to another library that has those names.
+    ("-Wl,-soname,lib{}.so", "-Wl,-z,defs", "-Wl,-Bsymbolic", "-lm", "-lpthread"),
 )
 MACOS = System(
     "macos", "apple-darwin", "macos", "lib{}.dylib", ("-Wl,-install_name,@rpath/lib{}.dylib",)

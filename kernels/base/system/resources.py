@@ -38,14 +38,9 @@ def usable_bytes(root: Path = Path("/")) -> int:
 
 def has_dot_product() -> bool:
     """Whether an aarch64 CPU has it. LLVM's list of the host's features leaves it out."""
-    if sys.platform == "win32":
-        return False
-    library = ctypes.CDLL(None)
-    if sys.platform == "darwin":
-        name, value, size = b"hw.optional.arm.FEAT_DotProd", ctypes.c_int(), ctypes.c_size_t(4)
-        library.sysctlbyname(name, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t())
-        return bool(value)
-    return bool(library.getauxval(ctypes.c_ulong(16)) >> 20 & 1)  # AT_HWCAP and HWCAP_ASIMDDP.
+    if sys.platform != "linux":
+        return sys.platform == "darwin"  # Every Mac has it.
+    return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(16)) >> 20 & 1)  # HWCAP_ASIMDDP.
 
 
 def peak_bytes() -> int:

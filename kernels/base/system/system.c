@@ -11,7 +11,7 @@ __attribute__((weak)) int _fltused; /* Kernels name it, and only Microsoft's C l
 static void *system_allocate(size_t bytes, size_t unit) { return _aligned_malloc(bytes, unit); }
 static void system_release(void *memory) { _aligned_free(memory); }
 static void system_give_way(void) { SwitchToThread(); }
-static void system_after_fork(void (*handler)(void)) { (void)handler; }
+static long system_process(void) { return 1; /* There are no forks. */ }
 static int system_random(int64_t *word) { return SystemFunction036(word, sizeof *word); }
 
 static void *system_map(size_t bytes, system_advice pages) {
@@ -71,7 +71,6 @@ static int64_t system_usable_bytes(void) {
 #else
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -86,7 +85,7 @@ static void *system_allocate(size_t bytes, size_t unit) {
 
 static void system_release(void *memory) { free(memory); }
 static void system_give_way(void) { sched_yield(); }
-static void system_after_fork(void (*handler)(void)) { pthread_atfork(NULL, NULL, handler); }
+static long system_process(void) { return getpid(); }
 
 static int system_random(int64_t *word) {
     int file = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
@@ -139,23 +138,21 @@ static int system_map_file(const char *path, char **start, size_t *bytes, char *
     return memory != MAP_FAILED;
 }
 
+static int64_t installed_bytes(void) {
+    int64_t pages = sysconf(_SC_PHYS_PAGES);
+    return pages > 0 ? pages * sysconf(_SC_PAGESIZE) : INT64_MAX;
+}
+
 #ifdef __APPLE__
 #include <dlfcn.h>
-#include <sys/sysctl.h>
 
 static void system_file_of(const void *address, char *path, size_t room) {
     Dl_info found;
     if (dladdr(address, &found)) snprintf(path, room, "%s", found.dli_fname);
 }
 
-static int64_t system_number(const char *name) {
-    int64_t value = 0;
-    size_t size = sizeof value;
-    return sysctlbyname(name, &value, &size, NULL, 0) ? 0 : value;
-}
-
 static int64_t system_usable_cores(void) { return MAX(sysconf(_SC_NPROCESSORS_ONLN), 1); }
-static int64_t system_usable_bytes(void) { return system_number("hw.memsize"); }
+static int64_t system_usable_bytes(void) { return installed_bytes(); }
 
 #else
 #include <sys/auxv.h>
@@ -201,9 +198,7 @@ static int64_t system_usable_cores(void) {
                         is_known ? CPU_COUNT(&allowed) : MAX(sysconf(_SC_NPROCESSORS_ONLN), 1));
 }
 
-static int64_t system_usable_bytes(void) {
-    return cgroup_limit("memory.max", (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-}
+static int64_t system_usable_bytes(void) { return cgroup_limit("memory.max", installed_bytes()); }
 #endif
 #endif
 
@@ -244,7 +239,7 @@ static uint32_t system_cpu_features(void) {
 #else
 static uint32_t system_cpu_features(void) {
 #ifdef __APPLE__
-    int has_dot = system_number("hw.optional.arm.FEAT_DotProd") != 0;
+    int has_dot = 1; /* Every Mac does. */
 #else
     int has_dot = getauxval(AT_HWCAP) >> 20 & 1;
 #endif

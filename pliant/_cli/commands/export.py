@@ -62,7 +62,7 @@ def main(args: argparse.Namespace) -> int:
     targets = ", ".join(level.full_target for level in levels)
     say(f"Exported in {duration(time.perf_counter() - start)}, for {targets}.")
     if not fit:
-        caution("no sizes were found at which example.c can run the model: give some with --dim")
+        caution("the model refuses the inputs in example.c: edit them, or give sizes with --dim")
     return 0
 
 

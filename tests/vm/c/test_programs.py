@@ -65,3 +65,11 @@ def test_hard_use_under_the_sanitizers(tmp_path, monkeypatch):
     feed = {"input_ids": places * 7 % 50, "attention_mask": places * 0 + 1, "position_ids": places}
     expected = vm.run(feed, state=vm.new_state())["logits"].flat[-1]
     assert int(failures) > 30 and float(logit) == pytest.approx(expected, abs=1e-4)
+
+
+def test_forks_and_unloading(tmp_path):
+    export(pliant.compile(parse("g (float[n] x) => (y) { y = Neg(x) }")), tmp_path)
+    run("cc", Path(__file__).with_name("unloading.c"), "-I.", "-ldl", "-lpthread", cwd=tmp_path)
+    run("./a.out", "./libmodel.so", cwd=tmp_path, timeout=120)
+    # Another library in the process could answer a call that goes by name.
+    assert "pliant_" not in run("readelf", "-r", "libmodel.so", cwd=tmp_path).stdout

@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import pliant
 from benchmarks import c_library, harness, jobs, targets, zoo
 from benchmarks.engines import Array, Feed, Pliant, relative_error
 from benchmarks.harness import megabytes
@@ -22,7 +23,7 @@ from benchmarks.worker import Worker, WorkerError
 from pliant.kernels.base.system import HOST_SYSTEM
 from pliant.vm.host import host_cpu
 
-_ROUNDS = 24
+_ROUNDS, _FEWEST_ROUNDS = 24, 6
 _STARTS = 21
 # A program that prints its peak of resident memory, in kB, once the example has ended.
 _PEAK = r"""
@@ -79,10 +80,12 @@ def race(
             expected, *others = (worker.call(first_results, feed) for worker in workers)
             if error := max(relative_error(outputs, expected) for outputs in others):
                 raise WorkerError(f"{case} differs from the host's build by {error:.1e}")
-            rounds = [
-                [worker.call(jobs.median_seconds, feed, share) for worker in workers]
-                for _ in range(_ROUNDS)
-            ]
+            rounds: list[list[float]] = []
+            end = time.monotonic() + seconds
+            while len(rounds) < _FEWEST_ROUNDS or time.monotonic() < end:
+                order = workers[:: -1 if len(rounds) % 2 else 1]
+                taken = {w: w.call(jobs.median_seconds, feed, share) for w in order}
+                rounds.append([taken[worker] for worker in workers])
             host, *times = zip(*rounds)
             ratios = (statistics.median(a / b for a, b in zip(host, own)) for own in times)
             results[case] = [statistics.median(host), *ratios]
@@ -112,7 +115,11 @@ def _pliant(*arguments: object) -> None:
 
 def _builds(args: argparse.Namespace, model: zoo.Model) -> dict[str, Path]:
     paths = {"host": harness.compiled(args, model), "C": args.out / f"{model.name}.c"}
-    _pliant("export", paths["host"], "-o", paths["C"])
+    # Its example takes the sizes of the first case.
+    feed, ports = model.feed(model.cases[0]), pliant.load(paths["host"]).inputs
+    pairs = (pair for port in ports for pair in zip(port.shape or (), feed[port.name].shape))
+    dims = {dim: f"--dim={dim}={size}" for dim, size in pairs if isinstance(dim, str)}
+    _pliant("export", paths["host"], "-o", paths["C"], *dims.values())
     if model.name in targets.FLEET_MODELS:
         paths["all"] = args.out / f"{model.name}.all.plx"
         family = f"cpu:{host_cpu().architecture.replace('_', '-')}-all"

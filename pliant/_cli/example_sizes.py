@@ -43,11 +43,11 @@ def _guesses(names: Sequence[str]) -> Iterator[dict[str, int]]:
     }
     free = [name for name in names if name not in usual]
     for size in _GUESSES:
-        yield usual | dict.fromkeys(free, size)
-        for name in free:  # It may be a batch, a sum of two others, or an empty cache.
-            yield from (usual | dict.fromkeys(free, size) | {name: n} for n in (1, 2 * size, 0))
-            yield usual | dict.fromkeys(free, 1) | {name: size}
-        yield dict.fromkeys(names, size)
+        ones, all_alike = (usual | dict.fromkeys(free, n) for n in (1, size))
+        yield from (ones | {name: size} for name in free)
+        # One may be a batch, the sum of two others, or an empty cache.
+        yield from (all_alike | {name: n} for n in (1, 2 * size, 0) for name in free)
+        yield from (all_alike, dict.fromkeys(names, size))
 
 
 def _trial(executable: pliant.Executable) -> dims.Trial:

@@ -51,9 +51,8 @@ class FromC:
     def run(self, feed: Feed) -> Sequence[Array]:
         library = self._session.library
         if feed is not self._feed:
-            if self._feed is not None:
-                library.api.pliant_free(*self._arguments[3:])
-            self._feed, self._arguments = feed, self._session.arguments(feed)
+            fresh = self._session.arguments(feed)
+            self._feed, self._arguments = feed, (*fresh[:3], *(self._arguments or fresh)[3:])
         if library.api.pliant_run(*self._arguments, None, None):
             raise RuntimeError("the run failed")
         return ()

@@ -18,9 +18,7 @@ test: $(VENV)/.has-test
 
 # ONNX's node tests again, at each lower level of this CPU.
 test-levels: $(VENV)/.has-test
-	set -e; for level in $$($(BIN)/python -c 'from pliant.vm.host import host_cpu; print(*host_cpu().levels[1:])'); do \
-	    echo "== $$level"; PLIANT_CPU=$$level $(BIN)/python -m pytest -q -n 2 tests/conformance/test_node_cases.py $(ARGS); \
-	done
+	$(BIN)/python -m pytest -n 2 tests/conformance/check_levels.py $(ARGS)
 
 # Every node test from an exported library. `make test` takes a few.
 test-c: $(VENV)/.has-test

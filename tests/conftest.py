@@ -1,7 +1,10 @@
 import os
 import tempfile
 
+import pytest
+
 from pliant.compiler.backend import workers
+from pliant.vm.host import host_cpu
 
 
 def pytest_addoption(parser):
@@ -21,3 +24,15 @@ def pytest_configure(config):
         os.environ["PLIANT_CACHE_DIR"] = folder.name
         os.environ.pop("PLIANT_CACHE_BYTES", None)
         config.add_cleanup(folder.cleanup)
+
+
+@pytest.fixture
+def as_level(monkeypatch):
+    """Sets PLIANT_CPU, which a process reads only once."""
+
+    def behave_as(level):
+        monkeypatch.setenv("PLIANT_CPU", level)
+        host_cpu.cache_clear()
+
+    yield behave_as
+    host_cpu.cache_clear()

@@ -18,6 +18,7 @@ from pliant.kernels.base.dtypes import I64, U8, bits_type
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.grid import count_parameters
 from pliant.kernels.ir.sizes import Size, Sym
+from pliant.vm.program.dtypes import is_narrow
 from pliant.vm.program.program import Argument, PackedFunction, Polynomial
 
 
@@ -99,7 +100,9 @@ class Table:
                 self.name_of(value),
                 tuple(_polynomial(n, positions) for n in buffer.shape),
             )
-            if buffer in procedure.packs:
+            # Such as a tied table. To name its type, loading would import the library of those.
+            is_own_form = value.data is not None and not value.labels and is_narrow(value.dtype)
+            if buffer in procedure.packs or is_own_form:
                 holds = dict(zip(procedure.packs, procedure.formats)).get(buffer)
                 text = f"packed {holds}, as " if holds else "packed "
                 text += buffer.type_text

@@ -57,16 +57,6 @@ MODELS = {
 }
 
 
-@pytest.fixture
-def as_level(monkeypatch):
-    def behave_as(level):
-        monkeypatch.setenv("PLIANT_CPU", level)
-        host_cpu.cache_clear()
-
-    yield behave_as
-    host_cpu.cache_clear()
-
-
 def constants_of(program):
     library = Library(program.objects, {c.packer for c in program.constants if c.packer})
     return host_constants(program, library.__getitem__, runtime(), threads=2)

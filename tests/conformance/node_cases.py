@@ -44,6 +44,17 @@ def attempt(case):
     return compared(case, results)
 
 
+def surprises(chosen):
+    """A line for each case that does not turn out as the list says."""
+    known, lines = listed(), []
+    for case in chosen:
+        outcome, details = attempt(case)
+        expected, _ = known.get(case.name, ("passes", ""))
+        if outcome != expected:
+            lines.append(f"{case.name}: {outcome!r}, not {expected!r}. {details}")
+    return "\n".join(lines)
+
+
 def compared(case, results):
     """`results` has a list of outputs for each set of inputs."""
     try:

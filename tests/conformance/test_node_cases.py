@@ -9,13 +9,7 @@ SHARDS = 16  # Making the cases takes seconds, so it waits until a test runs.
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_cases(shard):
-    listed, surprises = node_cases.listed(), []
-    for case in node_cases.cases()[shard::SHARDS]:
-        outcome, details = node_cases.attempt(case)
-        expected, _ = listed.get(case.name, ("passes", ""))
-        if outcome != expected:
-            surprises.append(f"{case.name}: {outcome!r}, not {expected!r}. {details}")
-    assert not surprises, "\n".join(surprises)
+    assert not (found := node_cases.surprises(node_cases.cases()[shard::SHARDS])), found
 
 
 def test_the_list_is_short_and_explained():

@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ import numpy as np
 import pytest
 
 import pliant
+from tests.compiler.helpers import kernels
 from tests.oracle import parse
 
 W = np.random.default_rng(0).integers(-3, 4, (96, 96)).astype(np.float32)
@@ -101,3 +104,13 @@ def test_ctrl_c_stops_an_endless_loop(counter):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert counter.run({"trips": 3, "x": np.float32([1])})["y"] == [4]
+
+
+def test_a_tied_table_of_bfloat16_loads_without_the_library_of_narrow_types(tmp_path):
+    text = "g (int64[n] x) => (y) { r = Gather(w, x)  t = Transpose(w)  y = MatMul(r, t) }"
+    table = (np.arange(2100 * 128) % 17).astype(np.float32).reshape(2100, 128)
+    exe = pliant.compile(parse(text, w=table))
+    assert all(any("bfloat16" in a.text for a in row.arguments) for row in kernels(exe))
+    exe.save(tmp_path / "m.plx")
+    script = "import sys, pliant; pliant.load('m.plx'); assert 'ml_dtypes' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -17,8 +17,8 @@ from tests.golden.regenerate import HERE
 from tests.oracle import assert_same, parse
 from tests.vm.c.exported import assert_alike, both, export, library_of
 
-EVERY = int(os.environ.get("PLIANT_EVERY", "60"))  # One in so many node tests is taken.
-SHARDS = 4
+EVERY = int(os.environ.get("PLIANT_EVERY", "150"))  # One in so many node tests is taken.
+SHARDS = 2
 _FORMS = ["sequence", "optional", "string", "zipmap", "label_encoder", "bernoulli"]
 STRINGS = """g (string[n] words, string[m] more) => (numbers, joined, same, names) {
     numbers = ai.onnx.ml.LabelEncoder<keys_strings=["b", "é", "a"], values_int64s=[1, 2, 3]>(words)

@@ -172,33 +172,49 @@ static void system_file_of(const void *address, char *path, size_t room) {
     if (maps) fclose(maps);
 }
 
-/* The least that the process's cgroup and its ancestors allow: a number, or the ratio of two. */
-static int64_t cgroup_limit(const char *name, int64_t least) {
-    char line[1024], path[1100], *group = NULL;
-    FILE *file = fopen("/proc/self/cgroup", "re");
-    while (file && !group && fgets(line, sizeof line, file))
-        if (!strncmp(line, "0::", 3)) group = line + 3, line[strcspn(line, "\n")] = 0;
+/* How many numbers it has found at the start of a cgroup's file. */
+static int read_numbers(const char *folder, const char *name, long long *first, long long *second) {
+    char path[1200];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    int count = file ? fscanf(file, "%lld %lld", first, second) : 0;
     if (file) fclose(file);
-    for (char *end = group ? group + strlen(group) : NULL; end; end = strrchr(group, '/')) {
-        long long amount, period = 1;
-        *end = 0;
-        snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, name);
-        if (!(file = fopen(path, "re"))) continue;
-        if (fscanf(file, "%lld %lld", &amount, &period) > 0 && amount > 0 && period > 0)
-            least = MIN(least, (amount - 1) / period + 1);
-        fclose(file);
+    return MAX(count, 0);
+}
+
+/* The least that the process's cgroup and its ancestors allow, in either version's layout. */
+static int64_t cgroup_limit(int is_for_cores, int64_t least) {
+    char line[1024], folder[1100];
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    while (groups && fgets(line, sizeof line, groups)) {
+        char *controllers = strchr(line, ':'),
+             *group = controllers ? strchr(++controllers, ':') : NULL;
+        if (!group) continue;
+        *group++ = 0;
+        if (*controllers && !strstr(controllers, is_for_cores ? "cpu" : "memory")) continue;
+        for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+            long long amount = 0, period = 1, other;
+            *end = 0;
+            snprintf(folder, sizeof folder, "/sys/fs/cgroup/%s%s", controllers, group);
+            if (!*controllers)
+                read_numbers(folder, is_for_cores ? "cpu.max" : "memory.max", &amount, &period);
+            else if (!is_for_cores) read_numbers(folder, "memory.limit_in_bytes", &amount, &other);
+            else if (read_numbers(folder, "cpu.cfs_period_us", &period, &other))
+                read_numbers(folder, "cpu.cfs_quota_us", &amount, &other);
+            if (amount > 0 && period > 0) least = MIN(least, (amount - 1) / period + 1);
+        }
     }
+    if (groups) fclose(groups);
     return least;
 }
 
 static int64_t system_usable_cores(void) {
     cpu_set_t allowed;
     int is_known = !sched_getaffinity(0, sizeof allowed, &allowed);
-    return cgroup_limit("cpu.max",
-                        is_known ? CPU_COUNT(&allowed) : MAX(sysconf(_SC_NPROCESSORS_ONLN), 1));
+    return cgroup_limit(1, is_known ? CPU_COUNT(&allowed) : MAX(sysconf(_SC_NPROCESSORS_ONLN), 1));
 }
 
-static int64_t system_usable_bytes(void) { return cgroup_limit("memory.max", installed_bytes()); }
+static int64_t system_usable_bytes(void) { return cgroup_limit(0, installed_bytes()); }
 #endif
 #endif
 

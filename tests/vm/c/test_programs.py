@@ -10,6 +10,8 @@ import onnx
 import pytest
 
 import pliant
+from pliant.compiler.export.library import _write_sources
+from pliant.compiler.export.objects import library_objects
 from pliant.kernels.base.target import baseline
 from pliant.vm.host import host_cpu
 from tests import decoders
@@ -73,3 +75,35 @@ def test_forks_and_unloading(tmp_path):
     run("./a.out", "./libmodel.so", cwd=tmp_path, timeout=120)
     # Another library in the process could answer a call that goes by name.
     assert "pliant_" not in run("readelf", "-r", "libmodel.so", cwd=tmp_path).stdout
+
+
+# The library's `fopen` then finds the test's files in place of the system's.
+ROOTED = """
+#define _GNU_SOURCE
+#include <stdio.h>
+static FILE *rooted(const char *path, const char *mode) { return fopen(path + 1, mode); }
+#define fopen rooted
+#include "library.c"
+int main(void) { printf("%d %d", (int)cgroup_limit(1, 99), (int)cgroup_limit(0, 9999)); }
+"""
+
+
+def test_container_limits_are_read(tmp_path):
+    program = pliant.compile(parse("g (float[n] x) => (y) { y = Neg(x) }"))._program
+    _write_sources(tmp_path, program)
+    (tmp_path / "rooted.c").write_text(ROOTED)
+    (tmp_path / "core.o").write_bytes(library_objects([program], ["p"], lambda *_: None)[0])
+    run("cc", "rooted.c", "core.o", "-lpthread", cwd=tmp_path)
+    second = {"a/cpu.max": "250000 100000", "a/b/cpu.max": "max 100000", "a/b/memory.max": "512"}
+    first = {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}
+    first["memory/d/memory.limit_in_bytes"] = "700"
+    for membership, files, expected in [
+        ("0::/a/b", second, "3 512"),
+        ("3:cpu,cpuacct:/d\n4:memory:/d\n5:pids:/d", first, "1 700"),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, "99 9999"),
+    ]:
+        groups = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+        for name, text in {"proc/self/cgroup": membership, **groups}.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text + "\n")
+        assert run("./a.out", cwd=tmp_path).stdout == expected

@@ -41,7 +41,8 @@ def test_a_rival_that_crashes_or_refuses_is_an_error(write_model, monkeypatch):
     with engines.rival("onnxruntime", Path("model.onnx"), 1) as engine:
         with pytest.raises(pliant.Error, match=r"onnxruntime failed: .*'x'"):
             engine.run({})
-    monkeypatch.setattr(engines, "_START", "raise SystemExit(3)")
+    Path("onnxruntime.py").write_text("import os; os._exit(3)")
+    monkeypatch.syspath_prepend(Path.cwd())
     with pytest.raises(pliant.Error, match="onnxruntime crashed, with status 3"):
         with engines.rival("onnxruntime", Path("model.onnx"), 1):
             pass

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from pliant.kernels.base.errors import Error, TargetError, UnsupportedError
+from pliant.kernels.base.target import ARM_FEATURES, X86_FEATURES
 from pliant.vm.builtins import PREFIX
 from pliant.vm.program.program import PackedFunction, Program
 
@@ -20,6 +21,11 @@ def check_exportable(program: Program, externals: Collection[str]) -> None:
         raise TargetError(
             f"a C library cannot use OpenCL, which the model was compiled for{nodes}",
             "compile it for a CPU",
+        )
+    if unknown := {*program.cpu.features} - {*X86_FEATURES, *ARM_FEATURES}:
+        names = ", ".join(sorted(unknown))
+        raise TargetError(
+            f"the model's code uses {names}, which this release lacks", "upgrade Pliant"
         )
     called = [row for row in rows if row.kind == "external"]
     builtins = [row for row in called if row.symbol.startswith(PREFIX)]

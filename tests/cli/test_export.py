@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -25,6 +26,13 @@ def test_opencl_is_refused_with_its_nodes(cli, write_model):
     write_model(RELU)
     said = cli("export model.onnx -o out --target opencl:portable", status=1).err
     assert "cannot use OpenCL" in said and "'/y'" in said
+
+
+def test_code_for_a_cpu_of_a_later_release_is_refused(cli):
+    program = pliant.compile(parse(RELU))._program
+    cpu = replace(program.cpu, features=(*program.cpu.features, "amx-int8"))
+    pliant.Executable(replace(program, cpu=cpu)).save("m.plx")
+    assert "amx-int8, which this release lacks" in cli("export m.plx -o out", status=1).err
 
 
 def test_an_external_must_be_declared(cli):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pliant.kernels.base.errors import TargetError
 from pliant.kernels.base.process import NO_FORK
 from pliant.kernels.base.system import HOST_SYSTEM, SYSTEMS
-from pliant.kernels.base.target import CPU_LEVELS, Target, baseline
+from pliant.kernels.base.target import CPU_LEVELS, Target, baseline, family
 from pliant.vm.host import host_cpu
 
 _FAMILIES = {"x86-64-all": "x86_64", "aarch64-all": "aarch64"}
@@ -43,8 +43,7 @@ def _named(text: object) -> list[Target]:
     if kind == "cpu" and level in CPU_LEVELS:
         return [Target(kind, CPU_LEVELS[level], system=system)]
     if kind == "cpu" and level in _FAMILIES:
-        cpus = (cpu for cpu in CPU_LEVELS.values() if cpu.architecture == _FAMILIES[level])
-        return [Target(kind, cpu, system=system) for cpu in cpus]
+        return [Target(kind, cpu, system=system) for cpu in family(_FAMILIES[level])]
     raise TargetError(
         f"unknown target {text!r}",
         "choose from cpu, cpu:LEVEL, cpu:LEVEL-SYSTEM, opencl, opencl:portable and opencl:DEVICE,"

@@ -13,6 +13,7 @@ from pliant.compiler.ir.graph import Value
 from pliant.compiler.threads import map_in_threads
 from pliant.kernels.base.dtypes import Array, bits_type
 from pliant.kernels.ir.kernel import Procedure
+from pliant.vm.memory.raw import as_bytes
 from pliant.vm.program.dtypes import is_narrow
 from pliant.vm.program.program import Constant
 
@@ -79,4 +80,4 @@ class StoredConstants:
 
 
 def _digest(dense: Array) -> bytes:
-    return xxhash.xxh3_128_digest(dense.reshape(-1).view(np.uint8).data)
+    return xxhash.xxh3_128_digest(as_bytes(dense).data)

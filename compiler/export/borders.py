@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pliant.compiler.export.c_text import Code, Definitions, Item
 from pliant.vm.program.dtypes import DType, dtype_name
-from pliant.vm.program.program import Port, Program, StateGroup, TensorInfo, shape_text
+from pliant.vm.program.program import Port, Program, StateGroup, TensorInfo, inputs_text, shape_text
 
 _SECONDS = {"sequence": "shapes", "map": "keys", "maps": "keys"}
 
@@ -25,12 +25,11 @@ def border_fields(program: Program, data: Definitions) -> dict[str, Item]:
     ties: dict[str, int] = {}
     held = [Port(name, (group.tensor,)) for group in program.states for name in group.inputs]
     carriers = [*_carriers(program.outputs)]
-    signature = ", ".join(f"{port.name!r} ({port.type_text})" for port in program.inputs)
     return {
         "inputs": _border(program.inputs, ties, data),
         "outputs": _border(program.outputs, {}, data),
         "state": _border(held, {}, data),
-        "signature": signature or "no inputs",
+        "signature": inputs_text(program.inputs),
         "tie_count": len(ties),
         "carrier_count": len(carriers),
         "carriers": data.array("carrier", carriers),

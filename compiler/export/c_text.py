@@ -24,8 +24,9 @@ class Definitions:
         self._names: dict[tuple[str, str], Code] = {}
 
     def array(self, kind: str, items: Iterable[Item]) -> Code:
-        body = ",\n".join(map(spelled, items)) or ("{0}" if "*" not in kind else "0")
-        body = body.replace("\n", " ").replace("{0}", "0") if kind == "int64_t" else body
+        # C has no empty arrays.
+        nothing = "0" if kind in ("int64_t", "char *const") else "{0}"
+        body = ",\n".join(map(spelled, items)) or nothing
         return self._names.setdefault((kind, body), Code(f"data{len(self._names)}"))
 
     def texts(self, texts: Iterable[str | None]) -> Code:

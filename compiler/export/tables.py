@@ -9,7 +9,7 @@ from pliant.compiler.export.c_text import Code, Definitions, Item, encoded, spel
 from pliant.compiler.export.refusals import ADVANCE, SEED
 from pliant.kernels.base import abi
 from pliant.kernels.base.dtypes import BY_NAME
-from pliant.kernels.base.target import ARM_FEATURES, CPU_LEVELS, X86_FEATURES, Cpu
+from pliant.kernels.base.target import ARM_FEATURES, X86_FEATURES, Cpu, family
 from pliant.serialization import weights
 from pliant.vm.encoder import EncodedProgram, Encoder
 from pliant.vm.native import layout
@@ -31,14 +31,11 @@ def layout_header(architecture: str) -> str:
     }
     features = _FEATURES[architecture]
     numbers |= {f"FEATURE_{f.upper().replace('.', '_')}": 1 << n for n, f in enumerate(features)}
-    levels = [
-        (n, cpu) for n, cpu in reversed(CPU_LEVELS.items()) if cpu.architecture == architecture
-    ]
     macros = {
         "WEIGHTS_HEADER": weights.HEADER_BYTES,
         "WEIGHTS_MAGIC": spelled(int.from_bytes(weights.MAGIC, "little")),
         "FEATURE_NAMES": ", ".join(map(spelled, features)),
-        "CPU_LEVELS": ", ".join(f'{{"{name}", {_mask(cpu)}}}' for name, cpu in levels),
+        "CPU_LEVELS": ", ".join(f'{{"{cpu.level}", {_mask(cpu)}}}' for cpu in family(architecture)),
         "DTYPES": ", ".join(
             f'{{{constant_for(dtype)}, "{name}", {dtype.itemsize}}}'
             for name, dtype in sorted(BY_NAME.items(), key=lambda pair: (len(pair[0]), pair[0]))

@@ -63,9 +63,14 @@ CPU_LEVELS = {
 }
 
 
+def family(architecture: str) -> list[Cpu]:
+    """Its levels, the best first."""
+    return [cpu for cpu in reversed(CPU_LEVELS.values()) if cpu.architecture == architecture]
+
+
 def baseline(architecture: str) -> Cpu:
     """The level that every CPU of its kind has."""
-    return next(cpu for cpu in CPU_LEVELS.values() if cpu.architecture == architecture)
+    return family(architecture)[-1]
 
 
 def triple(cpu: Cpu, system: System = HOST_SYSTEM) -> str:

@@ -12,6 +12,7 @@ from pliant._cli import dims
 from pliant._cli.plan import plan_memory
 from pliant.kernels.base.errors import Error, InputError, RunError
 from pliant.vm.program.dtypes import STRING
+from pliant.vm.program.program import Port
 
 # Small ones, and then those of images and of frames of sound.
 _GUESSES = (1, 2, 16, 64, 224, 256, 288, 512, 576, 640)
@@ -25,7 +26,7 @@ def example_sizes(
     """The first guess that the model accepts, and whether there is one."""
     ports = [port for port in executable.inputs if not port.optional]
     shapes = {port.name: port.shape or () for port in ports}
-    stated, trial = dims.stated(shapes, {}, given), _trial(executable)
+    stated, trial = dims.stated(shapes, {}, given), _trial(executable, ports)
     # A sequence or a map is left empty.
     parts = (tensor for port in ports if port.kind in _EMPTY for tensor in port.tensors)
     stated |= {name: 0 for tensor in parts if isinstance(name := tensor.shape[0], str)}
@@ -50,7 +51,7 @@ def _guesses(names: Sequence[str]) -> Iterator[dict[str, int]]:
         yield from (all_alike, dict.fromkeys(names, size))
 
 
-def _trial(executable: pliant.Executable) -> dims.Trial:
+def _trial(executable: pliant.Executable, ports: Sequence[Port]) -> dims.Trial:
     try:
         vm = pliant.VirtualMachine(executable, memory_limit=_MOST_BYTES)
     except Error:  # It is for another machine, or calls externals. Then only sizes are checked.
@@ -58,10 +59,8 @@ def _trial(executable: pliant.Executable) -> dims.Trial:
 
     def run(sizes: Mapping[str, int]) -> None:
         feed: dict[str, object] = {}
-        for port in executable.inputs:
+        for port in ports:
             shape = [n if isinstance(n, int) else sizes.get(n, 1) for n in port.shape or ()]
-            if port.optional:
-                continue
             if np.prod(shape, dtype=float) > _MOST_ELEMENTS:
                 raise InputError("too large")
             ones = np.full(shape, "1" if port.dtype == STRING else 1, port.dtype)

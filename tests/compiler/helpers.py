@@ -1,17 +1,10 @@
 import ml_dtypes
 import numpy as np
 
-from pliant.kernels.base.target import CPU_LEVELS
 from pliant.vm.host import host_cpu
 
 # This machine's CPU, and the lower levels whose vectors and microkernels differ from its own.
-TARGETS = ["cpu"] + [
-    f"cpu:{name}"
-    for name, cpu in CPU_LEVELS.items()
-    if name in ("x86-64-v2", "x86-64-v3")
-    and cpu.architecture == host_cpu().architecture
-    and set(cpu.features) <= set(host_cpu().features)
-]
+TARGETS = ["cpu"] + [f"cpu:{n}" for n in ("x86-64-v2", "x86-64-v3") if n in host_cpu().levels]
 
 
 def normal(*shape, seed=0):

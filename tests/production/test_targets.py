@@ -38,7 +38,7 @@ def symbols_of(image):
 @pytest.mark.parametrize("level", LEVELS)
 def test_every_family_compiles_and_needs_only_the_c_library(level):
     cpu, host = CPU_LEVELS[level], host_cpu()
-    if cpu.architecture == host.architecture and set(cpu.features) <= set(host.features):
+    if host.covers(cpu):
         exe = check(model(), inputs(1), inputs(37), atol=1e-4, target=f"cpu:{level}")
     else:
         exe = pliant.compile(model(), target=f"cpu:{level}")

@@ -11,20 +11,11 @@ import pytest
 
 import pliant
 from pliant.compiler.options import OPTIMISATIONS
-from pliant.kernels.base.target import CPU_LEVELS
 from pliant.vm.host import host_cpu
 from tests.property.recipes import FAMILIES, random_graph
 
 SEEDS = range(*map(int, os.environ.get("PLIANT_SEEDS", "0:36").split(":")))
-TARGETS = [
-    "cpu",
-    *(
-        f"cpu:{level}"
-        for level, cpu in reversed(CPU_LEVELS.items())
-        if cpu.architecture == host_cpu().architecture
-        and set(cpu.features) <= set(host_cpu().features)
-    ),
-]
+TARGETS = ["cpu", *(f"cpu:{level}" for level in host_cpu().levels)]
 
 
 def check_seed(seed, family="floats", **options):

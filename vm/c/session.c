@@ -15,7 +15,7 @@ struct pliant_session {
     const level *level;
     mapping weights, packed;
     int64_t *words, threads, limit;
-    int limit_is_users, is_seeded, is_counted;
+    int limit_is_users, is_seeded;
     /* The rest needs the lock. */
     runner *idle;
     twister random;
@@ -131,9 +131,6 @@ static pliant_status prepare(pliant_session *session, const pliant_options *opti
     TRY(map_weights(session->model, options, &session->weights, error));
     size_t words = session->level->word_count, bytes = 8 * (words + session->level->constant_count);
     if (!(session->words = malloc(bytes))) return refused(error, (int64_t)bytes, "the session");
-    lock();
-    session->is_counted = 1, open_sessions++;
-    unlock();
     TRY(place_constants(session, session->words + words, error));
     return link_code(session, options, session->words + words, error);
 }
@@ -149,6 +146,9 @@ pliant_status pliant_open(const pliant_model *model, const pliant_options *optio
     pliant_session *made = calloc(1, bytes);
     if (!made) return refused(error, (int64_t)bytes, "the session");
     made->model = model;
+    lock();
+    open_sessions++;
+    unlock();
     if (prepare(made, options ? options : &defaults, error)) pliant_close(made);
     else *session = made;
     return error->status;
@@ -165,7 +165,7 @@ void pliant_close(pliant_session *session) {
     if (session->weights.start) system_unmap_file(session->weights.start, session->weights.bytes);
     release(session->packed.start, session->packed.bytes);
     lock();
-    int is_last = session->is_counted && --open_sessions == 0;
+    int is_last = --open_sessions == 0;
     unlock();
     if (is_last) pliant_dismiss_workers();
     free(session->words), free(session);

@@ -1,5 +1,4 @@
-/* Tensors that outlive a run. Each group lies in one buffer, whose first axis counts the tensors.
- */
+/* Tensors that outlive a run. Each group lies in one buffer, whose first axis counts them. */
 
 /* The tensors fill the corner that has `dims`. The rest of `shape` is room to grow. */
 typedef struct {

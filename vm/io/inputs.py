@@ -12,7 +12,7 @@ from pliant.kernels.base.errors import InputError, RunError
 from pliant.vm.io.casting import to_array
 from pliant.vm.io.strings import StringTable
 from pliant.vm.program.dtypes import I64, STRING, Array, DType, dtype_name, dtype_named, stored_type
-from pliant.vm.program.program import Port, TensorInfo, shape_text
+from pliant.vm.program.program import Port, TensorInfo, inputs_text, shape_text
 
 
 class _Dim(NamedTuple):
@@ -97,8 +97,7 @@ class Inputs:
             raise self._refusal(" and ".join(faults))
 
     def _refusal(self, fault: str) -> InputError:
-        listed = ", ".join(f"{port.name!r} ({port.type_text})" for port in self.ports)
-        return InputError(fault, f"the model takes {listed or 'no inputs'}")
+        return InputError(fault, f"the model takes {inputs_text(self.ports)}")
 
 
 def _signature(tensors: Sequence[TensorInfo], dtypes: Sequence[DType], tied: bool) -> list[int]:

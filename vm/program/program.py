@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import field
 from typing import TypeAlias
 
@@ -81,6 +82,11 @@ class Port(Record):
             "maps": f"sequence of maps from {keys} to {element}",
         }[self.kind]
         return f"optional {text}" if self.optional else text
+
+
+def inputs_text(ports: Sequence[Port]) -> str:
+    """For messages, which both hosts word alike."""
+    return ", ".join(f"{port.name!r} ({port.type_text})" for port in ports) or "no inputs"
 
 
 class Listed(Record):

@@ -37,9 +37,14 @@ def parser(
     add("names", nargs="*", default=default, metavar="NAME[/CASE]", help=about)
     add("--zoo", type=_folder, default=zoo.DEFAULT_FOLDER, help="where the models are kept")
     if results:
-        add("--out", type=_folder, default=str(BUILD), help="the folder for results and .plx files")
+        add_out_option(parser)
         add("--reuse", action="store_true", help="keep .plx files that are older than the compiler")
     return parser
+
+
+def add_out_option(parser: argparse.ArgumentParser) -> None:
+    about = "the folder for results and .plx files"
+    parser.add_argument("--out", type=_folder, default=str(BUILD), help=about)
 
 
 def add_race_options(parser: argparse.ArgumentParser) -> None:

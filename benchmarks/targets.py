@@ -32,6 +32,10 @@ OUTSIDE_KERNELS = 0.03
 TREES_RATIO = {"1": 1.0, "10000": 2.0}
 TREES_COMPILE = 10.0
 
+# Single ops beside ONNX Runtime. At ten times the size, a time may grow this much more than ORT's.
+OPS_WORST_RATIO = 0.67
+OPS_GROWTH = 3
+
 # A file for every level beside the host's build, and the start of a C process.
 FLEET_MODELS = ("minilm", "minilm-int8", "resnet50")
 C_START_MODELS = ("silero-vad",)

@@ -17,8 +17,8 @@ from benchmarks.engines import Array, Feed
 
 DEFAULT_FOLDER = Path("~/.cache/onnx-zoo").expanduser()
 FLOAT = (
-    *("minilm", "minilm-int8", "bert", "gpt2", "smollm"),
-    *("resnet50", "vit", "ssd"),
+    *("minilm", "minilm-int8", "bert", "t5-encoder", "gpt2", "smollm"),
+    *("resnet50", "mobilenet", "vit", "swin", "ssd"),
     *("lstm-loop", "lstm-op"),
     *("whisper-encoder", "piper", "silero-vad"),
 )

@@ -17,9 +17,9 @@ from benchmarks.worker import ROOT
 from benchmarks.zoo.audio import piper, silero_vad, whisper_encoder
 from benchmarks.zoo.recurrent import lstm
 from benchmarks.zoo.sources import Built
-from benchmarks.zoo.text import SMOLLM_REPO, bert, causal_lm, minilm
+from benchmarks.zoo.text import SMOLLM_REPO, bert, causal_lm, minilm, t5_encoder
 from benchmarks.zoo.trees import lightgbm, random_forest
-from benchmarks.zoo.vision import resnet50, ssd, vit
+from benchmarks.zoo.vision import mobilenet, resnet50, ssd, swin, vit
 
 Builder = Callable[[Path], Built]
 
@@ -27,10 +27,13 @@ MODELS: dict[str, Builder] = {
     "minilm": partial(minilm, filename="onnx/model.onnx"),
     "minilm-int8": partial(minilm, filename="onnx/model_quantized.onnx"),
     "bert": bert,
+    "t5-encoder": t5_encoder,
     "gpt2": partial(causal_lm, repo="distilbert/distilgpt2", exporter="torchscript"),
     "smollm": partial(causal_lm, repo=SMOLLM_REPO, exporter="dynamo"),
     "resnet50": resnet50,
+    "mobilenet": mobilenet,
     "vit": vit,
+    "swin": swin,
     "whisper-encoder": whisper_encoder,
     "lstm-loop": partial(lstm, loop=True),
     "lstm-op": partial(lstm, loop=False),

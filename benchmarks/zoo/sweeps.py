@@ -50,10 +50,12 @@ def _streams(feed: Feed, size: int) -> Feed:
 
 # The other models have too few shapes for that: only a small batch size varies, or nothing.
 SWEEPS = {
-    **dict.fromkeys(["minilm", "minilm-int8", "bert"], Sweep("1x384", _tokens, range(4, 129))),
+    **dict.fromkeys(
+        ["minilm", "minilm-int8", "bert", "t5-encoder"], Sweep("1x384", _tokens, range(4, 129))
+    ),
     **dict.fromkeys(["gpt2", "smollm"], Sweep("decode-past256", _past, range(1, 257))),
     **dict.fromkeys(["lstm-loop", "lstm-op"], Sweep("seq256", _steps, range(1, 129))),
-    "resnet50": Sweep("1x480x640", _picture, range(64, 225)),
+    **dict.fromkeys(["resnet50", "mobilenet"], Sweep("1x480x640", _picture, range(64, 225))),
     "piper": Sweep("2x99-padded", _phonemes, range(5, 32)),
     "silero-vad": Sweep("16k-32x576", _streams, range(1, 33)),
 }

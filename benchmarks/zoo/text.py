@@ -50,6 +50,22 @@ def bert(path: Path) -> Built:
     return Built(cases, reference)
 
 
+def t5_encoder(path: Path) -> Built:
+    """The encoder of T5-small, whose attention has a position bias."""
+    repo = "google-t5/t5-small"
+    cases = encoder_cases(repo, token_types=False)
+    example = {name: value[:3, :40] for name, value in cases["4x77-padded"].items()}
+    reference = from_torch(
+        path,
+        pretrained("T5EncoderModel", repo),
+        exporter="dynamo",
+        example=example,
+        axes=dict.fromkeys(example, BATCH_SEQ),
+        outputs=["last_hidden_state"],
+    )
+    return Built(cases, reference)
+
+
 def causal_lm(path: Path, repo: str, exporter: Exporter) -> Built:
     """A decoder that takes and returns its key/value cache; one graph for prefill and decode."""
     import torch

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
+from huggingface_hub import hf_hub_download
 from onnx import TensorProto
 
 from benchmarks.engines import Array
@@ -53,6 +54,62 @@ def vit(path: Path) -> Built:
         outputs=["logits"],
     )
     return Built(image_cases("pixel_values", *((n, 224, 224) for n in (1, 3, 8))), reference)
+
+
+def mobilenet(path: Path) -> Built:
+    """MobileNetV3-Large from timm's weights, with each batch norm folded as exporters fold it."""
+    from safetensors.numpy import load_file
+
+    weights = load_file(hf_hub_download("timm/mobilenetv3_large_100.ra_in1k", "model.safetensors"))
+    g = Graph("mobilenet")
+
+    def conv(x: str, name: str, norm: str = "", stride: int = 1) -> str:
+        weight, bias = weights[f"{name}.weight"], weights.get(f"{name}.bias", 0)
+        if norm:
+            scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
+            weight = weight * scale[:, None, None, None]
+            bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale
+        window = {"strides": [stride] * 2, "pads": [weight.shape[2] // 2] * 4}
+        group = len(weight) if name.endswith("dw") else 1
+        return g.op("Conv", x, g.const(weight), g.const(bias), group=group, **window)
+
+    def block(x: str, name: str, activation: str, stride: int) -> str:
+        norms = (f"{name}.bn{number}" for number in (1, 2, 3))
+        expands = f"{name}.conv_pwl.weight" in weights
+        y = g.op(activation, conv(x, f"{name}.conv_pw", next(norms))) if expands else x
+        y = g.op(activation, conv(y, f"{name}.conv_dw", next(norms), stride))
+        if f"{name}.se.conv_reduce.weight" in weights:
+            squeezed = g.op("Relu", conv(g.op("GlobalAveragePool", y), f"{name}.se.conv_reduce"))
+            gate = g.op("HardSigmoid", conv(squeezed, f"{name}.se.conv_expand"), alpha=1 / 6)
+            y = g.op("Mul", y, gate)
+        return conv(y, f"{name}.conv_pw{'l' * expands}", next(norms))
+
+    x = g.op("HardSwish", conv("pixel_values", "conv_stem", "bn1", stride=2))
+    for stage, (count, stride) in enumerate([(1, 1), (2, 2), (3, 2), (4, 2), (2, 1), (3, 2)]):
+        for number in range(count):
+            activation = "Relu" if stage < 3 else "HardSwish"
+            y = block(x, f"blocks.{stage}.{number}", activation, 1 if number else stride)
+            x = g.op("Add", x, y) if number or not stage else y
+    x = g.op("GlobalAveragePool", g.op("HardSwish", conv(x, "blocks.6.0.conv", "blocks.6.0.bn1")))
+    x = g.op("Flatten", g.op("HardSwish", conv(x, "conv_head")))
+    classifier = (g.const(weights[f"classifier.{part}"]) for part in ("weight", "bias"))
+    g.op("Gemm", x, *classifier, transB=1, out="logits")
+    image = tensor("pixel_values", "batch", 3, "height", "width")
+    from_graph(path, g.finish([image], [tensor("logits", "batch", 1000)]))
+    return Built(image_cases("pixel_values", (1, 224, 224), (4, 224, 224), (1, 480, 640)))
+
+
+def swin(path: Path) -> Built:
+    """The Swin-T classifier."""
+    reference = from_torch(
+        path,
+        pretrained("AutoModelForImageClassification", "microsoft/swin-tiny-patch4-window7-224"),
+        exporter="dynamo",
+        example={"pixel_values": images(2, 224, 224)},
+        axes={"pixel_values": {0: "batch"}},
+        outputs=["logits"],
+    )
+    return Built(image_cases("pixel_values", *((n, 224, 224) for n in (1, 3))), reference)
 
 
 def ssd(path: Path) -> Built:

@@ -16,6 +16,8 @@ from pliant.kernels.ir.expr import Expr, guard, reduce
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
+_MOST_FILTERS_UNTILED = 4  # Of a group. A register tile would be mostly empty.
+
 
 def convolve(
     g: Graph,
@@ -48,8 +50,8 @@ def convolve(
         return reduce(Op.ADD, (*window.taps, depth), term)
 
     shape = (batch, filters, *window.counts)
-    if groups == 1 or width == 1:
-        return g.compute(shape, lambda n, m, *at: element(n, 0 if groups == 1 else m, m, at))
+    if groups == 1 or sizes.bounds(width)[1] <= _MOST_FILTERS_UNTILED:
+        return g.compute(shape, lambda n, m, *at: element(n, 0 if groups == 1 else m // width, m, at))
     grouped = g.compute(
         (batch, groups, width, *window.counts),
         lambda n, group, m, *at: element(n, group, group * width + m, at),

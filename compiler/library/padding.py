@@ -10,8 +10,9 @@ from typing import Literal, TypeAlias
 
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
+from pliant.compiler.ir.tensors import replaced
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, const, guard
+from pliant.kernels.ir.expr import Expr, const, guard, scalar
 from pliant.kernels.ir.sizes import Size
 
 # How a border repeats the tensor.
@@ -50,17 +51,25 @@ def pad_repeating(
     for size, wanted in zip(kept, shape):
         g.require((size > 0) | sizes.is_zero(wanted), f"cannot pad an empty axis in {mode} mode")
 
+    padded = [d for d in range(x.rank) if max(sizes.bounds(n[d])[1] for n in (before, after)) > 0]
+
     def source(dim: int, index: Size) -> Size:
         at = index - sizes.maximum(before[dim], 0)
         return skipped[dim] + _repeated(mode, at, sizes.maximum(kept[dim], 0))
 
+    def table(dim: int) -> Value:
+        return g.compute([shape[dim]], lambda index: scalar(source(dim, index)))
+
+    tables = {dim: table(dim) for dim in padded}
+
     def element(*i: Size) -> Expr:
-        inside = sizes.product(
-            sizes.in_range(index - sizes.maximum(a, 0), n) for index, a, n in zip(i, before, kept)
-        )
-        # Only the border pays for a division and a gather.
-        direct = x[[index - a for index, a in zip(i, before)]]
-        return guard(inside, direct, x[[source(dim, index) for dim, index in enumerate(i)]])
+        at = [tables[d][n].as_index() if d in tables else n - before[d] for d, n in enumerate(i)]
+        if not padded:
+            return x[at]
+        # Along the last axis with a border, only the border pays for a lookup.
+        last = padded[-1]
+        inside = sizes.in_range(i[last] - sizes.maximum(before[last], 0), kept[last])
+        return guard(inside, x[replaced(at, last, i[last] - before[last])], x[at])
 
     return g.compute(shape, element)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from pliant.compiler.library.reductions import mean_over, reduce_over
 from pliant.compiler.library.windows import Window, WindowAxis
 from pliant.kernels.base.dtypes import FLOATS, I64, DType
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, guard, neutral, reduce, scalar, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
@@ -20,7 +22,12 @@ from pliant.kernels.ir.sizes import Size
 
 def pool(g: Graph, kind: Op, x: Value, window: Window) -> Value:
     """Reduce each window of `x`, which must not have a narrow type. Padding is left out."""
-    padding = neutral(kind, x.dtype)
+    padding, taps = neutral(kind, x.dtype), [*map(estimate, window.taps)]
+    if math.prod(taps) > 2 * sum(taps):  # One axis at a time takes far fewer steps.
+        for dim, axis in enumerate(window.axes):
+            still = (WindowAxis(n, 1, 1, 1, 0, 0, n) for n in x.shape[2:])
+            x = pool(g, kind, x, Window(tuple(axis if d == dim else a for d, a in enumerate(still))))
+        return x
 
     def element(n: Size, c: Size, *at: Size) -> Expr:
         return reduce(kind, window.taps, lambda *tap: window.read(x, (n, c), at, tap, padding))

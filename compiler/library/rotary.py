@@ -7,6 +7,9 @@ from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.ir.tensors import elementwise
 from pliant.compiler.library.checks import broadcast_to
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import Expr, select
+from pliant.kernels.ir.sizes import Size
 
 
 def rotate(g: Graph, x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
@@ -23,15 +26,19 @@ def rotate(g: Graph, x: Value, cos: Value, sin: Value, interleaved: bool) -> Val
         fitted = broadcast_to(g, name, tensors.cast(g, table, wide.dtype), (batch, tokens, pairs))
         return tensors.reshape(g, fitted, (batch, 1, tokens, pairs))
 
-    starts, step = ((0, 1), 2) if interleaved else ((0, pairs), 1)
-    operands = [tensors.narrow(g, wide, 3, start, pairs, step) for start in starts]
-    operands += angles("cos_cache", cos), angles("sin_cache", sin)
-    parts = [
-        elementwise(g, lambda a, b, c, s: a * c - b * s, *operands),
-        elementwise(g, lambda a, b, c, s: a * s + b * c, *operands),
-    ]
+    cos, sin = angles("cos_cache", cos), angles("sin_cache", sin)
+
+    def with_neighbour(b: Size, h: Size, t: Size, d: Size) -> Expr:
+        other = wide[b, h, t, d + 1 - 2 * (d % 2)] * sin[b, 0, t, d // 2]
+        return wide[b, h, t, d] * cos[b, 0, t, d // 2] + select(sizes.is_zero(d % 2), -other, other)
+
     if interleaved:
-        stacked = g.concat([tensors.reshape(g, part, (*part.shape, 1)) for part in parts], 4)
-        parts = [tensors.reshape(g, stacked, (batch, heads, tokens, 2 * pairs))]
+        parts = [g.compute((batch, heads, tokens, 2 * pairs), with_neighbour)]
+    else:
+        operands = *(tensors.narrow(g, wide, 3, start, pairs) for start in (0, pairs)), cos, sin
+        parts = [
+            elementwise(g, lambda a, b, c, s: a * c - b * s, *operands),
+            elementwise(g, lambda a, b, c, s: a * s + b * c, *operands),
+        ]
     unrotated = tensors.narrow(g, wide, 3, 2 * pairs, depth - 2 * pairs)
     return tensors.cast(g, g.concat([*parts, unrotated], 3), x.dtype)

@@ -29,6 +29,10 @@ class Cpu(Record):
     def registers(self) -> int:
         return 32 if self.architecture == "aarch64" or "avx512f" in self.features else 16
 
+    def masks(self, itemsize: int) -> bool:
+        """Whether one instruction loads or stores some lanes of a vector of such elements."""
+        return "avx512bw" in self.features or ("avx" in self.features and itemsize >= 4)
+
     @property
     def converts_float16(self) -> bool:
         return self.architecture == "aarch64" or "f16c" in self.features

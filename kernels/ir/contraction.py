@@ -6,7 +6,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
-from pliant.kernels.base.dtypes import F32, FLOATS, I16, I32
+from pliant.kernels.base.dtypes import F32, F64, FLOATS, I16, I32
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.blocks import BlockProduct
 from pliant.kernels.ir.expr import Expr, load, loads, replace_loads
@@ -44,7 +44,7 @@ class Contraction:
             left, right = left.source, right.source
             if not {left.dtype, right.dtype} <= BYTES | {I16}:
                 return None
-        elif term.dtype != F32:
+        elif term.dtype not in (F32, F64):
             return None
         return Contraction(left, right, term.axes[:-1], term.axes[-1])
 
@@ -56,7 +56,7 @@ class Contraction:
     def widens_right(self) -> bool:
         """Whether `right` makes floats of quantised weights, which must not be stored so."""
         levels = (e for e in loads(self.right) if e.dtype.itemsize < 4 and e.dtype not in FLOATS)
-        return self.right.dtype == F32 and next(levels, None) is not None
+        return self.right.dtype in FLOATS and next(levels, None) is not None
 
     @property
     def padding(self) -> Expr:

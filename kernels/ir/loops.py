@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
@@ -65,6 +65,12 @@ class Store:
 
     def terms(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
         return self.targets, self.values
+
+
+def merged(stores: Iterable[Store]) -> Store:
+    """One store that does the work of them all, if none reads what another writes."""
+    targets, values = zip(*(pair for store in stores for pair in zip(*store.terms())))
+    return Store(targets, values)
 
 
 @dataclass(frozen=True)

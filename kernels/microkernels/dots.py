@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from pliant.kernels.base import llvm_builder as builder
-from pliant.kernels.base.dtypes import F32, I8, I16, U8, DType
+from pliant.kernels.base.dtypes import F32, F64, I8, I16, U8, DType
 from pliant.kernels.base.llvm_builder import I32, Value
 from pliant.kernels.base.target import Cpu
 
 
 @dataclass(frozen=True)
 class Dot:
-    """Adds to each 32-bit lane of a total the products of the elements in that lane of two vectors.
+    """Adds to each lane of a total the products of the elements in that lane of two vectors.
 
     The operands have `types`, either way round. It needs the CPU's `feature`, and vectors of so
     many `lanes` if that is not 0. A row with `widen` takes two steps: `emit` adds pairs of products
@@ -31,7 +31,7 @@ class Dot:
     @property
     def group(self) -> int:
         """How many elements fill a lane."""
-        return 4 // self.types[0].itemsize
+        return max(4 // self.types[0].itemsize, 1)
 
     def runs_on(self, cpu: Cpu) -> bool:
         return self.feature in ("", *cpu.features) and self.lanes in (0, cpu.lanes)
@@ -104,6 +104,7 @@ _UDOT = partial(_one_step, "aarch64.neon.udot.v4i32.v16i8")
 # The best come first. The last serves any bytes on any CPU, once they are widened.
 _ROWS = (
     Dot("fma", "", 0, (F32, F32), _fma),
+    Dot("fma64", "", 0, (F64, F64), _fma),
     Dot("avx512_vnni", "avx512vnni", 16, (U8, I8), _VNNI_512),
     Dot("avx_vnni", "avxvnni", 8, (U8, I8), _VNNI_256),
     Dot("avx512_bytes", "avx512bw", 16, (U8, I8), *_AVX512),

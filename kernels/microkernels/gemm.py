@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
 from pliant.kernels.base import llvm_builder as builder
-from pliant.kernels.base.dtypes import BF16, F32, DType
+from pliant.kernels.base.dtypes import BF16, DType
 from pliant.kernels.base.llvm_builder import (
     I32,
     I64,
@@ -82,7 +82,7 @@ class Microkernel:
         return f"tile_{shape}_{self.dot}_{types}_{step}{self.ahead_streams}"
 
     def define(self, module: Module, cpu: Cpu) -> None:
-        zeros = f"[{MAX_TILE_DEPTH} x i32] zeroinitializer"
+        zeros = f"[{MAX_TILE_DEPTH} x i64] zeroinitializer"
         module.definitions[_ZEROS] = f"@{_ZEROS} = internal global {zeros}, align 64"
         with module.function(self.name, VOID, list(self.params.values())) as f:
             args = dict(zip(self.params, f.params))
@@ -106,13 +106,14 @@ class Tile:
     ) -> None:
         self.f, self.microkernel, self.cpu, self.args, self.rows = f, microkernel, cpu, args, rows
         self.dot = DOTS[microkernel.dot]
-        self.word = builder.F32 if microkernel.left_type == F32 else I32
-        self.vector = self.word.vector(cpu.lanes)
+        self.word = memory_type(microkernel.left_type) if self.dot.group == 1 else I32
+        self.lanes = cpu.lanes * 32 // self.word.bits
+        self.vector = self.word.vector(self.lanes)
         # The panel and the column at which each vector of a row starts.
         self.columns = [
             (panel, column)
             for panel in range(max(microkernel.panels, 1))
-            for column in range(0, microkernel.columns, cpu.lanes)
+            for column in range(0, microkernel.columns, self.lanes)
         ]
         self.ahead = f.variable(args["ahead"])
 
@@ -134,7 +135,7 @@ class Tile:
     def results(self) -> list[Value]:
         """Where each accumulator goes."""
         return [
-            self.args["result"].at(self.args["result_step"] * row + v * self.cpu.lanes, self.word)
+            self.args["result"].at(self.args["result_step"] * row + v * self.lanes, self.word)
             for row in range(self.rows)
             for v in range(len(self.columns))
         ]
@@ -188,13 +189,13 @@ class Tile:
     ) -> None:
         add = self.dot.first_step if in_halves else self.dot.added
         for row, (pointer, step) in enumerate(lefts):
-            factor = self.f.load(self.word, pointer, k * step).splat(self.cpu.lanes)
+            factor = self.f.load(self.word, pointer, k * step).splat(self.lanes)
             for total, column in zip(sums[row * len(columns) :], columns):
                 total.set(add(total.get(), factor, self.microkernel.left_type, column))
 
     def right_vector(self, place: Value) -> Value:
         stored, wanted = self.microkernel.right_type, self.microkernel.left_type
-        values = self.load(place, stored, wanted, self.cpu.lanes * self.dot.group)
+        values = self.load(place, stored, wanted, self.lanes * self.dot.group)
         return values.convert("bitcast", self.vector)
 
     def load(self, place: Value, stored: DType, wanted: DType, count: int) -> Value:

@@ -279,26 +279,25 @@ class LoopNest(ABC):
             own = [size for size in slack if isinstance(size, Sym) and loop._var in size.variables]
             slack = [size for size in slack if size not in own]
             grain = sizes.ceildiv(_TASK_COST, cost) if loop.kind == "parallel" else loop.width
-            body, cost = _loop(loop, own, grain, body), cost * loop.extent
+            body, cost = self._loop(loop, own, grain, body), cost * loop.extent
         packs, used = self.form.packs(), set(buffers_in(body, "global"))
         inputs = [buffer for buffer in (*self.kernel.inputs, *packs) if buffer in used]
         buffers = (*inputs, *self.kernel.outputs)
         form = self.form
         return Procedure(buffers, self.kernel.sizes, body, packs, form.notes, form.formats())
 
+    def _loop(self, loop: Loop, slack: Sequence[Size], width: Size, body: Body) -> Body:
+        """The tail of a split becomes a lower loop bound if it can, or else a test in the body."""
+        stop = loop.extent
+        for size in slack:
+            linear = sizes.split_linear(size, loop._var)
+            if linear is not None and linear[0] == -1 and loop.kind != "unroll":
+                stop = sizes.minimum(stop, linear[1] + 1)
+            else:
+                body = (If(holds(size >= 0), body),)
+        return (For(loop._var, stop, body, loop.kind, width),)
+
 
 def is_within(value: Any, low: int, high: int) -> bool:
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     return is_whole and low <= int(value) <= high
-
-
-def _loop(loop: Loop, slack: Sequence[Size], width: Size, body: Body) -> Body:
-    """The tail of a split becomes a lower loop bound if it can, or else a test in the body."""
-    stop = loop.extent
-    for size in slack:
-        linear = sizes.split_linear(size, loop._var)
-        if linear is not None and linear[0] == -1 and loop.kind != "unroll":
-            stop = sizes.minimum(stop, linear[1] + 1)
-        else:
-            body = (If(holds(size >= 0), body),)
-    return (For(loop._var, stop, body, loop.kind, width),)

@@ -52,6 +52,7 @@ from pliant.kernels.ir.sizes import Size, Sym
 
 MAX_DEPTH = 64  # Of a chain of ops in one stage. It bounds recursion, and LLVM's time.
 _MAX_INLINED_PARTS = 4
+_FEWEST_PLANES_COPIED = 32
 _MAX_PACKED_COST = 2  # An operand that is packed at run time may do this much on the way.
 
 
@@ -198,6 +199,8 @@ class Fuser:
         else:
             body = product[0]
             self.store_operands(body)
+            body = self.with_channels_last(body, node)
+            direct = loads(body)
         operands = list(dict.fromkeys(element.tensor for element in direct))
         while inlined := {v: self.deferred[v] for v in operands if v in self.deferred}:
             reads = [r for v in operands for r in (inlined[v].reads if v in inlined else (v,))]
@@ -252,6 +255,26 @@ class Fuser:
             if padded is None or access.step(self.address(padded[1]), summed[-1]) is None:
                 for operand in loads(left):
                     self.store(operand.tensor)
+
+    def with_channels_last(self, body: Expr, node: Node) -> Expr:
+        """A convolution of many planes that no kernel makes reads a transposed copy of them.
+
+        Each tap would take a line from every plane, and those crowd each other out of the cache.
+        """
+        product = Contraction.of(body)
+        pixel = product.window() if product and "layouts" not in self.disabled else None
+        if product is None or pixel is None or pixel.tensor.shape[1] < _FEWEST_PLANES_COPIED:
+            return body
+        image = pixel.tensor
+        if image in self.deferred or image in self.group_of or self.placements.strides(image)[1] == 1:
+            return body
+        copy, axes = Value(f"{node.output.name}.nhwc", image.dtype, image.shape), axes_of(image.shape)
+        loops = tuple(axis for axis in (axes[0], *axes[2:], axes[1]) if isinstance(axis, Sym))
+        member = Member(StageBuilder(loops, by_rows=False), axes, image[axes])
+        group = Group(0, self.region, notes=["copies, so that a convolution reads channels last"])
+        self.admit(group, PendingExpr(copy, axes, member.element, (node,)), member)
+        result: Expr = replace_loads(body, lambda e: copy[e.indices] if e is pixel else e)
+        return result
 
     def address(self, element: Expr) -> Size:
         return sizes.dot(element.indices, self.placements.strides(element.tensor))

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pliant.kernels.base import abi
-from pliant.kernels.base.dtypes import BOOL, F16, F32, INTEGERS, NARROW, DType
+from pliant.kernels.base.dtypes import BOOL, F16, F32, INTEGERS, NARROW
 from pliant.kernels.base.llvm_builder import (
     F64,
     I1,
@@ -29,18 +30,18 @@ from pliant.kernels.base.llvm_builder import (
 )
 from pliant.kernels.base.llvm_types import cast, memory_type, register_type
 from pliant.kernels.base.target import Cpu
-from pliant.kernels.codegen.llvm import scalars
-from pliant.kernels.ir import access, maths, rounding, sizes, summation
-from pliant.kernels.ir.expr import Expr, loads, neutral
+from pliant.kernels.codegen.llvm import scalars, vectors
+from pliant.kernels.ir import access, maths, rounding, sizes
+from pliant.kernels.ir.expr import Expr, holds, loads
 from pliant.kernels.ir.loops import Buffer, address
 from pliant.kernels.ir.operators import TRANSCENDENTALS, Op
 from pliant.kernels.ir.sizes import Size, Sym
-from pliant.kernels.ir.terms import substitute
 
-_MAX_UNROLLED_TAPS = 9
+_FAR = 1 << 30
+_MAX_LOADS_TO_SHUFFLE = 4
 
 
-class ExpressionEmitter:
+class ExpressionEmitter(ABC):
     def __init__(self, function: FunctionBuilder, context: Value, cpu: Cpu) -> None:
         self.f = function
         self.context = context
@@ -93,12 +94,9 @@ class ExpressionEmitter:
                     yield side
             return
         for side in True, False:
-            with self.scope(test if side else ~test), self.f.when(self._lane_bits().ne(0)):
-                yield side
-
-    def _lane_bits(self) -> Value:
-        assert self.mask is not None
-        return self.mask.convert("bitcast", Type(f"i{self.width}"))
+            with self.scope(test if side else ~test):
+                with self.f.when(vectors.lane_bits(self._lanes_on()).ne(0)):
+                    yield side
 
     def size(self, size: Size) -> Value:
         if not isinstance(size, Sym):
@@ -112,7 +110,7 @@ class ExpressionEmitter:
 
     def arithmetic(self, op: Op, a: Value, b: Value) -> Value:
         """Adds or multiplies sizes."""
-        a, b = _matched(a, b)
+        a, b = matched(a, b)
         return a + b if op is Op.ADD else a * b
 
     def _size(self, size: Sym) -> Value:
@@ -130,10 +128,10 @@ class ExpressionEmitter:
             return test.convert("zext", I64.vector(test.type.lanes))
         if size.op is Op.SELECT:
             test = self.test(size.condition)
-            test, a, b = _matched(test, self.size(size.then), self.size(size.otherwise))
+            test, a, b = matched(test, self.size(size.then), self.size(size.otherwise))
             return test.select(a, b)
         assert size.op is not Op.VAR, f"{size} is not defined here"
-        a, b, *more = _matched(*map(self.size, size.args))
+        a, b, *more = matched(*map(self.size, size.args))
         if size.op is Op.FLOORDIV:
             return self._floordiv(a, b.max(1), size)
         if size.op is Op.BROADCAST:
@@ -148,9 +146,17 @@ class ExpressionEmitter:
             if self.varies(size) and self.cpu.lanes == 16 and not shifts and _is_index(dividend):
                 x, y = (v.convert("sitofp", F64.vector(self.width)) for v in (a, b))
                 return (x / y).convert("fptosi", a.type)
-            return a.apply("udiv", b)
+            return self._hidden(a.apply("udiv", b), divisor)
         sign = a >> 63
         return (a ^ sign).apply("udiv", b) ^ sign
+
+    def _hidden(self, quotient: Value, divisor: Size) -> Value:
+        """LLVM's strength reduction dares not hoist a division by a variable, and so recomputes
+        all that follows from one in the innermost loop. It cannot see through this 0.
+        """
+        if isinstance(divisor, int) or quotient.type.lanes > 1:
+            return quotient
+        return quotient ^ (self.size(sizes.THREADS) >> 63)
 
     def test(self, size: Size) -> Value:
         """Whether `size` is not 0."""
@@ -158,8 +164,18 @@ class ExpressionEmitter:
         atoms = next(iter(terms)) if len(terms) == 1 else ()
         if not atoms or any(atom.op not in (Op.GE, Op.EQ) for atom in atoms):
             return self.size(size).ne(0)
-        tests = [self.size(a.tested).compare("sge" if a.op is Op.GE else "eq", 0) for a in atoms]
-        return functools.reduce(Value.__and__, _matched(*tests))
+        tests = map(self._comparison, sorted(atoms, key=self.varies))
+        return functools.reduce(lambda a, b: Value.__and__(*matched(a, b)), tests)
+
+    def _comparison(self, atom: Sym) -> Value:
+        """Where a test steps evenly with the lane, one int32 is compared with constants."""
+        predicate, lane = "sge" if atom.op is Op.GE else "eq", self.lane
+        steps = None if lane is None else access.lane_offsets(access.undivided(atom, lane), lane)
+        if not steps or max(map(abs, steps[1])) >= _FAR:
+            return self.size(atom.tested).compare(predicate, 0)
+        start = self.size(steps[0]).max(-_FAR).min(_FAR).convert("trunc", I32)
+        limits = self.f.vector([start.like(-offset) for offset in steps[1]])
+        return start.splat(self.width).compare(predicate, limits)
 
     def value(self, expr: Expr) -> Value:
         known = self.known.get(expr)
@@ -179,12 +195,12 @@ class ExpressionEmitter:
         if op is Op.GUARD:
             return self._guard(expr)
         if op is Op.REDUCE:
-            return self._reduce(expr)
+            return self.reduce([expr])[0]
         if op is Op.FAIL:
             return self._fail(expr)
         if op is Op.CAST and (number := rounding.without_narrowing(expr)) is not None:
             return self.value(number)
-        first, *rest = _matched(*map(self.value, expr.operands))
+        first, *rest = matched(*map(self.value, expr.operands))
         source = expr.operand_type
         if self._needs_expansion(expr) and (simpler := maths.expand(expr)) is not None:
             return self.value(simpler).splat(first.type.lanes)
@@ -210,21 +226,35 @@ class ExpressionEmitter:
         return self.f.variable(self.f.constant(kind, 0))
 
     def _padded_load(self, expr: Expr) -> Value | None:
-        """A vector that is all inside a tensor or all padding, read without a branch.
+        """A vector that may lie partly or wholly in padding, read without a branch.
 
         Across branches, LLVM holds every tap of a window until the last is loaded, and so spills.
         """
         condition, element, fill = expr.condition, expr.then, expr.otherwise
-        if element.op is not Op.LOAD or fill.op is not Op.CONST or self.varies(condition):
+        if element.op is not Op.LOAD or fill.op is not Op.CONST or element.dtype == BOOL:
             return None
-        if not self.varies(address(element)) or len(loads(element)) > 1 or element.dtype == BOOL:
+        if len(loads(element)) > 1 or (near := self._neighbours(element)) is None:
             return None
-        step, start = self._lane_stride(element)
-        if step != 1:
-            return None
-        kind = memory_type(element.dtype).vector(self.width)
-        inside, padding = self.pointer(element, start), self.f.filled(fill.bits, self.width)
-        return self._contiguous(self.value(condition).select(inside, padding), kind)
+        start, offsets = near
+        low = min(offsets)
+        pointer, mask = self.pointer(element, start + low), self.mask
+        for part in self._conjuncts(condition):
+            if self.varies(part):
+                mask = self.value(part) if mask is None else self.value(part) & mask
+            else:
+                padding = self.f.filled(fill.bits, max(offsets) - low + 1)
+                pointer = self.value(part).select(pointer, padding)
+        filled, picks = self.value(fill).splat(self.width), [offset - low for offset in offsets]
+        return vectors.load_picked(pointer, picks, mask, filled, self.cpu)
+
+    def _conjuncts(self, condition: Expr) -> list[Expr]:
+        """Its tests of the lanes, which the rows of a window share, apart from the others."""
+        terms = sizes.monomials_of(condition.size) if condition.op is Op.TEST else {}
+        if len(terms) != 1:
+            return [condition]
+        (atoms,) = terms
+        parts = ([a for a in atoms if self.varies(a) == side] for side in (True, False))
+        return [holds(sizes.product(part)) for part in parts if part]
 
     def _guard(self, expr: Expr) -> Value:
         if (padded := self._padded_load(expr)) is not None:
@@ -243,7 +273,7 @@ class ExpressionEmitter:
         assert isinstance(expr.message, int), "lowering numbers the messages"
         lane: Value | int = 0
         if self.mask is not None:
-            lane = self.f.intrinsic("cttz", self._lane_bits(), self.f.constant(I1, 0))
+            lane = self.f.intrinsic("cttz", vectors.lane_bits(self.mask), self.f.constant(I1, 0))
         details = map(self.size, expr.details)
         self.report(expr.message, [x.lane(lane) if x.type.lanes > 1 else x for x in details])
         return self._result(expr).get()
@@ -256,61 +286,9 @@ class ExpressionEmitter:
             for position, detail in enumerate(details):
                 self.f.store(detail, self.context, abi.DETAILS + position)
 
-    def _reduce(self, expr: Expr) -> Value:
-        kind, axes, element = expr.kind, expr.axes, expr.element
-        along = None if self.lane is not None else access.contiguous_reduction_axis(expr)
-        width = self.width if self.varies(expr) else 1
-        serial = [axis for axis in axes if axis is not along]
-        steps = sizes.product(axis.extent for axis in serial)
-        if along is not None:
-            width = access.reduction_width(along, element, self.cpu)
-            steps *= sizes.ceildiv(along.extent, width)
-        start = self.value(neutral(kind, expr.dtype)).splat(width)
-        partial, total = self.f.variable(start), self.f.variable(start)
-        count = self.f.variable(self.size(0))
-        carries = summation.may_drift(kind, expr.dtype, steps)
-
-        def accumulate(term: Expr, own_mask: bool) -> None:
-            updated = self._combined(kind, partial.get(), term)
-            if own_mask and self.mask is not None:
-                updated = self.mask.select(updated, partial.get())
-            partial.set(updated)
-            if carries:
-                count.set(count.get() + 1)
-                with self.f.when(count.get().apply("urem", summation.TERMS_PER_CARRY).eq(0)):
-                    self._carry(total, partial, expr.dtype)
-
-        for _ in self._indices(serial):
-            if along is None:
-                accumulate(element, own_mask=False)
-            else:
-                for index in self.vector_loop(along, along.extent, width):
-                    accumulate(substitute(element, index), own_mask=True)
-        result = total.get() + partial.get() if carries else partial.get()
-        return result if along is None else scalars.horizontal(kind, expr.dtype, result)
-
-    def _combined(self, kind: Op, partial: Value, term: Expr) -> Value:
-        """One step of a reduction. A sum of products takes a fused multiply-add."""
-        if kind is Op.ADD and term.op is Op.MUL:
-            operands = _matched(self.value(term.left), self.value(term.right), partial)
-            return scalars.apply(Op.FMA, term.dtype, *operands)
-        return scalars.apply(kind, term.dtype, *_matched(partial, self.value(term)))
-
-    def _carry(self, total: Variable, partial: Variable, dtype: DType) -> None:
-        names = [Buffer(name, dtype, ())[()] for name in ("total", "partial")]
-        with self.scope():
-            self.known.update(zip(names, (total.get(), partial.get())))
-            for variable, new in zip((total, partial), summation.carry(*names)):
-                variable.set(self.value(new))
-
-    def _indices(self, axes: list[Sym]) -> Iterator[None]:
-        """Run through `axes`. A small window is unrolled."""
-        if not axes:
-            yield
-            return
-        unroll = sizes.bounds(sizes.product(axis.extent for axis in axes))[1] <= _MAX_UNROLLED_TAPS
-        for _ in self.serial_loop(axes[0], axes[0].extent, unroll):
-            yield from self._indices(axes[1:])
+    @abstractmethod
+    def reduce(self, reductions: Sequence[Expr]) -> list[Value]:
+        """Reductions of one kind over the same axes, in one nest of loops."""
 
     def serial_loop(self, var: Sym, stop: Size, unroll: bool) -> Iterator[None]:
         if unroll and isinstance(stop, int):
@@ -347,36 +325,33 @@ class ExpressionEmitter:
         return value.ne(0) if element.dtype == BOOL else value
 
     def _load_vector(self, element: Expr, kind: Type) -> Value:
-        step, start = self._lane_stride(element)
         zero = self.f.constant(kind, 0)
-        if step == 1:
-            return self._contiguous(self.pointer(element, start), kind)
-        if step == 2 and self.mask is None:
-            # Two loads that overlap, so as to end on the last lane.
-            low = self._contiguous(self.pointer(element, start), kind)
-            high = self._contiguous(self.pointer(element, start + self.width - 1), kind)
-            return low.shuffle(high, [2 * i + (2 * i >= self.width) for i in range(self.width)])
+        if near := self._neighbours(element):
+            start, offsets = near
+            pointer = self.pointer(element, start)
+            return vectors.load_picked(pointer, offsets, self.mask, zero, self.cpu)
+        step, start = self._lane_stride(element)
         if step is not None and sizes.bounds(step) == (0, 1):  # It may or may not be a broadcast.
             result, first = self.f.variable(zero), self.pointer(element, start)
             for moves in self.f.branch(self.test(step)):
-                loaded = (
-                    self._contiguous(first, kind) if moves else self.f.load(kind.vector(1), first)
-                )
-                result.set(loaded.splat(self.width))
+                if moves:
+                    result.set(vectors.load(first, self.mask, zero, self.cpu))
+                else:
+                    result.set(self.f.load(kind.vector(1), first).splat(self.width))
             return result.get()
-        if isinstance(step, int) and self.mask is None:
+        if step is not None and self.mask is None:
             # Since the Downfall fix, one gather takes several times as long as these loads.
-            first, scalar = self.pointer(element, start), kind.vector(1)
-            return self.f.vector([self.f.load(scalar, first, i * step) for i in range(self.width)])
+            first, scalar, apart = self.pointer(element, start), kind.vector(1), self.size(step)
+            return self.f.vector([self.f.load(scalar, first, apart * i) for i in range(self.width)])
         pointers = self._scattered(element)
         name = f"llvm.masked.gather.{kind.suffix}.{pointers.type.suffix}"
-        return self.f.call(kind, name, pointers, self._alignment(kind), self._lanes_on(), zero)
+        return self.f.call(kind, name, pointers, vectors.alignment(zero), self._lanes_on(), zero)
 
-    def _contiguous(self, pointer: Value, kind: Type) -> Value:
-        if self.mask is None:
-            return self.f.load(kind, pointer)
-        name, zero = f"llvm.masked.load.{kind.suffix}.p0", self.f.constant(kind, 0)
-        return self.f.call(kind, name, pointer, self._alignment(kind), self.mask, zero)
+    def _neighbours(self, element: Expr) -> tuple[Size, Sequence[int]] | None:
+        """An address, and each lane's offset from it, if a few vectors hold all the lanes."""
+        near = access.lane_offsets(address(element), self.lane) if self.varies(element) else None
+        span = max(near[1]) - min(near[1]) if near else 0
+        return near if 0 < span < _MAX_LOADS_TO_SHUFFLE * self.width else None
 
     def store(self, target: Expr, value: Value) -> None:
         if target.dtype == BOOL:
@@ -386,13 +361,13 @@ class ExpressionEmitter:
             return
         value = value.splat(self.width)
         step, start = self._lane_stride(target)
-        if step == 1 and self.mask is None:
-            self.f.store(value, self.pointer(target, start))
+        if step == 1:
+            vectors.store(value, self.pointer(target, start), self.mask, self.cpu)
             return
-        place = self.pointer(target, start) if step == 1 else self._scattered(target)
-        name = f"llvm.masked.{'store' if step == 1 else 'scatter'}"
-        name += f".{value.type.suffix}.{place.type.suffix}"
-        self.f.call(VOID, name, value, place, self._alignment(value.type), self._store_mask(value))
+        places = self._scattered(target)
+        mask = vectors.store_mask(value, self.mask, self.cpu) if self.mask else self._lanes_on()
+        name = f"llvm.masked.scatter.{value.type.suffix}.{places.type.suffix}"
+        self.f.call(VOID, name, value, places, vectors.alignment(value), mask)
 
     def _lane_stride(self, element: Expr) -> tuple[Size | None, Size]:
         """The distance between the lanes' elements if it is even, and the first lane's address."""
@@ -406,19 +381,8 @@ class ExpressionEmitter:
             return self.pointer(element, start).at(offsets, memory_type(element.dtype))
         return self.pointer(element)
 
-    def _store_mask(self, value: Value) -> Value:
-        """The mask, made opaque: LLVM 22 miscompiles a narrowing store with one lane plainly on."""
-        if self.mask is None or value.type.is_float or self.cpu.lanes < 16:
-            return self._lanes_on()
-        bits = self._lane_bits()
-        hidden = self.f.emit(I64, f'call i64 asm "", "=r,0"({bits.convert("zext", I64)})')
-        return hidden.convert("trunc", bits.type).convert("bitcast", self.mask.type)
-
     def _lanes_on(self) -> Value:
         return self.mask or self.f.constant(I1.vector(self.width), 1)
-
-    def _alignment(self, kind: Type) -> Value:
-        return self.f.constant(I32, kind.bits // 8)
 
 
 def _is_index(size: Size) -> bool:
@@ -427,6 +391,6 @@ def _is_index(size: Size) -> bool:
     return not reads and all(abs(factor) <= 1024 for factor in sizes.monomials_of(size).values())
 
 
-def _matched(*values: Value) -> list[Value]:
+def matched(*values: Value) -> list[Value]:
     lanes = max(value.type.lanes for value in values)
     return [value.splat(lanes) for value in values]

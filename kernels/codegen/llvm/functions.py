@@ -19,7 +19,8 @@ from pliant.kernels.base.llvm_builder import (
 )
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.codegen.llvm.expressions import ExpressionEmitter
-from pliant.kernels.codegen.llvm.transposes import load_squares
+from pliant.kernels.codegen.llvm.reductions import ReductionEmitter
+from pliant.kernels.codegen.llvm.transposes import load_squares, store_interleaved
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr
 from pliant.kernels.ir.kernel import Procedure, ShapeFunction, aligned
@@ -112,7 +113,7 @@ def _bind_arguments(
     return len(buffers) + len(symbols)
 
 
-class _CheckedEmitter(ExpressionEmitter):
+class _CheckedEmitter(ReductionEmitter):
     """For shape functions. Sizes come from the user, so it tracks whether arithmetic overflows."""
 
     def __init__(self, function: FunctionBuilder, context: Value, cpu: Cpu) -> None:
@@ -131,7 +132,7 @@ class _CheckedEmitter(ExpressionEmitter):
         return self.size(size)
 
 
-class _StatementEmitter(ExpressionEmitter):
+class _StatementEmitter(ReductionEmitter):
     def __init__(
         self, unit: CodeUnit, f: FunctionBuilder, procedure: Procedure, thread: Value
     ) -> None:
@@ -157,8 +158,11 @@ class _StatementEmitter(ExpressionEmitter):
             case Store(targets, values):
                 with self.scope():
                     load_squares(self, values)
-                    for target, value in zip(targets, [self.value(value) for value in values]):
-                        self.store(target, value)
+                    self.reduce_together(values)
+                    results = [self.value(value) for value in values]
+                    if not store_interleaved(self, targets, results):
+                        for target, value in zip(targets, results):
+                            self.store(target, value)
             case For(var, stop, body, "vectorize", int(width)) if self.lane is None and width > 1:
                 for index in self.vector_loop(var, stop, width):
                     self.body(map_terms(body, lambda term, index=index: substitute(term, index)))  # type: ignore[misc]

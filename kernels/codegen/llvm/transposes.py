@@ -1,9 +1,10 @@
-"""Loads that step across rows, read as whole rows and transposed in registers."""
+"""Loads and stores that step across rows, done as whole rows that are transposed in registers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pliant.kernels.base.dtypes import BOOL
 from pliant.kernels.base.llvm_builder import Value
 from pliant.kernels.base.llvm_types import memory_type
 from pliant.kernels.codegen.llvm.expressions import ExpressionEmitter
@@ -22,19 +23,38 @@ def load_squares(emitter: ExpressionEmitter, values: Sequence[Expr]) -> None:
         return
     runs: dict[tuple[Tensor, Size], dict[int, Expr]] = {}
     for element in walk(tuple(values), lambda term: term.op not in (Op.GUARD, Op.REDUCE)):
-        if element.op is Op.LOAD and element.dtype.kind == "f" and emitter.varies(address(element)):
+        if element.op is Op.LOAD and element.dtype != BOOL and emitter.varies(address(element)):
             if access.step(place := address(element), lane) != 1:
                 offset = sizes.monomials_of(place).get((), 0)
                 runs.setdefault((element.tensor, place - offset), {})[offset] = element
     for run in runs.values():
-        start = min(run)
-        if sorted(run) == [*range(start, start + width)]:
-            first = run[start]
-            kind = memory_type(first.dtype).vector(width)
-            places = (substitute(address(first), {lane: row}) for row in range(width))
-            rows = [emitter.f.load(kind, emitter.pointer(first, place)) for place in places]
-            for offset, column in enumerate(_transposed(rows), start):
-                emitter.known[run[offset]] = column
+        for start in range(min(run), min(run) + len(run), width):
+            if all(start + offset in run for offset in range(width)):
+                first = run[start]
+                kind = memory_type(first.dtype).vector(width)
+                places = (substitute(address(first), {lane: row}) for row in range(width))
+                rows = [emitter.f.load(kind, emitter.pointer(first, place)) for place in places]
+                for offset, column in enumerate(_transposed(rows), start):
+                    emitter.known[run[offset]] = column
+
+
+def store_interleaved(
+    emitter: ExpressionEmitter, targets: Sequence[Expr], values: Sequence[Value]
+) -> bool:
+    """If the targets take turns through one run of memory, as RGB does, one store fills it."""
+    lane, width, count, first = emitter.lane, emitter.width, len(targets), targets[0]
+    if lane is None or emitter.mask is not None or count < 2 or first.dtype == BOOL:
+        return False
+    places = [(target.tensor, address(target) - turn) for turn, target in enumerate(targets)]
+    if len(set(places)) > 1 or access.step(address(first), lane) != count:
+        return False
+    whole = emitter.f.constant(values[0].type.vector(count * width), 0)
+    for turn, value in enumerate(value.splat(width) for value in values):
+        spread = value.shuffle(value, [i // count for i in range(count * width)])
+        picks = [i + count * width * (i % count == turn) for i in range(count * width)]
+        whole = whole.shuffle(spread, picks)
+    emitter.f.store(whole, emitter.pointer(first, substitute(address(first), {lane: 0})))
+    return True
 
 
 def _transposed(rows: list[Value]) -> list[Value]:

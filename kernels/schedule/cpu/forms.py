@@ -25,6 +25,7 @@ from pliant.kernels.schedule.cpu.operands import Rows
 from pliant.kernels.schedule.cpu.quantized import QuantizedGemmEmitter, has_quantized_weights
 from pliant.kernels.schedule.cpu.stages import emit_stage, emit_store, stage_cost
 from pliant.kernels.schedule.cpu.tiling import GemmEmitter
+from pliant.kernels.schedule.cpu.vector_loops import vectorized
 from pliant.kernels.schedule.form import Form, Index
 
 _LEAST_ROUTINE_COST = 1024
@@ -60,7 +61,8 @@ class RowChain(Form):
     def emit(self, code: BodyBuilder, index: Index) -> None:
         for stage in self.kernel.stages:
             emit_stage(code, stage, index, self.cpu)
-        code.emit(*map_terms(self.kernel.body, lambda term: substitute(term, index)))
+        body = vectorized(self.kernel.body, self.cpu)
+        code.emit(*map_terms(body, lambda term: substitute(term, index)))
 
 
 class GemmForm(Form):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from pliant.kernels.base.dtypes import F32, DType
+from pliant.kernels.base.dtypes import DType
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.contraction import Contraction, choice_of, for_every_choice, is_fixed
@@ -91,7 +91,8 @@ class Operands:
         self.sum, self.name, self.stage, self.tile, self.cpu = stage.product, name, stage, tile, cpu
         self.weights, self.seven_bit, self.is_used = weights, seven_bit, is_used
         self.column = stage.axes[-1]
-        self.width = tile.vectors * cpu.lanes
+        self.lanes = cpu.lanes * 4 // self.sum.dtype.itemsize
+        self.width = tile.vectors * self.lanes
         self.panels = ceildiv(self.column.extent, self.width)
         self.panels_held = self.panels if panels_held is None else panels_held
         self.contraction = self._as_multiplied(contraction)
@@ -167,7 +168,7 @@ class Operands:
     def reads_right_in_place(self) -> bool:
         """Whether it is as good as a panel already, as a cache of attention's values is."""
         right, columns = self.contraction.right, self.column.extent
-        if self.is_packed or right.op is not Op.LOAD or right.dtype != F32 or self.contraction.taps:
+        if self.is_packed or right.op is not Op.LOAD or self.group > 1 or self.contraction.taps:
             return False
         steps = [access.step(address(right), a) for a in (self.contraction.depth, self.column)]
         is_narrow = isinstance(columns, int) and columns <= _WIDEST_IN_PLACE
@@ -177,7 +178,7 @@ class Operands:
         if self.is_packed or self.reads_right_in_place():
             return
         # One vector of columns at a time, so that a transposed operand's lines are used up at once.
-        lanes, run = self.cpu.lanes, self.cpu.lanes if self._is_transposed() else 1
+        lanes, run = self.lanes, self.lanes if self._is_transposed() else 1
         shape = [self.tile.vectors, self.taps, self.depth // run, self.group]
         element = self._right_element if run == 1 else self._repeating_last_column
         with code.loops(shape) as (v, tap, part, byte):
@@ -191,7 +192,7 @@ class Operands:
 
     def _prefetch_right(self, code: BodyBuilder, index: Index, panel: Size, square: Size) -> None:
         """A share of a dense transposed panel, in several streams, since one is read slowly."""
-        contraction, lanes, streams = self.contraction, self.cpu.lanes, self.tile.vectors
+        contraction, lanes, streams = self.contraction, self.lanes, self.tile.vectors
         corner = {**index, self.column: panel * self.width, contraction.depth: 0}
         for element in loads(contraction.right):
             if access.step(address(element), self.column) == self.depth and not contraction.taps:
@@ -203,7 +204,7 @@ class Operands:
     def _is_transposed(self) -> bool:
         """Whether whole vectors of it lie along the depth. A square of those turns in registers."""
         right, depth = self.contraction.right, self.contraction.depth
-        if self.group > 1 or depth.extent % self.cpu.lanes != 0:
+        if self.group > 1 or depth.extent % self.lanes != 0:
             return False
         steps = {access.step(address(e), depth) for e in loads(right) if self.column in e.variables}
         return steps == {1} and all(term.op is not Op.GUARD for term in walk(right))
@@ -237,7 +238,7 @@ class Operands:
         shape = (rows.limit, self.taps, self.depth * self.group)
         staged = self._scratch("left", contraction.left.dtype, shape)
         with code.loops([rows.count, self.taps]) as (row, tap):
-            with code.loop(shape[-1], "vectorize", self.cpu.lanes * self.dot.group) as k:
+            with code.loop(shape[-1], "vectorize", self.lanes * self.dot.group) as k:
                 at = {**index, **rows.index(row), **self._tap_index(tap), contraction.depth: k}
                 element = guard(k < contraction.depth.extent, substitute(contraction.left, at), 0)
                 code.set(staged[row, tap, k], element)
@@ -248,6 +249,6 @@ class Operands:
             return None
         length = sizes.minimum(self.depth, self.tile.depth) * self.group
         row = self._scratch("padding", fill.dtype, (length,))
-        with code.loop(length, "vectorize", self.cpu.lanes * self.group) as k:
+        with code.loop(length, "vectorize", self.lanes * self.group) as k:
             code.set(row[k], fill)
         return row[0]

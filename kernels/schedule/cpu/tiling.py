@@ -1,36 +1,42 @@
-"""The loops round the GEMM microkernel: blocking for the caches, prefetching, and the epilogue."""
+"""The loops round the GEMM microkernel: blocking for the caches, and prefetching."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pliant.kernels.base.dtypes import I64, DType
+from pliant.kernels.base.dtypes import FLOATS, I64, DType
+from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import access, sizes, summation
 from pliant.kernels.ir.estimates import estimate
-from pliant.kernels.ir.expr import Expr, guard, loads, select
+from pliant.kernels.ir.expr import Expr, guard, loads, reduction, select
+from pliant.kernels.ir.kernel import only_moves
 from pliant.kernels.ir.loops import (
     MAX_TILE_DEPTH,
     BodyBuilder,
     Buffer,
     MicrokernelCall,
-    Prefetch,
     Store,
     address,
     element_at,
+    merged,
 )
 from pliant.kernels.ir.operators import Op
-from pliant.kernels.ir.sizes import Size, Sym, ceildiv, minimum
-from pliant.kernels.ir.terms import rewrite, substitute
+from pliant.kernels.ir.sizes import Shape, Size, ceildiv, minimum
+from pliant.kernels.ir.terms import substitute
+from pliant.kernels.schedule.cpu.epilogues import SQUARE, Epilogue
 from pliant.kernels.schedule.cpu.operands import CACHE_LINE, Left, Operands, Rows, Span
-from pliant.kernels.schedule.cpu.stages import emit_store
 from pliant.kernels.schedule.form import Index
 
 _MAX_TAPS_AT_ONCE = 64
 _MAX_AHEAD_STREAMS = 4
 _MAX_STREAMED = 4  # The most rows, and the most panels, in a tile that is bound by memory.
 _STARTS_AT_ONCE = 8
+_DEEPEST_INLINED = 128
+_TURNED_COLUMNS = 4
+_FURTHEST_PIXEL = 4
 
 
 class Iteration(NamedTuple):
@@ -95,8 +101,80 @@ class GemmEmitter(Operands):
 
         `terms` are the steps along the depth that are not known to add 0.
         """
+        inlines = rows.count >= 2 * self.tile.rows if terms is None and self._is_inlined() else 0
+        if inlines != 0:
+            with code.when(inlines), code.loop(count) as p:
+                right = self._ready(code, index, first, p, packing.is_due, packing.is_kept)
+                self._inlined(code, index, rows, first + p, right)
+        with code.otherwise() if inlines != 0 else nullcontext():
+            self._by_calls(code, index, rows, first, count, terms, packing)
+
+    def _ready(
+        self, code: BodyBuilder, index: Index, first: Size, p: Size, is_due: Size, is_kept: Size
+    ) -> Shape:
+        """Packs panel `first + p` if that is due, and gives its place among the packed ones."""
+        slot = first + p if self.holds_all_panels else p
+        if not self.is_packed:  # A panel that is used at once stays in the nearest cache.
+            slot *= is_kept if self.is_shallow else 1
+            with code.when(is_due):
+                self.pack_right(code, index, first + p, slot)
+        return (*({**index, **self.choice}[axis] for axis in self.batch), slot)
+
+    def _is_inlined(self) -> bool:
+        """Whether the sum is so short that a call, and storing its sums, would cost much of it."""
+        left = self.contraction.left
+        if not only_moves(left) or self.packed.dtype != left.dtype or left.dtype not in FLOATS:
+            return False
+        if sizes.bounds(self.taps * self.depth)[1] > min(_DEEPEST_INLINED, self.tile.depth):
+            return False
+        if self.epilogue.is_turned:
+            steps = (access.step(address(pixel), self.stage.axes[-2]) for pixel in loads(left))
+            return all(step in range(1, _FURTHEST_PIXEL) for step in steps)
+        is_even = self.width & (self.width - 1) == 0 or self.column.extent % self.width == 0
+        return is_even and left.op is Op.LOAD and self.is_shallow and self.reads_left_in_place()
+
+    def _inlined(self, code: BodyBuilder, index: Index, rows: Rows, panel: Size, at: Shape) -> None:
+        """Each tile is one store, whose sums stay in registers. The last may repeat a row."""
+        contraction, epilogue = self.contraction, self.epilogue
+        summed, columns = (*contraction.taps, contraction.depth), epilogue.columns(panel)
+        tap = sizes.ravel(contraction.taps, [axis.extent for axis in contraction.taps])
+
+        def store(row: Index, c: Size) -> Store:
+            right = self.packed[*at, tap, contraction.depth, c, 0]
+            right = contraction.right if self.reads_right_in_place() else right
+            whole = epilogue.of(reduction(Op.ADD, summed, contraction.left * right))
+            place = {**index, **row, self.column: panel * self.width + c}
+            return Store(*substitute(whole.terms(), place))
+
+        if epilogue.is_turned:  # Rows and columns trade places.
+            with (
+                epilogue.runs(code, rows, contraction.left) as (_, count, row_at),
+                code.loop(ceildiv(columns, _TURNED_COLUMNS)) as t,
+                code.loop(count, "vectorize", 2 * self.lanes) as r,
+            ):
+                own = (t * _TURNED_COLUMNS + c for c in range(_TURNED_COLUMNS))
+                code.emit(merged(store(row_at(r), minimum(c, columns - 1)) for c in own))
+            return
+        lanes = self.width & -self.width  # LLVM handles only powers of two well.
+        with (
+            code.loop(ceildiv(rows.count, self.tile.rows)) as t,
+            code.loop(columns if lanes == self.width else lanes, "vectorize", lanes) as c,
+        ):
+            own = (minimum(t * self.tile.rows + r, rows.count - 1) for r in range(self.tile.rows))
+            places = itertools.product(map(rows.index, own), range(0, self.width, lanes))
+            code.emit(merged(store(row, c + more) for row, more in places))
+
+    def _by_calls(
+        self,
+        code: BodyBuilder,
+        index: Index,
+        rows: Rows,
+        first: Size,
+        count: Size,
+        terms: Span | None,
+        packing: Packing,
+    ) -> None:
         left = self.left(code, index, rows)
-        matrix = [{**index, **self.choice}[axis] for axis in self.batch]
         tap_block, depth_block, depth_blocks = self._blocks()
         if terms is not None and depth_blocks != 1:
             depth_blocks = sizes.maximum(ceildiv(terms.count, depth_block), 1)
@@ -115,12 +193,9 @@ class GemmEmitter(Operands):
                 code.set(starts[t, r], left.start(minimum(r, rows.count - 1), tap + t))
             start = (tap, block.word, *[0] * (self.packed.rank - len(self.batch) - 3))
             with code.loop(count) as p:
-                slot = first + p if self.holds_all_panels else p
-                if not self.is_packed:  # A panel that is used at once stays in the nearest cache.
-                    slot *= packing.is_kept if self.is_shallow else 1
-                    with code.when(packing.is_due * sizes.is_zero(number)):
-                        self.pack_right(code, index, first + p, slot)
-                right = self.packed[*matrix, slot, *start]
+                is_due = packing.is_due * sizes.is_zero(number)
+                place = self._ready(code, index, first, p, is_due, packing.is_kept)
+                right = self.packed[*place, *start]
                 self._panel(
                     code, index, rows, left, right, starts, block, first, Iteration(p, count)
                 )
@@ -138,7 +213,8 @@ class GemmEmitter(Operands):
         panel: Iteration,
     ) -> None:
         """Run down the rows for one block of one panel."""
-        p, whole_sum = panel.number, block.iteration.total == 1
+        p, epilogue = panel.number, self.epilogue
+        whole_sum = block.iteration.total == 1 and not epilogue.is_turned
         right_step = self._line_size
         if self.reads_right_in_place():
             corner = {self.column: (first + p) * self.width, self.contraction.depth: block.word}
@@ -147,6 +223,7 @@ class GemmEmitter(Operands):
         wide = self._widen(code, right, block, rows)
         # With one block a tile is finished at once, while its sums are still in the nearest cache.
         held = minimum(self.tile.rows, rows.limit) if whole_sum else rows.limit
+        held = ceildiv(held, SQUARE) * SQUARE if epilogue.is_turned else held
         slots, slot = (1, 0) if whole_sum and not self.is_packed else (self.panels_held, p)
         sums = self._scratch("sums", self.sum.dtype, (held, slots, self.width))
         tiles = ceildiv(rows.count, self.tile.rows)
@@ -175,7 +252,7 @@ class GemmEmitter(Operands):
             )
             if self.is_packed:
                 with code.when(block.iteration.is_last), code.loop(count) as r:
-                    self._prefetch_epilogue(code, {**index, **rows.index(top + r)}, first + p)
+                    epilogue.prefetch(code, {**index, **rows.index(top + r)}, first + p)
                 call = self._completed(call, left, block, top)
                 self._call_on_packed_weights(
                     code, call, wide, rows, block, panel, Iteration(t, tiles)
@@ -185,9 +262,20 @@ class GemmEmitter(Operands):
                 code.emit(replace(call, panels=int(self.reads_right_in_place())))
             if summation.may_drift(Op.ADD, sums.dtype, self._most_blocks()):
                 self._carry(code, sums, row, count, slot, block.iteration)
-            with code.when(block.iteration.is_last), code.loop(count) as r:
-                at = {**index, **rows.index(top + r)}
-                self._epilogue(code, at, first + p, lambda c: sums[row + r, slot, c])
+            if not epilogue.is_turned:
+                with code.when(block.iteration.is_last), code.loop(count) as r:
+                    at = {**index, **rows.index(top + r)}
+                    epilogue.of_row(code, at, first + p, lambda c: sums[row + r, slot, c])
+        if epilogue.is_turned:
+            turned = self._scratch("turned", sums.dtype, (self.width, held))
+            with code.when(block.iteration.is_last):
+                epilogue.of_block(code, index, rows, first + p, lambda r, c: sums[r, slot, c], turned)
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        # Two vectors at once overlap the long chains of an activation.
+        lanes = self.lanes * (2 - self.tile.vectors % 2)
+        return Epilogue(self.stage, self.width, lanes, self._finished)
 
     def _completed(
         self, call: MicrokernelCall, left: Left, block: Block, top: Size
@@ -291,7 +379,7 @@ class GemmEmitter(Operands):
         onward = sizes.choose(block.iteration.is_last, next_task, next_block)
         ahead = sizes.choose(panel.is_last, onward, here + panel_size)
         itemsize = self.packed.dtype.itemsize
-        row_bytes = self.width * min(self.group * itemsize, 4)  # Between two prefetches.
+        row_bytes = self.width * min(self.group * itemsize, self.sum.dtype.itemsize)  # Between two prefetches.
         streams = min(-(-row_bytes // CACHE_LINE), _MAX_AHEAD_STREAMS)
         step = ceildiv(row_bytes, row_tile.total * streams)
         fetched = row_tile.number * (size * itemsize // row_bytes) * step // itemsize
@@ -302,39 +390,6 @@ class GemmEmitter(Operands):
             ahead_step=step,
             ahead_gap=size * itemsize // streams,
         )
-
-    def _prefetch_epilogue(self, code: BodyBuilder, index: Index, panel: Size) -> None:
-        """Prefetches what one row's epilogue reads and writes, before the microkernel runs."""
-        store = self.stage.store
-        rest = rewrite(store.values, replacements={self.sum: self.sum.like(0)})
-        lines = tuple(
-            substitute(element, {**index, self.column: panel * self.width + column})
-            for element in dict.fromkeys((*store.targets, *loads(rest)))
-            if access.step(address(element), self.column) == 1
-            if not element.variables.isdisjoint(self.stage.axes[:-1])
-            if not any(isinstance(i, Sym) and i.reads_memory for i in element.indices)
-            for column in range(0, self.width, CACHE_LINE // element.dtype.itemsize)
-        )
-        if lines:
-            code.emit(Prefetch(lines))
-
-    def _epilogue(
-        self, code: BodyBuilder, index: Index, panel: Size, total: Callable[[Size], Expr]
-    ) -> None:
-        """The epilogue, for one row of a tile."""
-        columns = self.column.extent
-        count = (
-            self.width
-            if columns % self.width == 0
-            else minimum(self.width, columns - panel * self.width)
-        )
-        store = self.stage.store
-        # Two vectors at once overlap the long chains of an activation.
-        with code.loop(count, "vectorize", self.cpu.lanes * (2 - self.tile.vectors % 2)) as c:
-            values = rewrite(store.values, replacements={self.sum: self._finished(total(c))})
-            emit_store(
-                code, Store(store.targets, values), {**index, self.column: panel * self.width + c}
-            )
 
 
 def _padded_starts(rows: Size) -> Size:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from pliant.kernels.base.dtypes import F64
 from pliant.kernels.base.errors import ScheduleError
 from pliant.kernels.base.target import Device
-from pliant.kernels.ir import sizes
+from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.grid import DeviceKernel, GridProcedure
 from pliant.kernels.microkernels.tile_sizes import TileSizes
-from pliant.kernels.schedule.cpu.defaults import contiguous_run
 from pliant.kernels.schedule.cpu.forms import Elements
 from pliant.kernels.schedule.form import Form
 from pliant.kernels.schedule.gpu.forms import (
@@ -40,7 +40,7 @@ class GpuLoopNest(LoopNest):
 
     def _default_tiles(self) -> list[TileSizes]:
         stages = self.kernel.stages
-        is_product = len(stages) == 1 and stages[0].product is not None
+        is_product = len(stages) == 1 and stages[0].product is not None and stages[0].product.dtype != F64
         return [default_tile_sizes(self.kernel, self._device)] if is_product else []
 
     def _form_for(self, tiles: list[TileSizes]) -> Form:
@@ -108,7 +108,9 @@ class GpuLoopNest(LoopNest):
         if isinstance(form, WorkGroupForm):
             self.bind(self.fuse(*loops), "group")
             return
-        run = contiguous_run(form.stage) if isinstance(form, Elements) else len(loops)
+        run = len(loops)
+        if isinstance(form, Elements):
+            run = access.fusable(form.axes, form.stage.store.terms())
         if estimate(sizes.product(loop.extent for loop in loops[-run:])) < _SHORT_ROW:
             run = len(loops)
         inner = self.fuse(*loops[-run:])

@@ -41,8 +41,10 @@ def _advance(services: Services, position: Array, *, stream: str) -> None:
 
 
 def _to_string(_: Services, numbers: Array, texts: Array) -> None:
-    spell = _spell_float if is_float(numbers.dtype) else lambda number: str(int(number))
-    texts.flat[:] = [spell(number) for number in numbers.flat]
+    if is_float(numbers.dtype):
+        texts.flat[:] = list(map(_spell_float, numbers.astype(float).ravel().tolist()))
+    else:
+        texts.flat[:] = list(map(str, map(int, numbers.ravel().tolist())))
 
 
 def _spell_float(number: float) -> str:

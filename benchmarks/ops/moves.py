@@ -21,7 +21,11 @@ add("ms_ExpandDims", 100, lambda g: g.ms_ExpandDims(g.x("n", 768), np.int32(1)))
 each("Shape Size", 100, lambda op, g: op(g.x("n", 768)))
 add("ConstantOfShape", 100, lambda g: g.ConstantOfShape(g.Shape(g.x("n", 768))))
 add(
-    "ConstantFill", 100, lambda g: g.ConstantFill(g.Shape(g.x("n", 768)), input_as_shape=1), opset=8, has_rival=False
+    "ConstantFill",
+    100,
+    lambda g: g.ConstantFill(g.Shape(g.x("n", 768)), input_as_shape=1),
+    opset=8,
+    has_rival=False,
 )
 each("Range ms_Range", 10000, lambda op, g: op(0, g.Size(g.x("n")), 1))
 add("EyeLike", 100, lambda g: g.EyeLike(g.x("n", 768)))

@@ -79,7 +79,8 @@ add(
     "GroupedMatMul",
     16,
     lambda g: g.GroupedMatMul(g.x("n", 256), g.w(8, 256, 256), g.indices(8, "n", 2)),
-    opset=29, has_rival=False,
+    opset=29,
+    has_rival=False,
 )
 
 add(

@@ -24,7 +24,8 @@ add("ArgMax: pairs", 10000, lambda g: g.ArgMax(g.x("n", 2), axis=1))
 add(
     "ms_QLinearReduceMean",
     400,
-    lambda g: g.ms_QLinearReduceMean(*g.levels("n", 768), *GRID, axes=[1], keepdims=0), has_rival=False,
+    lambda g: g.ms_QLinearReduceMean(*g.levels("n", 768), *GRID, axes=[1], keepdims=0),
+    has_rival=False,
 )
 
 each("Hardmax LogSoftmax LpNormalization Softmax", 100, lambda op, g: op(g.x("n", 768)))
@@ -51,7 +52,7 @@ each(
     opset=26,
 )
 add("CumSum: int64", 10000, lambda g: g.CumSum(g.indices(2, 1, "n"), 1))
-add("LogCumSumExp", 10, lambda g: g.LogCumSumExp(g.x("n", 768), 1), opset=29, has_rival=False)
+add("LogCumSumExp", 10, lambda g: g.LogCumSumExp(g.x("n", 768), axis=1), opset=29, has_rival=False)
 
 add("LayerNormalization", 100, lambda g: g.LayerNormalization(g.x("n", 768), g.w(768), g.w(768)))
 each(
@@ -113,4 +114,9 @@ add(
         g.Add(g.x("n", 256, 256, low=-0.01, high=0.01), np.eye(256, dtype=np.float32))
     ),
 )
-add("ms_SimplifiedLayerNormalization", 100, lambda g: g.ms_SimplifiedLayerNormalization(g.x("n", 768), g.w(768)), has_rival=False)
+add(
+    "ms_SimplifiedLayerNormalization",
+    100,
+    lambda g: g.ms_SimplifiedLayerNormalization(g.x("n", 768), g.w(768)),
+    has_rival=False,
+)

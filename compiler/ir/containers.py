@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from pliant.compiler.ir import tensors
+from pliant.compiler.ir import control, tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Require, Value
 from pliant.kernels.base.dtypes import BOOL, I64, DType, dtype_name
@@ -38,12 +38,26 @@ class StaticSequence:
 
 
 @dataclass(frozen=True)
+class Room:
+    """Flat buffers that start with a sequence's elements and its table, and may have room for more.
+
+    Each of these `rows` ends with where its item ends. If it `is_carried` through control flow,
+    the buffers may be updated in place.
+    """
+
+    elements: Value
+    rows: Value
+    is_carried: bool = False
+
+
+@dataclass(frozen=True)
 class DynamicSequence:
     """Any sequence. Each item fits the one of `patterns` that has its rank."""
 
     elements: Value
     table: Value
     patterns: tuple[Pattern, ...]
+    room: Room | None = None
 
     @property
     def dtype(self) -> DType:
@@ -155,13 +169,17 @@ def joined(a: Kind, b: Kind) -> Kind | None:
     return both if str(a.key_dtype) == str(b.key_dtype) and len(patterns) == 1 else None
 
 
-def flatten(g: Graph, item: Item, kind: Kind) -> list[Value]:
+def flatten(g: Graph, item: Item, kind: Kind, with_room: bool = False) -> list[Value]:
+    """`with_room`, a sequence is its `Room` and a vector of its length and its elements' count."""
     if isinstance(item, Map):
         return [item.values, item.keys]
     present, content = (item.present, item.content) if isinstance(item, OptionalItem) else (1, item)
     flag = [g.from_sizes([present], (), BOOL)] if kind.is_optional else []
     if kind.is_packed:
         packed = pack(g, content or StaticSequence(kind.dtype, ()), kind.patterns)
+        if with_room and kind.is_sequence:
+            room, counts = _room(g, packed), g.from_sizes([packed.length, packed.elements.size])
+            return [*flag, room.elements, room.rows, counts]
         return [*flag, packed.elements, packed.table]
     if content is None:
         content = tensors.full(g, [0] * _width(kind.patterns), 0, kind.dtype)
@@ -169,16 +187,21 @@ def flatten(g: Graph, item: Item, kind: Kind) -> list[Value]:
     return [*flag, content]
 
 
-def rebuild(g: Graph, kind: Kind, carriers: Iterator[Value]) -> Item:
+def rebuild(g: Graph, kind: Kind, carriers: Iterator[Value], with_room: bool = False) -> Item:
     """The reverse of `flatten`. It takes as many of `carriers` as it needs."""
     if kind.key_dtype is not None:
         return Map(values=next(carriers), keys=next(carriers))
     present = sizes.non_negative(g.integer(next(carriers)) - 1) if kind.is_optional else 1
     content: Value | DynamicSequence | Unranked = next(carriers)
-    if kind.is_packed:
+    if with_room and kind.is_sequence:
+        assert isinstance(content, Value)
+        room = Room(content, next(carriers), is_carried=True)
+        length, used = (sizes.maximum(count, 0) for count in g.integers(next(carriers)))
+        content = _start_of(g, room, length, used, kind.patterns)
+    elif kind.is_packed:
         assert isinstance(content, Value)
         packed = DynamicSequence(content, next(carriers), kind.patterns)
-        content = packed if kind.is_sequence else Unranked(packed)
+        content = indexed(g, packed) if kind.is_sequence else Unranked(packed)
     if not kind.is_optional:
         return content
     has_content = kind.patterns or kind.is_sequence
@@ -199,7 +222,9 @@ def pack(
             [old.length, width + 1],
             lambda row, column: guard(column <= old.width, old.table[row, column], 1),
         )
-        return DynamicSequence(old.elements, table, patterns)
+        return DynamicSequence(
+            old.elements, table, patterns, old.room if width == old.width else None
+        )
     items = item.items if isinstance(item, StaticSequence) else (item,)
     flat = [tensors.reshape(g, x, [x.size]) for x in items]
     rows = [
@@ -221,20 +246,67 @@ def chain(
     return DynamicSequence(elements, g.concat([part.table for part in packed], 0), patterns)
 
 
+def indexed(g: Graph, packed: DynamicSequence) -> DynamicSequence:
+    """With a `Room`, so that finding an item takes no sum. If nothing needs that, it is dead code."""
+    return replace(packed, room=_room(g, packed))
+
+
+def _room(g: Graph, packed: DynamicSequence) -> Room:
+    if packed.room is not None:
+        return packed.room
+    columns = packed.width + 2
+    with g.routine([(I64, [packed.length * columns])]) as code:
+        end = code.variable(0)
+        with code.loop(packed.length) as row:
+            code.set(end, end + _item_size(packed, row))
+            for column in range(columns):
+                entry = packed.table[row, column] if column < columns - 1 else end
+                code.set(code.outputs[0][row * columns + column], entry)
+    return Room(packed.elements, code.outputs[0])
+
+
+def _start_of(
+    g: Graph, room: Room, length: Size, used: Size, patterns: tuple[Pattern, ...]
+) -> DynamicSequence:
+    columns = _width(patterns) + 2
+    table = g.compute([length, columns - 1], lambda row, column: room.rows[row * columns + column])
+    return DynamicSequence(tensors.narrow(g, room.elements, 0, 0, used), table, patterns, room)
+
+
+def appended(g: Graph, packed: DynamicSequence, item: Value | Unranked) -> DynamicSequence:
+    """In a loop, this takes a time that does not grow with the sequence."""
+    patterns = merged((*packed.patterns, *kind_of(item).patterns))
+    old, new = (pack(g, part, patterns) for part in (packed, item))
+    room, used, columns = _room(g, old), old.elements.size, old.width + 2
+    end = used + new.elements.size
+    row = g.concat([tensors.pick(g, new.table, 0, 0), g.from_sizes([end])], 0)
+    elements = control.written_at(g, room.elements, used, new.elements)
+    rows = control.written_at(g, room.rows, old.length * columns, row)
+    return _start_of(g, Room(elements, rows, room.is_carried), old.length + 1, end, patterns)
+
+
 def section(g: Graph, packed: DynamicSequence, start: Size, stop: Size) -> DynamicSequence:
     """The items in [start, stop), which the caller knows to be in range."""
     first, count = _offset(g, packed, start), sizes.maximum(stop - start, 0)
     length = sizes.maximum(_offset(g, packed, stop) - first, 0)
     elements = tensors.narrow(g, packed.elements, 0, first, length)
-    return DynamicSequence(
-        elements, tensors.narrow(g, packed.table, 0, start, count), packed.patterns
-    )
+    table = tensors.narrow(g, packed.table, 0, start, count)
+    return DynamicSequence(elements, table, packed.patterns, packed.room if start == 0 else None)
 
 
 def item_at(g: Graph, packed: DynamicSequence, index: Size) -> Value | Unranked:
     """The caller knows `index` to be in range."""
-    item = Unranked(section(g, packed, index, index + 1))
+    one = replace(section(g, packed, index, index + 1), room=None)
+    if packed.room is not None and packed.room.is_carried:  # A view would keep the buffers in use.
+        one = replace(one, elements=_copied(g, one.elements), table=_copied(g, one.table))
+    item = Unranked(one)
     return with_rank(g, item, packed.patterns[0]) if len(packed.patterns) == 1 else item
+
+
+def _copied(g: Graph, x: Value) -> Value:
+    with g.routine([(x.dtype, x.shape)]) as code, code.loops(x.shape) as at:
+        code.set(code.outputs[0][at], x[at])
+    return code.outputs[0]
 
 
 def rank_of(g: Graph, item: Unranked) -> Size:
@@ -279,14 +351,17 @@ def _offset(g: Graph, packed: DynamicSequence, index: Size) -> Size:
         return 0 if index == 0 else packed.elements.size
     if len(packed.patterns) == 1 and None not in packed.patterns[0]:
         return index * sizes.product(packed.patterns[0])  # type: ignore[arg-type]
+    if (room := packed.room) is None:
+        return total_over(g, index, lambda row: _item_size(packed, row))
+    end = g.compute((), lambda: guard(index > 0, room.rows[index * (packed.width + 2) - 1], 0))
+    return sizes.maximum(g.integer(end), 0)
 
-    def item_size(row: Size) -> Expr:
-        size = const(1, I64)
-        for column in range(packed.width):
-            size = packed.table[row, 1 + column] * size
-        return size
 
-    return total_over(g, index, item_size)
+def _item_size(packed: DynamicSequence, row: Size) -> Expr:
+    size = const(1, I64)
+    for column in range(packed.width):
+        size = packed.table[row, 1 + column] * size
+    return size
 
 
 def _width(patterns: Sequence[Pattern]) -> int:

@@ -176,11 +176,9 @@ class _LoopState:
                 buffer = _with_room(g, param, counter * item.size, item.size)
                 assert isinstance(capacity, Sym)
                 self.sizes[capacity] = (0, buffer.size)
-            with g.routine([(item.dtype, buffer.shape)], item.shape, updates=buffer) as code:
-                place = counter * item.size + sizes.ravel(code.indices, item.shape)
-                code.set(code.outputs[0][place], item[code.indices])
+            result = _written(g, buffer, counter * item.size, item)
         self.nodes += nodes
-        self.values.append((param, first, code.outputs[0]))
+        self.values.append((param, first, result))
         return (counter if trips is None else trips, *shape)
 
     def _steady(self, size: Size) -> Sym:
@@ -202,6 +200,20 @@ class _LoopState:
             Loop(initial, first_sizes, condition, body, trips, outputs=outputs, symbols=symbols)
         )
         return list(outputs), final
+
+
+def written_at(g: Graph, buffer: Value, start: Size, item: Value) -> Value:
+    """A flat buffer with `item` from `start` on. It grows if it must, and keeps what lies before."""
+    return _written(g, _with_room(g, buffer, start, item.size), start, item)
+
+
+def _written(g: Graph, buffer: Value, start: Size, item: Value) -> Value:
+    rows = item.shape[:-1]
+    with g.routine([(item.dtype, buffer.shape)], rows, updates=buffer) as code:
+        with code.loops(item.shape[-1:]) as last:
+            at = (*code.indices, *last)
+            code.set(code.outputs[0][start + sizes.ravel(at, item.shape)], item[at])
+    return code.outputs[0]
 
 
 def _with_room(g: Graph, buffer: Value, used: Size, more: Size) -> Value:

@@ -160,12 +160,13 @@ def _sizes_of(values: Sequence[Value]) -> set[Sym]:
 
 
 def _flatten_all(g: Graph, items: Sequence[Item], kinds: Sequence[Kind]) -> list[Value]:
-    return [x for item, kind in zip(items, kinds) for x in containers.flatten(g, item, kind)]
+    pairs = zip(items, kinds)
+    return [x for item, kind in pairs for x in containers.flatten(g, item, kind, with_room=True)]
 
 
 def _rebuild_all(g: Graph, kinds: Sequence[Kind], carriers: Sequence[Value]) -> list[Item]:
     remaining = iter(carriers)
-    return [containers.rebuild(g, kind, remaining) for kind in kinds]
+    return [containers.rebuild(g, kind, remaining, with_room=True) for kind in kinds]
 
 
 def _joined(g: Graph, kind: Kind, item: Item, text: str) -> Kind:

@@ -7,10 +7,13 @@ from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.heap import Heap, sort_key
 from pliant.compiler.library.reductions import reduce_over
 from pliant.kernels.base.dtypes import F32, I32, I64
-from pliant.kernels.ir.expr import Expr, guard, holds, maximum, minimum, scalar
+from pliant.kernels.ir import sizes
+from pliant.kernels.ir.expr import Expr, holds, maximum, minimum, reduce, scalar
 from pliant.kernels.ir.loops import Store
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
+
+_BLOCK = 32  # A box is compared with so many chosen ones at once.
 
 
 def non_max_suppression(
@@ -33,18 +36,27 @@ def non_max_suppression(
             with code.when(holds(1) if floor is None else score > floor):
                 heap.append(sort_key(score), box)
         heap.heapify()
-        kept, chosen_count = code.scratch(F32, (limit, 4)), code.variable(0)
+        kept, chosen_count = code.scratch(F32, (4, limit)), code.variable(0)
         with code.while_((heap.size > 0) & (chosen_count < scalar(limit))):
             box = heap.pop()
             corners = [*map(code.variable, _corners(boxes, code.indices[0], box, centred))]
-            compared = code.variable(0)
-            other = [kept[compared.as_index(), side] for side in range(4)]
-            with code.while_(
-                guard(compared < chosen_count, ~_overlaps(corners, other, iou), False)
-            ):
-                code.set(compared, compared + 1)
-            with code.when(compared.eq(chosen_count)):
-                code.emit(Store(tuple(other), tuple(corners)))
+            compared, is_free = code.variable(0), code.variable(holds(1))
+            with code.while_(is_free & (compared < chosen_count)):
+                first, block = (
+                    compared.as_index(),
+                    minimum(chosen_count - compared, _BLOCK).as_index(),
+                )
+                clashes = reduce(
+                    Op.MAX,
+                    [sizes.maximum(block, 0)],
+                    lambda k: _overlaps(
+                        corners, [kept[side, first + k] for side in range(4)], iou
+                    ).cast(I32),
+                )
+                code.emit(Store((is_free, compared), (clashes <= 0, compared + _BLOCK)))
+            with code.when(is_free):
+                place = tuple(kept[side, chosen_count.as_index()] for side in range(4))
+                code.emit(Store(place, tuple(corners)))
                 code.set(chosen[*code.indices, chosen_count.as_index()], box)
                 code.set(chosen_count, chosen_count + 1)
         code.set(chosen_counts[code.indices], chosen_count)
@@ -71,4 +83,4 @@ def _overlaps(a: list[Expr], b: list[Expr], threshold: Expr) -> Expr:
     height, width = (minimum(a[i + 2], b[i + 2]) - maximum(a[i], b[i]) for i in (0, 1))
     first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
     shared = height * width
-    return guard((height > 0) & (width > 0), shared / (first + second - shared) > threshold, False)
+    return (height > 0) & (width > 0) & (shared / (first + second - shared) > threshold)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.checks import divide_exactly, per_channel
-from pliant.compiler.library.windows import Window
+from pliant.compiler.library.windows import Window, WindowAxis
 from pliant.kernels.base.dtypes import BOOL, DType
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, guard, reduce
@@ -51,7 +52,9 @@ def convolve(
 
     shape = (batch, filters, *window.counts)
     if groups == 1 or sizes.bounds(width)[1] <= _MOST_FILTERS_UNTILED:
-        return g.compute(shape, lambda n, m, *at: element(n, 0 if groups == 1 else m // width, m, at))
+        return g.compute(
+            shape, lambda n, m, *at: element(n, 0 if groups == 1 else m // width, m, at)
+        )
     grouped = g.compute(
         (batch, groups, width, *window.counts),
         lambda n, group, m, *at: element(n, group, group * width + m, at),
@@ -72,20 +75,45 @@ def col2im(g: Graph, x: Value, window: Window) -> Value:
     Each pixel gathers from the blocks that overlap it, so no two threads write to one element.
     """
     batch, rows, blocks = x.shape
-    image, block = [axis.length for axis in window.axes], window.taps
+    block = window.taps
     channels = divide_exactly(g, rows, sizes.product(block), "rows", "elements of a block")
     text = "the input has {0} blocks, but the image takes {1}"
     g.same(blocks, sizes.product(window.counts), text)
     wide = tensors.widen(g, x)
+    counts = [sizes.ceildiv(axis.length + axis.before, axis.stride) for axis in window.axes]
 
     def element(n: Size, c: Size, *at: Size) -> Expr:
-        def term(*tap: Size) -> Expr:
-            place = [(i - s.source(0, t)) // s.stride for i, t, s in zip(at, tap, window.axes)]
-            lands = sizes.product(map(sizes.equal, window.sources(place, tap), at))
-            exists = sizes.product(map(sizes.in_range, place, window.counts))
+        def term(*step: Size) -> Expr:
+            lands, tap, place = zip(*map(_reaching, window.axes, at[::2], at[1::2], step))
             row = sizes.ravel((c, *tap), (channels, *block))
-            return guard(lands * exists, wide[n, row, sizes.ravel(place, window.counts)], 0)
+            return guard(sizes.product(lands), wide[n, row, sizes.ravel(place, window.counts)], 0)
 
-        return reduce(Op.MAX if x.dtype == BOOL else Op.ADD, block, term)
+        steps = [sizes.ceildiv(axis.taps, _period(axis)) for axis in window.axes]
+        return reduce(Op.MAX if x.dtype == BOOL else Op.ADD, steps, term)
 
-    return tensors.cast(g, g.compute((batch, channels, *image), element), x.dtype)
+    split = [n for count, axis in zip(counts, window.axes) for n in (count, axis.stride)]
+    lengths = (count * axis.stride for count, axis in zip(counts, window.axes))
+    y = tensors.reshape(
+        g, g.compute((batch, channels, *split), element), (batch, channels, *lengths)
+    )
+    for dim, axis in enumerate(window.axes, 2):
+        y = tensors.narrow(g, y, dim, axis.before, axis.length)
+    return tensors.cast(g, y, x.dtype)
+
+
+def _period(axis: WindowAxis) -> int:
+    """Taps that lie this far apart reach pixels that lie whole strides apart."""
+    return axis.stride // math.gcd(axis.stride, axis.dilation)
+
+
+def _reaching(axis: WindowAxis, strides: Size, phase: Size, step: Size) -> tuple[Size, Size, Size]:
+    """Of the taps that can reach the padded pixel `strides * stride + phase`, number `step`:
+    whether it does, which tap it is, and the place of its block.
+    """
+    period = _period(axis)
+    common = axis.stride // period
+    first = sizes.floordiv(phase, common) * pow(axis.dilation // common, -1, period) % period
+    tap = first + step * period
+    place = strides - sizes.floordiv(tap * axis.dilation, axis.stride)
+    lands = sizes.is_zero(phase % common) * (tap < axis.taps) * sizes.in_range(place, axis.count)
+    return lands, tap, place

@@ -9,11 +9,11 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from pliant.compiler.ir import tensors
+from pliant.compiler.ir import control, tensors
 from pliant.compiler.ir.builder import Graph, RoutineBuilder
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.axes import size_at
-from pliant.kernels.base.dtypes import F64, DType, widened
+from pliant.kernels.base.dtypes import F64, I64, DType, widened
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, Tensor, const, guard, scalar, select
 from pliant.kernels.ir.loops import Store
@@ -22,6 +22,8 @@ from pliant.kernels.ir.sizes import Shape, Size
 
 # Reads the real and the imaginary part at an index, as float64.
 ComplexReader: TypeAlias = Callable[..., tuple[Expr, Expr]]
+# A pass takes time in step with its radix. Beyond this, three longer transforms cost less.
+_LARGEST_RADIX = 31
 
 
 def complex_reader(g: Graph, x: Value) -> ComplexReader:
@@ -87,7 +89,7 @@ def stft(
 
 def _fourier(
     g: Graph,
-    sample: Callable[[Size, Size, Size], tuple[Expr, Expr]],
+    sample: ComplexReader,
     n: Size,
     shape: Shape,
     dtype: DType,
@@ -95,13 +97,93 @@ def _fourier(
 ) -> Value:
     """Transform `sample(outer, i, inner)` over i < n. `shape` is [outer, bins, inner, parts]."""
     g.require(sizes.non_negative(n - 1), "the transform has a length of {0}", n)
+    largest, padded = _plan(g, n)
+    (y,) = control.branch(
+        g,
+        largest > _LARGEST_RADIX,
+        lambda: [_bluestein(g, sample, n, padded, shape, widened(dtype), inverse)],
+        lambda: [_by_factors(g, sample, n, shape, widened(dtype), inverse)],
+    )
+    return tensors.cast(g, y, dtype)
 
-    def root(i: Size, part: Size) -> Expr:
-        angle = scalar(i, F64) * (math.tau if inverse else -math.tau) / scalar(n, F64)
-        return select(sizes.is_zero(part), angle.apply(Op.COS), angle.apply(Op.SIN))
 
-    roots = g.compute((n, 2), root)
-    with g.routine([(widened(dtype), shape)], (shape[0], shape[2])) as code:
+def _plan(g: Graph, n: Size) -> tuple[Size, Size]:
+    """What is left of n without its small factors, and a power of two that is at least 2n - 1."""
+    if isinstance(n, int):
+        small = math.factorial(_LARGEST_RADIX) ** n.bit_length()
+        return n // math.gcd(n, small), 1 << (2 * n - 2).bit_length()
+    with g.routine([(I64, [2])]) as code:
+        rest, power = code.outputs[0][0], code.outputs[0][1]
+        code.emit(Store((rest, power), (scalar(sizes.maximum(n, 1)), scalar(1))))
+        with code.loop(_LARGEST_RADIX - 1) as factor:
+            with code.while_((rest % scalar(factor + 2)).eq(0)):
+                code.set(rest, rest / scalar(factor + 2))
+        with code.while_((power < scalar(2 * n - 1)) & (power < 1 << 62)):
+            code.set(power, power * 2)
+    rest_size, padded = g.integers(code.outputs[0])
+    return rest_size, sizes.maximum(padded, 1)
+
+
+def _bluestein(
+    g: Graph,
+    sample: ComplexReader,
+    n: Size,
+    padded: Size,
+    shape: Shape,
+    dtype: DType,
+    inverse: bool,
+) -> Value:
+    """The transform as a convolution with a chirp, for which any longer length will do."""
+
+    def turn(i: Size, part: Size) -> Expr:
+        square = scalar(i) * scalar(i) % scalar(sizes.maximum(2 * n, 1))
+        return _on_circle(square.cast(F64) / scalar(2 * n, F64), part, inverse)
+
+    chirp, (outer, _, inner, _) = g.compute((n, 2), turn), shape
+
+    def chirped(before: Size, i: Size, after: Size) -> tuple[Expr, Expr]:
+        real, imaginary = _complex_product(sample(before, i, after), _parts(chirp, i))
+        return guard(i < n, real, 0), guard(i < n, imaginary, 0)
+
+    def mirrored(_: Size, i: Size, __: Size) -> tuple[Expr, Expr]:
+        real, imaginary = _parts(chirp, distance := sizes.minimum(i, padded - i))
+        return guard(distance < n, real, 0), guard(distance < n, -imaginary, 0)
+
+    whole = (outer, padded, inner, 2)
+    signal = _by_factors(g, chirped, padded, whole, F64)
+    filter_ = _by_factors(g, mirrored, padded, (1, padded, 1, 2), F64)
+
+    def conjugate_product(before: Size, i: Size, after: Size) -> tuple[Expr, Expr]:
+        real, imaginary = _complex_product(
+            _parts(signal, before, i, after), _parts(filter_, 0, i, 0)
+        )
+        return real, -imaginary
+
+    # Transforming the conjugate gives the conjugate of the inverse, from the same roots.
+    convolved = _by_factors(g, conjugate_product, padded, whole, F64)
+
+    def element(before: Size, i: Size, after: Size, part: Size) -> Expr:
+        real, imaginary = _parts(convolved, before, i, after)
+        result = select(
+            sizes.is_zero(part), *_complex_product((real, -imaginary), _parts(chirp, i))
+        )
+        return (result / scalar(padded, F64) / scalar(n if inverse else 1, F64)).cast(dtype)
+
+    return g.compute(shape, element)
+
+
+def _on_circle(turns: Expr, part: Size, inverse: bool) -> Expr:
+    angle = turns * (math.tau if inverse else -math.tau)
+    return select(sizes.is_zero(part), angle.apply(Op.COS), angle.apply(Op.SIN))
+
+
+def _by_factors(
+    g: Graph, sample: ComplexReader, n: Size, shape: Shape, dtype: DType, inverse: bool = False
+) -> Value:
+    roots = g.compute(
+        (n, 2), lambda i, part: _on_circle(scalar(i, F64) / scalar(n, F64), part, inverse)
+    )
+    with g.routine([(dtype, shape)], (shape[0], shape[2])) as code:
         outer, inner = code.indices
         work = code.scratch(F64, (2, n, 2))
         with code.loop(n) as i:
@@ -109,8 +191,8 @@ def _fourier(
         row = _stockham(code, work, roots)
         with code.loops((shape[1], shape[3])) as (i, part):
             result = work[row, i, part] / scalar(n, F64) if inverse else work[row, i, part]
-            code.set(code.outputs[0][outer, i, inner, part], result.cast(widened(dtype)))
-    return tensors.cast(g, code.outputs[0], dtype)
+            code.set(code.outputs[0][outer, i, inner, part], result.cast(dtype))
+    return code.outputs[0]
 
 
 def _stockham(code: RoutineBuilder, work: Tensor, roots: Value) -> Size:

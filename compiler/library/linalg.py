@@ -10,10 +10,13 @@ from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.checks import check_shape
 from pliant.kernels.base.dtypes import F64, INTEGERS, DType, widened
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, const, reduce, scalar, select
 from pliant.kernels.ir.loops import Buffer, Store
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
+
+_LANES = 8  # Rows are subtracted in whole vectors, which may start in columns that are done with.
 
 
 def check_factors(g: Graph, a: Value, b: Value) -> None:
@@ -118,13 +121,14 @@ def inverse(g: Graph, x: Value) -> Value:
         _eliminate(code, matrix)
         with code.loop(n) as solved:
             row = n - 1 - solved
-            with code.loops((solved, n)) as (below, j):
-                element, known = matrix[row, n + j], row + 1 + below
-                code.set(element, element - matrix[row, known] * matrix[known, n + j])
+            with code.loop(solved) as below:
+                known = row + 1 + below
+                _subtract_row(code, matrix, row, known, matrix[row, known], n)
+            pivot = code.variable(matrix[row, row])
             with code.loop(n) as j:
                 element = matrix[row, n + j]
-                code.set(element, element / matrix[row, row])
-                code.set(code.outputs[0][*code.indices, row, j], element.cast(wide))
+                targets = element, code.outputs[0][*code.indices, row, j]
+                code.emit(Store(targets, (element / pivot, (element / pivot).cast(wide))))
     return tensors.cast(g, code.outputs[0], x.dtype)
 
 
@@ -147,14 +151,29 @@ def _eliminate(code: RoutineBuilder, matrix: Buffer) -> Expr:
         with code.loop(n - k - 1) as below:
             with code.when(abs(matrix[k + 1 + below, k]) > abs(matrix[best.as_index(), k])):
                 code.set(best, k + 1 + below)
-        with code.loop(width) as column:
+        with code.when(best.ne(scalar(k))), code.loop(width) as column:
             pair = matrix[k, column], matrix[best.as_index(), column]
             code.emit(Store(pair, pair[::-1]))
         pivot = matrix[k, k]
         code.set(result, select(best.eq(scalar(k)), result, -result) * pivot)
         with code.when(pivot.ne(0)), code.loop(n - k - 1) as below:
-            ratio = code.variable(matrix[k + 1 + below, k] / pivot)
-            with code.loop(width) as column:
-                element = matrix[k + 1 + below, column]
-                code.set(element, element - ratio * matrix[k, column])
+            _subtract_row(
+                code,
+                matrix,
+                k + 1 + below,
+                k,
+                matrix[k + 1 + below, k] / pivot,
+                k // _LANES * _LANES,
+            )
     return result
+
+
+def _subtract_row(
+    code: RoutineBuilder, matrix: Buffer, row: Size, other: Size, factor: Expr, first: Size
+) -> None:
+    """Take `factor` times another row from `row`, from the column `first` on."""
+    ratio, width = code.variable(factor), matrix.shape[1]
+    kind = "vectorize" if estimate(width) >= _LANES else "serial"
+    with code.loop(width - first, kind, _LANES) as column:
+        element = matrix[row, first + column]
+        code.set(element, element - ratio * matrix[other, first + column])

@@ -9,7 +9,7 @@ from pliant.compiler.ir.builder import Graph, RoutineBuilder
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.heap import sort_key
 from pliant.kernels.base.dtypes import F64, FLOATS, I32, I64, STRING, Array
-from pliant.kernels.ir.expr import Expr, maximum, minimum, select
+from pliant.kernels.ir.expr import Expr, Tensor, maximum, minimum, select
 
 # Keys get a table with a slot for each number in their span, if that takes at most this many.
 _FREE_SLOTS = 1024
@@ -50,8 +50,8 @@ def translated(g: Graph, x: Value, keys: Array, values: Array, last: bool = Fals
     return g.compute(x.shape, lambda *i: table[places[i].as_index()])
 
 
-def search(code: RoutineBuilder, ascending: Value, key: Expr) -> tuple[Expr, Expr]:
-    """A place in a vector that is sorted and not empty, and whether `key` is there."""
+def search(code: RoutineBuilder, ascending: Tensor, key: Expr) -> tuple[Expr, Expr]:
+    """The last place that is at most `key` in a sorted vector, or else 0, and if it is `key`."""
     wanted, start, count = (code.variable(first) for first in (key, 0, ascending.size))
     with code.while_(count > 1):
         middle = start + (count >> 1)

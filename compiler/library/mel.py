@@ -5,7 +5,7 @@ from __future__ import annotations
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
 from pliant.kernels.base.dtypes import F64
-from pliant.kernels.ir.expr import Expr, scalar, select
+from pliant.kernels.ir.expr import Expr, guard, scalar, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
@@ -27,7 +27,8 @@ def filter_bank(g: Graph, bands: Size, n: Size, rate: Expr, lowest: Expr, highes
 
     def weight(row: Size, band: Size) -> Expr:
         at, (left, peak, right) = scalar(row, F64), (edges[band + i] for i in range(3))
-        slope = select(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
-        return select(at.eq(peak), 1, select((at > left) & (at < right), slope, 0))
+        foot = select(at < peak, left, right)
+        slope = select(at.eq(peak), 1, (at - foot) / (peak - foot))
+        return guard(at.eq(peak) | ((at > left) & (at < right)), slope, 0)
 
     return g.compute((n // 2 + 1, bands), weight)

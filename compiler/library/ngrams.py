@@ -36,7 +36,8 @@ def weighted_counts(
         return tensors.full(g, (*batch, width), 0, F32)
     vocabulary = list(dict.fromkeys(token for gram in grams for token in gram.tokens))
     words = positions(g, tokens, np.array(vocabulary, tokens.dtype))
-    edges, targets, columns, weights = _trie(g, grams, vocabulary)
+    starts, edges, targets, columns, weights = _trie(g, grams, vocabulary)
+    longest = max(len(gram.tokens) for gram in grams)
     with g.routine([(F32, (*batch, width))], batch) as code:
         (counts,), row = code.outputs, code.indices
         with code.loop(width) as column:
@@ -44,10 +45,14 @@ def weighted_counts(
         with code.loop(sizes.minimum(length, min(skips + 1, 1 << 62))) as skip:
             with code.loop(length) as start:
                 node, at = code.variable(0), code.variable(start)
-                with code.while_(at < scalar(length)):
+                stop = scalar(sizes.minimum(start + longest * (skip + 1), length))
+                with code.while_(at < stop):
                     word = words[*row, at.as_index()].cast(I64)
-                    edge, is_found = search(code, edges, node * (len(vocabulary) + 1) + word)
-                    code.set(node, select(is_found, targets[edge.as_index()], 0))
+                    with code.when(node.eq(0)):
+                        code.set(node, starts[word.as_index()])
+                    with code.otherwise():
+                        edge, is_found = search(code, edges, node * (len(vocabulary) + 1) + word)
+                        code.set(node, select(is_found, targets[edge.as_index()], 0))
                     # A single token is the same at every skip, so only the first counts it.
                     is_new = (at > scalar(start)) | scalar(skip).eq(0)
                     with code.when(is_new & (columns[node.as_index()] >= 0)):
@@ -59,7 +64,8 @@ def weighted_counts(
 
 
 def _trie(g: Graph, grams: Sequence[Gram], vocabulary: Sequence[Any]) -> list[Value]:
-    """Its edges in order and the nodes they lead to, then each node's column (or -1) and weight.
+    """The node that each word leads to from the root, the edges in order and the nodes that they
+    lead to, and then each node's column (or -1) and weight.
 
     An edge is numbered by its node and its word, which may be the unknown one. The root is node 0.
     """
@@ -75,4 +81,6 @@ def _trie(g: Graph, grams: Sequence[Gram], vocabulary: Sequence[Any]) -> list[Va
     columns, weights = np.full(len(children) + 1, -1, I64), np.zeros(len(children) + 1, F32)
     columns[ends], weights[ends] = [gram.column for gram in grams], [gram.weight for gram in grams]
     edges = sorted(children)
-    return list(map(g.constant, (edges, [children[edge] for edge in edges], columns, weights)))
+    starts = [children.get(word, 0) for word in range(len(vocabulary) + 1)]
+    targets = [children[edge] for edge in edges]
+    return list(map(g.constant, (starts, edges, targets, columns, weights)))

@@ -26,7 +26,9 @@ def pool(g: Graph, kind: Op, x: Value, window: Window) -> Value:
     if math.prod(taps) > 2 * sum(taps):  # One axis at a time takes far fewer steps.
         for dim, axis in enumerate(window.axes):
             still = (WindowAxis(n, 1, 1, 1, 0, 0, n) for n in x.shape[2:])
-            x = pool(g, kind, x, Window(tuple(axis if d == dim else a for d, a in enumerate(still))))
+            x = pool(
+                g, kind, x, Window(tuple(axis if d == dim else a for d, a in enumerate(still)))
+            )
         return x
 
     def element(n: Size, c: Size, *at: Size) -> Expr:

@@ -14,11 +14,14 @@ import numpy as np
 
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import External, Value
-from pliant.compiler.ir.tensors import elementwise
-from pliant.compiler.library.reductions import arg_extremum
+from pliant.compiler.ir.tensors import elementwise, widen
+from pliant.compiler.library.lookups import search
+from pliant.compiler.library.reductions import reduce_over
 from pliant.kernels.base.dtypes import F32, F64, FLOATS, I64, U64, DType, dtype_name, widened
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, const, fail, guard, scalar, select
+from pliant.kernels.ir.loops import Store
+from pliant.kernels.ir.maths import exp_flush
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
@@ -48,14 +51,27 @@ def bernoulli(g: Graph, p: Value, seed: float | None) -> Value:
 def multinomial(g: Graph, logits: Value, sample_size: int, seed: float | None) -> Value:
     """Class indices, drawn from the softmax of each row of a matrix.
 
-    The index of the largest logit after adding Gumbel noise has that distribution.
+    Each sample is a binary search of the running sums. A NaN counts as the largest logit.
     """
-    batch, classes = logits.shape
+    (batch, classes), wide = logits.shape, widen(g, logits)
     g.require(classes > 0, "there are no classes to sample from")
-    shape, wide = (batch, sample_size, classes), widened(logits.dtype)
-    noise = _samples(g, shape, wide, seed, lambda u: -(-u.apply(Op.LOG)).apply(Op.LOG))
-    scores = g.compute(shape, lambda b, s, c: logits[b, c].cast(wide) + noise[b, s, c])
-    return arg_extremum(g, Op.MAX, scores, 2, keep=False)
+
+    def weight(logit: Expr, peak: Expr) -> Expr:
+        power = select(peak.eq(peak), exp_flush(logit - peak), 0)
+        return select(logit.eq(peak) | logit.ne(logit), 1, power)
+
+    weights = elementwise(g, weight, wide, reduce_over(g, Op.MAX, wide, [1]))
+    shares = _samples(g, (batch, sample_size), F64, seed)
+    with g.routine([(I64, shares.shape)], [batch]) as code:
+        (row,), before = code.indices, code.scratch(F64, [classes])
+        total = code.variable(const(0, F64))
+        with code.loop(classes) as c:
+            code.emit(Store((before[c], total), (total, total + weights[row, c].cast(F64))))
+        with code.loop(sample_size) as sample:
+            code.set(
+                code.outputs[0][row, sample], search(code, before, shares[row, sample] * total)[0]
+            )
+    return code.outputs[0]
 
 
 def dropout(g: Graph, x: Value, ratio: Expr, seed: float | None) -> list[Value]:
@@ -84,7 +100,7 @@ def _samples(
     digits = int(np.finfo(wide).nmant)
 
     def draw_at(counter: Size) -> Expr:
-        bits = _mixed(_mixed(key + _GOLDEN_RATIO) + scalar(counter, U64) * _GOLDEN_RATIO)
+        bits = mixed(mixed(key + _GOLDEN_RATIO) + scalar(counter, U64) * _GOLDEN_RATIO)
         return ((bits >> (64 - digits)).cast(wide) + 0.5) * 2.0**-digits
 
     def element(*i: Size) -> Expr:
@@ -105,10 +121,10 @@ def _key(g: Graph, seed: float | None) -> Expr:
     # caller's name, so nodes of one name within a block are numbered to tell them apart.
     namesakes = sum(isinstance(n, External) and n.origins[0] == g.origin for n in g.nodes)
     options = json.dumps({"stream": f"{g.origin.name} {seed} {namesakes}"})
-    return const(seed, F64).bitcast(U64) ^ _mixed(ask(f"pliant.advance:{options}"))
+    return const(seed, F64).bitcast(U64) ^ mixed(ask(f"pliant.advance:{options}"))
 
 
-def _mixed(state: Expr) -> Expr:
+def mixed(state: Expr) -> Expr:
     """SplitMix64's output function."""
     state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
     state = (state ^ (state >> 27)) * 0x94D049BB133111EB

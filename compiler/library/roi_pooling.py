@@ -105,8 +105,8 @@ def roi_max_pool(
         return (scaled + select(scaled < 0, scaled.like(-0.5), 0.5)).apply(Op.TRUNC)
 
     shape = (regions, channels, *bins)
-    with g.routine([(x.dtype, shape)], shape) as code:
-        roi, c, *at = code.indices
+    with g.routine([(x.dtype, shape)], (regions, *bins)) as code:
+        roi, *at = code.indices
         starts, counts = [], []
         for axis, length in enumerate(lengths):
             low, high = corner(roi, 2 - axis), corner(roi, 4 - axis)
@@ -115,11 +115,15 @@ def roi_max_pool(
             end = clamped((scalar(at[axis] + 1, low.dtype) * width).apply(Op.CEIL) + low, length)
             starts.append(code.variable(start).as_index())
             counts.append(code.variable(maximum(end - start, 0)))
-        peak = code.variable(neutral(Op.MAX, x.dtype))
+        peaks = code.scratch(x.dtype, [channels])
+        with code.loop(channels) as c:
+            code.set(peaks[c], select(counts[0] * counts[1] > 0, neutral(Op.MAX, x.dtype), 0))
         with code.loops([count.as_index() for count in counts]) as offsets:
-            pixel = x[images[roi].as_index(), c, *map(operator.add, starts, offsets)]
-            code.set(peak, maximum(peak, pixel))
-        code.set(code.outputs[0][code.indices], select(counts[0] * counts[1] > 0, peak, 0))
+            with code.loop(channels, "vectorize", 8) as c:
+                pixel = x[images[roi].as_index(), c, *map(operator.add, starts, offsets)]
+                code.set(peaks[c], maximum(peaks[c], pixel))
+        with code.loop(channels) as c:
+            code.set(code.outputs[0][roi, c, *at], peaks[c])
     return code.outputs[0]
 
 

@@ -22,6 +22,8 @@ from pliant.compiler.library.interpolation import (
     tent,
     working_type,
 )
+from pliant.compiler.library.linalg import swap_last_axes
+from pliant.compiler.library.shapes import move_axis
 from pliant.compiler.library.windows import Window, sliding_window
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, const, scalar, select
@@ -129,13 +131,23 @@ def deformable_convolution(
         for axis, length in enumerate(x.shape[2:])
     ]
 
-    def sample(n: Size, c: Size, k: Size, *at: Size) -> Expr:
-        place = (n, sizes.floordiv(c, group_size) * taps + k, *at)
-        return blend(wide, (n, c), axes, place) * gains[place]
+    # With the channels last, those of one pixel are read together.
+    with g.routine([(wide.dtype, (batch, *x.shape[2:], channels))], (batch, *x.shape[2:])) as code:
+        with code.loop(channels) as c:
+            n, *at = code.indices
+            code.set(code.outputs[0][n, *at, c], wide[n, c, *at])
+    pixels = move_axis(g, code.outputs[0], -1, 1)
+    depth = divide_exactly(g, channels, groups, "channels", "groups")
 
-    samples = g.compute((batch, channels, taps, *window.counts), sample)
+    def sample(n: Size, group: Size, k: Size, within: Size, *at: Size) -> Expr:
+        c = group * depth + within
+        place = (n, sizes.floordiv(c, group_size) * taps + k, *at)
+        return blend(pixels, (n, c), axes, place) * gains[place]
+
+    samples = g.compute((batch, groups, taps, depth, *window.counts), sample)
     columns = tensors.reshape(g, samples, (batch, channels * taps, *window.counts))
-    weights = tensors.reshape(g, tensors.widen(g, w), (w.shape[0], w.shape[1] * taps, *[1] * rank))
+    by_tap = swap_last_axes(g, tensors.reshape(g, tensors.widen(g, w), (*w.shape[:2], taps)))
+    weights = tensors.reshape(g, by_tap, (w.shape[0], w.shape[1] * taps, *[1] * rank))
     return convolve(
         g, columns, weights, sliding_window(g, window.counts, [1] * rank), groups, wide.dtype
     )

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from pliant.compiler.ir import tensors
-from pliant.compiler.ir.builder import Graph
+from pliant.compiler.ir.builder import Graph, RoutineBuilder
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.gather import take_unchecked
+from pliant.compiler.library.heap import sort_key
+from pliant.compiler.library.random import mixed
 from pliant.compiler.library.sorting import compare_slices, sort_slices
-from pliant.kernels.base.dtypes import BOOL, I64, STRING, U8, widened
+from pliant.kernels.base.dtypes import BOOL, I64, STRING, U8, U64, widened
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import Expr, holds, scalar, select
+from pliant.kernels.ir.expr import Expr, const, holds, scalar, select
 from pliant.kernels.ir.sizes import Size
 
 
@@ -44,31 +46,47 @@ def unique(g: Graph, x: Value, axis: int, is_sorted: bool) -> list[Value]:
         keys = g.compute(x.shape, lambda *i: _comparable(x[i]))
     with g.routine([(I64, [size])] * 3 + [(I64, ())]) as code:
         firsts, inverse, counts, total = code.outputs
-        order, leaders = sort_slices(code, keys, axis), code.scratch(I64, [size])
-        # A slice's leader is the first slice that equals it.
-        leader = code.variable(0)
+        # In an open hash table, each distinct slice has its number in the order of occurrence.
+        slots, count = code.scratch(I64, [2 * size]), code.variable(0)
+        with code.loop(2 * size) as place:
+            code.set(slots[place], -1)
         with code.loop(size) as step:
-            differs = compare_slices(code, keys, axis, leader, order[step]).ne(0)
-            with code.when(holds(sizes.is_zero(step)) | differs):
-                code.set(leader, order[step])
-            code.set(leaders[order[step].as_index()], leader)
-
-        count = code.variable(0)
-        with code.loop(size) as step:
-            place = order[step].as_index() if is_sorted else step
-            with code.when(leaders[place].eq(scalar(place))):
-                code.set(firsts[count.as_index()], place)
-                code.set(counts[count.as_index()], 1)
-                code.set(inverse[place], count)
-                code.set(count, count + 1)
-            with code.otherwise():
-                code.set(inverse[place], inverse[leaders[place].as_index()])
-                tally = counts[inverse[place].as_index()]
-                code.set(tally, tally + 1)
+            share = _hash(code, keys, axis, step) >> 32
+            slot = code.variable((share * scalar(2 * size, U64) >> 32).cast(I64))
+            number, is_other = slots[slot.as_index()], code.variable(holds(1))
+            with code.while_(is_other):
+                with code.when(number < 0):
+                    code.set(number, count)
+                    code.set(firsts[count.as_index()], step)
+                    code.set(counts[count.as_index()], 0)
+                    code.set(count, count + 1)
+                order = compare_slices(code, keys, axis, firsts[number.as_index()], scalar(step))
+                code.set(is_other, order.ne(0))
+                code.set(slot, select(is_other, select(slot > 0, slot, scalar(2 * size)) - 1, slot))
+            code.set(inverse[step], number)
+            code.set(counts[number.as_index()], counts[number.as_index()] + 1)
         code.set(total[()], count)
     found = g.dim(g.integer(total))
     firsts, counts = (tensors.narrow(g, column, 0, 0, found) for column in (firsts, counts))
+    if is_sorted:
+        distinct = take_unchecked(g, keys, axis, firsts)
+        with g.routine([(I64, [found])] * 2) as code:
+            (places, ranks), in_order = code.outputs, sort_slices(code, distinct, axis)
+            with code.loop(found) as rank:
+                code.set(places[rank], in_order[rank])
+                code.set(ranks[in_order[rank].as_index()], rank)
+        firsts, counts = (take_unchecked(g, column, 0, places) for column in (firsts, counts))
+        inverse = take_unchecked(g, ranks, 0, inverse)
     return [take_unchecked(g, x, axis, firsts), firsts, inverse, counts]
+
+
+def _hash(code: RoutineBuilder, keys: Value, axis: int, index: Size) -> Expr:
+    state = code.variable(const(0, U64))
+    with code.loops(tensors.replaced(keys.shape, axis, 1)) as at:
+        code.set(
+            state, mixed(state + sort_key(keys[tensors.replaced(at, axis, index)]).cast(U64) + 1)
+        )
+    return state
 
 
 def _true_places(g: Graph, mask: Value) -> Value:

@@ -6,8 +6,10 @@ the items' elements end to end, and a table of their shapes.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from pliant.compiler.ir import containers, flow, tensors
 from pliant.compiler.ir.builder import Graph
@@ -56,7 +58,10 @@ def splice(
         )
     packed = containers.pack(g, sequence)
     before = containers.section(g, packed, 0, start)
-    return containers.chain(g, [before, *new, containers.section(g, packed, stop, packed.length)])
+    if sizes.proves_non_negative(stop - packed.length):
+        return functools.reduce(functools.partial(containers.appended, g), new, before)
+    after = containers.section(g, packed, stop, packed.length)
+    return containers.indexed(g, containers.chain(g, [before, *new, after]))
 
 
 def map_items(
@@ -119,7 +124,8 @@ def split(g: Graph, x: Value, axis: int, parts: Value | None, keeps_axis: bool) 
     whole = tensors.reshape(g, x, _around(x.shape, axis))
     with g.routine([(x.dtype, [x.size])]) as code, _parts(code, lengths, whole.shape) as (flat, at):
         code.set(code.outputs[0][flat], whole[at])
-    return DynamicSequence(code.outputs[0], g.compute([count, len(pattern) + 1], entry), (pattern,))
+    table = g.compute([count, len(pattern) + 1], entry)
+    return containers.indexed(g, DynamicSequence(code.outputs[0], table, (pattern,)))
 
 
 def concat(g: Graph, sequence: AnySequence, axis: int, new_axis: bool) -> Item:
@@ -131,7 +137,7 @@ def concat(g: Graph, sequence: AnySequence, axis: int, new_axis: bool) -> Item:
         if new_axis:
             parts = [tensors.reshape(g, x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
         return g.concat(parts, axis)
-    head = Unranked(containers.section(g, sequence, 0, 1))
+    head = Unranked(replace(containers.section(g, sequence, 0, 1), room=None))
     return flow.by_rank(g, head, lambda x: [_concat_dynamic(g, sequence, x.shape, axis, new_axis)])[
         0
     ]

@@ -2,24 +2,25 @@
 
 They are for float32, with or without a fused multiply-add. tanh is within 6 ulp, expm1 within 5,
 erf within 4 and the others within 3. NaN, infinities, signed zeros and denormals come out as in C.
-Coefficients start at the constant term, and are minimax fits of the relative error.
+The polynomials are minimax fits of the relative error. `maths64` has those that need float64.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 
-from pliant.kernels.base.dtypes import F32, F64, I32, I64, U32
+from pliant.kernels.base.dtypes import F32, F64, I32, U32
+from pliant.kernels.ir import maths64
 from pliant.kernels.ir.conversions import convert
-from pliant.kernels.ir.expr import Expr, const, fma, guard, maximum, minimum, select
+from pliant.kernels.ir.expr import Expr, const, fma, maximum, minimum, select
 from pliant.kernels.ir.operators import Op
+from pliant.kernels.ir.polynomials import clamp, polynomial, with_sign_of
 from pliant.kernels.ir.rounding import ROUNDER
 
 _LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with any exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_PI_HIGH = math.floor(math.pi * 2**31) / 2**31  # Likewise, for any multiple of pi under 2**19.
-_PI_LOW = math.sin(_PI_HIGH)  # The rest of pi, to more places than math.pi has.
 
 # exp(x) for |x| <= log(2) / 2.
 _EXP = (1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283)
@@ -36,6 +37,11 @@ _EXP2M1 = (-0.6931472, -0.2402265, -0.05550357, -0.009618031, -0.0013390867, -1.
 # log2(1 - erf(x)) / x for 0 <= x <= 4, weighted by the error that it leaves in erf.
 _LOG_ERFC = (-1.6279072, -0.9184409, -0.14835799, 0.027982067, -4.786783e-4, -0.0016549537,
              4.905286e-4, -5.0022536e-5)  # fmt: skip
+# (atan(x) - x) / x**3 for |x| <= 1, in x**2.
+_ATAN = (-0.33333153, 0.19993773, -0.14211056, 0.10666003, -0.0755221, 0.043211814, -0.016367899,
+         0.0029206846)  # fmt: skip
+# (asin(x) - x) / x**3 for |x| <= 1 / 2, in x**2.
+_ASIN = (0.16666752, 0.074952975, 0.04547038, 0.024179501, 0.042166334)
 # tanh(x) / x for |x| <= 9, as a quotient of polynomials in x**2.
 _TANH = (
     (1.0, 0.1338398, 0.0034989966, 2.0661271e-5, 1.3419833e-8),
@@ -43,17 +49,17 @@ _TANH = (
 )
 
 
-def expand(expr: Expr) -> Expr | None:
+def expand(expr: Expr, has_float64: bool = True) -> Expr | None:
     """`expr` in simpler operators on the same operands, or None to leave it to the back end.
 
-    Code generators ask this of all TRANSCENDENTALS, and of every cast to or from a narrow
-    type, other than between float16 and float32 on machines that have an instruction for that.
+    Code generators ask this of all TRANSCENDENTALS and remainders, and of every cast to or from a
+    narrow type, other than between float16 and float32 on machines that have an instruction for
+    that. With float64, the result may hold `expr` itself, for the cases that are left to a library.
     """
     if expr.op is Op.CAST:
         return convert(expr.source, expr.dtype)
-    if expr.dtype == F32 and expr.op in _EXPANSIONS:
-        return _EXPANSIONS[expr.op](*expr.operands)
-    return None
+    functions = (_EXPANSIONS if has_float64 else {F32: _IN_FLOAT32}).get(expr.dtype, {})
+    return functions[expr.op](*expr.operands) if expr.op in functions else None
 
 
 def exp_flush(x: Expr) -> Expr:
@@ -64,23 +70,12 @@ def exp_flush(x: Expr) -> Expr:
     return x.apply(Op.EXP_FLUSH if x.dtype == F32 else Op.EXP)
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    result = const(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
-        result = fma(result, x, coefficient)
-    return result
-
-
-def _clamp(x: Expr, low: float, high: float) -> Expr:
-    return minimum(maximum(x, low), high)
-
-
 def _exp(x: Expr) -> Expr:
     """2**n * exp(r), with the power in two halves so that it overflows and underflows gradually.
 
     At the lower limit both halves are 0, so a masked logit takes no slow path for denormals.
     """
-    fraction, exponents = _exp_parts(_clamp(x, -176, 89), 2 * 127)
+    fraction, exponents = _exp_parts(clamp(x, -176, 89), 2 * 127)
     half = exponents >> 1
     return fraction * (half << 23).bitcast(F32) * ((exponents - half) << 23).bitcast(F32)
 
@@ -96,11 +91,11 @@ def _exp_parts(x: Expr, bias: int) -> tuple[Expr, Expr]:
     shifted = fma(x, 1 / math.log(2), offset)
     n = shifted - offset
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    return _polynomial(r, _EXP), shifted.bitcast(U32)
+    return polynomial(r, _EXP), shifted.bitcast(U32)
 
 
 def _expm1(x: Expr) -> Expr:
-    return select(abs(x) < 1, x * _polynomial(x, _EXPM1), _exp(x) - 1)
+    return select(abs(x) < 1, x * polynomial(x, _EXPM1), _exp(x) - 1)
 
 
 def _log(x: Expr) -> Expr:
@@ -110,56 +105,74 @@ def _log(x: Expr) -> Expr:
     exponent = (bits - int(const(math.sqrt(0.5), F32).value.view(I32))) >> 23
     f = (bits - (exponent << 23)).bitcast(F32) - 1
     n = select(denormal, exponent - 23, exponent).cast(F32)
-    result = fma(n, _LN2_HIGH, fma(f * f, _polynomial(f, _LOG), n * _LN2_LOW) + f)
+    result = fma(n, _LN2_HIGH, fma(f * f, polynomial(f, _LOG), n * _LN2_LOW) + f)
     beyond = select(x.eq(0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, beyond)
-
-
-def _log1p(x: Expr) -> Expr:
-    """What rounding 1 + x lost is added back, to first order."""
-    u = x + 1
-    lost = select(u > 0, (x - (u - 1)) / u, 0)
-    return select(u.eq(1) | u.eq(math.inf), x, _log(u) + lost)
 
 
 def _erf(x: Expr) -> Expr:
     """1 - 2**(n + r). It is within 1 ulp beyond |x| = 2, where Gelu keeps only its last bits."""
     magnitude = minimum(abs(x), 4)
-    slope = _polynomial(magnitude, _LOG_ERFC)
+    slope = polynomial(magnitude, _LOG_ERFC)
     offset = ROUNDER + 127
     shifted = fma(magnitude, slope, offset)
     r = fma(magnitude, slope, offset - shifted)
     power = (shifted.bitcast(U32) << 23).bitcast(F32)
-    result = fma(power * r, _polynomial(r, _EXP2M1), 1 - power)
-    return (result.bitcast(U32) | (x.bitcast(U32) & 1 << 31)).bitcast(F32)
+    result = fma(power * r, polynomial(r, _EXP2M1), 1 - power)
+    return with_sign_of(x, result)
 
 
 def _tanh(x: Expr) -> Expr:
     """The fit is above 1 at the limit, so the result gets there exactly."""
-    x = _clamp(x, -10, 10)
-    numerator, denominator = (_polynomial(x * x, coefficients) for coefficients in _TANH)
-    return _clamp(x * numerator / denominator, -1, 1)
+    x = clamp(x, -10, 10)
+    numerator, denominator = (polynomial(x * x, coefficients) for coefficients in _TANH)
+    return clamp(x * numerator / denominator, -1, 1)
 
 
 def _sine(op: Op, x: Expr) -> Expr:
-    """SIN or COS, by reducing x to within pi / 2 of a zero. Huge angles go to the C library."""
-    wide, phase, rounder = x.cast(F64), 0.5 if op is Op.COS else 0, 1.5 * 2**52
-    shifted = fma(wide, 1 / math.pi, phase) + rounder
-    half_periods = shifted - rounder - phase
-    r = (wide - half_periods * _PI_HIGH - half_periods * _PI_LOW).cast(F32)
-    sign = shifted.bitcast(I64).cast(U32) << 31
-    near = (_clamp(r * _polynomial(r * r, _SIN), -1, 1).bitcast(U32) ^ sign).bitcast(F32)
-    return guard(abs(x) < 1e6, near, wide.apply(op).cast(F32))
+    return maths64.sine(op, x, lambda r: r * polynomial(r * r, _SIN))
 
 
-_EXPANSIONS: dict[Op, Callable[[Expr], Expr]] = {
+def _atan(x: Expr) -> Expr:
+    is_steep = abs(x) > 1
+    t = select(is_steep, 1 / abs(x), abs(x))
+    angle = fma(t * (t * t), polynomial(t * t, _ATAN), t)
+    return with_sign_of(x, select(is_steep, math.pi / 2 - angle, angle))
+
+
+def _arc(x: Expr) -> Expr:
+    """asin(|x|) up to 1 / 2, and beyond that acos(|x|) / 2."""
+    square = select(abs(x) > 0.5, (1 - abs(x)) * 0.5, x * x)
+    t = select(abs(x) > 0.5, square.apply(Op.SQRT), abs(x))
+    return fma(t * square, polynomial(square, _ASIN), t)
+
+
+def _asin(x: Expr) -> Expr:
+    return with_sign_of(x, select(abs(x) > 0.5, fma(_arc(x), -2, math.pi / 2), _arc(x)))
+
+
+def _acos(x: Expr) -> Expr:
+    far = select(x < 0, fma(_arc(x), -2, math.pi), 2 * _arc(x))
+    return select(abs(x) > 0.5, far, math.pi / 2 - with_sign_of(x, _arc(x)))
+
+
+_IN_FLOAT32: dict[Op, Callable[..., Expr]] = {
     Op.EXP: _exp,
     Op.EXP_FLUSH: _exp_flush,
     Op.EXPM1: _expm1,
     Op.LOG: _log,
-    Op.LOG1P: _log1p,
-    Op.SIN: lambda x: _sine(Op.SIN, x),
-    Op.COS: lambda x: _sine(Op.COS, x),
+    Op.LOG1P: maths64.log1p,
     Op.ERF: _erf,
     Op.TANH: _tanh,
+    Op.ATAN: _atan,
+    Op.ASIN: _asin,
+    Op.ACOS: _acos,
+}
+_EXPANSIONS = {
+    F32: {
+        **_IN_FLOAT32,
+        **{op: partial(_sine, op) for op in (Op.SIN, Op.COS)},
+        **maths64.THROUGH_FLOAT64,
+    },
+    F64: maths64.OF_FLOAT64,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import count, filterfalse
 
 import numpy as np
 
@@ -20,22 +21,29 @@ class StringTable:
 
     def encode(self, texts: Array) -> Array:
         """Raises TypeError, with the name of its type, at an element that is no str or bytes."""
-        return np.array([self._intern(text) for text in texts.flat], I64).reshape(texts.shape)
+        # No step calls Python for each element, which would take several times as long.
+        given, indices = texts.ravel().tolist(), self._indices
+        if set(map(type, given)) != {str}:
+            given = list(map(_as_text, given))
+        unseen = list(filterfalse(indices.__contains__, dict.fromkeys(given)))
+        if known := list(filter(self._known.__contains__, unseen)):
+            indices.update(zip(known, map(self._known.__getitem__, known)))
+            unseen = list(filterfalse(self._known.__contains__, unseen))
+        indices.update(zip(unseen, count(len(self._fixed) + len(self._texts))))
+        self._texts += unseen
+        return np.fromiter(map(indices.__getitem__, given), I64, len(given)).reshape(texts.shape)
 
     def decode(self, indices: Array) -> Array:
-        return np.array(self.texts(indices.ravel()), STRING).reshape(indices.shape)
+        return np.fromiter(self.texts(indices.ravel()), STRING, indices.size).reshape(indices.shape)
 
     def texts(self, vector: Array) -> list[str]:
-        fixed, own, count = self._fixed, self._texts, len(self._fixed)
-        return [fixed[i] if i < count else own[i - count] for i in vector.tolist()]
+        fixed, own, first = self._fixed, self._texts, len(self._fixed)
+        return [fixed[i] if i < first else own[i - first] for i in vector.tolist()]
 
-    def _intern(self, text: object) -> int:
-        if isinstance(text, bytes):
-            text = text.decode(errors="surrogateescape")
-        if not isinstance(text, str):
-            raise TypeError(type(text).__name__)
-        index = self._known.get(text, self._indices.get(text))
-        if index is None:
-            index = self._indices[text] = len(self._fixed) + len(self._texts)
-            self._texts.append(str(text))
-        return index
+
+def _as_text(text: object) -> str:
+    if isinstance(text, bytes):
+        return text.decode(errors="surrogateescape")
+    if not isinstance(text, str):
+        raise TypeError(type(text).__name__)
+    return str(text)

@@ -266,9 +266,16 @@ class Fuser:
         if product is None or pixel is None or pixel.tensor.shape[1] < _FEWEST_PLANES_COPIED:
             return body
         image = pixel.tensor
-        if image in self.deferred or image in self.group_of or self.placements.strides(image)[1] == 1:
+        if (
+            image in self.deferred
+            or image in self.group_of
+            or self.placements.strides(image)[1] == 1
+        ):
             return body
-        copy, axes = Value(f"{node.output.name}.nhwc", image.dtype, image.shape), axes_of(image.shape)
+        copy, axes = (
+            Value(f"{node.output.name}.nhwc", image.dtype, image.shape),
+            axes_of(image.shape),
+        )
         loops = tuple(axis for axis in (axes[0], *axes[2:], axes[1]) if isinstance(axis, Sym))
         member = Member(StageBuilder(loops, by_rows=False), axes, image[axes])
         group = Group(0, self.region, notes=["copies, so that a convolution reads channels last"])

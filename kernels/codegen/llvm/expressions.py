@@ -51,6 +51,7 @@ class ExpressionEmitter(ABC):
         self.lane: Sym | None = None
         self.width = 1
         self.mask: Value | None = None
+        self._expanding: set[Expr] = set()
 
     @contextmanager
     def scope(self, mask: Value | None = None) -> Iterator[None]:
@@ -203,7 +204,10 @@ class ExpressionEmitter(ABC):
         first, *rest = matched(*map(self.value, expr.operands))
         source = expr.operand_type
         if self._needs_expansion(expr) and (simpler := maths.expand(expr)) is not None:
-            return self.value(simpler).splat(first.type.lanes)
+            self._expanding.add(expr)
+            result = self.value(simpler).splat(first.type.lanes)
+            self._expanding.remove(expr)
+            return result
         if op is Op.CAST:
             return cast(first, source, expr.dtype)
         if op is Op.BITCAST:
@@ -217,7 +221,7 @@ class ExpressionEmitter(ABC):
 
     def _needs_expansion(self, expr: Expr) -> bool:
         if expr.op is not Op.CAST:
-            return expr.op in TRANSCENDENTALS
+            return (expr.op in TRANSCENDENTALS or expr.op is Op.REM) and expr not in self._expanding
         types = {expr.dtype, expr.source.dtype}
         return bool(types & NARROW) and not (types == {F16, F32} and self.cpu.converts_float16)
 

@@ -69,7 +69,9 @@ class ReductionEmitter(ExpressionEmitter):
                 for index in self.vector_loop(along, along.extent, width):
                     accumulate(substitute(terms, index))
         results = [t.get() + p.get() if carries else p.get() for t, p in zip(totals, partials)]
-        return [scalars.horizontal(kind, dtype, x) for x in results] if along is not None else results
+        return (
+            [scalars.horizontal(kind, dtype, x) for x in results] if along is not None else results
+        )
 
     def _in_order(self, axes: list[Sym], element: Expr) -> list[Sym]:
         """In a window, taps that shift the lanes go outermost, since each needs a mask of its own.

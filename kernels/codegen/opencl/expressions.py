@@ -20,15 +20,14 @@ from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.summation import TERMS_PER_CARRY, accumulated, carry, may_drift
 from pliant.kernels.ir.terms import walk
 
-# The host reduces their angles in float64, which is optional. OpenCL's own are within 4 ulp.
-_BUILT_IN = frozenset({Op.SIN, Op.COS})
-
 
 def expansion(expr: Expr) -> Expr | None:
-    """The same polynomials and bit tricks as on the host, so that both give the same answers."""
+    """The same polynomials and bit tricks as on the host, so that both give the same answers.
+
+    float64 is optional, so functions that need it are left to the driver.
+    """
     narrow = expr.op is Op.CAST and not NARROW.isdisjoint((expr.dtype, expr.source.dtype))
-    is_function = expr.op in TRANSCENDENTALS and expr.op not in _BUILT_IN
-    return maths.expand(expr) if narrow or is_function else None
+    return maths.expand(expr, has_float64=False) if narrow or expr.op in TRANSCENDENTALS else None
 
 
 def element_types(root: Any) -> set[DType]:

@@ -89,12 +89,19 @@ def _sharing_loads(stage: Stage, axes: Sequence[Sym]) -> Sym | None:
         is_planar = any(stage.axes[-1] in test.variables for test in tests)
         for index in (index for load in loads(window.element) for index in load.indices):
             stride, taps = access.step(index, axis), free_variables(index).intersection(window.axes)
-            if taps and stride not in (None, 0) and (stride == 1 or is_planar) and estimate(axis.extent) >= _JAMMED:
+            if (
+                taps
+                and stride not in (None, 0)
+                and (stride == 1 or is_planar)
+                and estimate(axis.extent) >= _JAMMED
+            ):
                 return axis
     return None
 
 
-def _jam_window(nest: LoopNest, stage: Stage, loops: list[Loop], run: int, along: Loop) -> list[Loop]:
+def _jam_window(
+    nest: LoopNest, stage: Stage, loops: list[Loop], run: int, along: Loop
+) -> list[Loop]:
     inner, place = nest.fuse(*loops[-run:]), loops.index(along)
     blocks, block = nest.split(along, _JAMMED)
     outer = [*loops[:place], *loops[place + 1 : -run]]
@@ -102,7 +109,11 @@ def _jam_window(nest: LoopNest, stage: Stage, loops: list[Loop], run: int, along
     nest.unroll(block)
     width = access.vector_width(axis_of(inner), stage.store.terms(), nest.target.cpu)
     nest.vectorize(inner, min(width, 2 * nest.target.cpu.lanes))
-    return outer if estimate(extent_of(tuple(map(axis_of, outer)))) >= _FEWEST_TASKS else [*outer, blocks]
+    return (
+        outer
+        if estimate(extent_of(tuple(map(axis_of, outer)))) >= _FEWEST_TASKS
+        else [*outer, blocks]
+    )
 
 
 def _across(stage: Stage, axes: Sequence[Sym]) -> Sym | None:
@@ -118,7 +129,9 @@ def _across(stage: Stage, axes: Sequence[Sym]) -> Sym | None:
     return None
 
 
-def _transpose(nest: LoopNest, stage: Stage, loops: list[Loop], run: int, along: Loop) -> list[Loop]:
+def _transpose(
+    nest: LoopNest, stage: Stage, loops: list[Loop], run: int, along: Loop
+) -> list[Loop]:
     """Squares are turned in registers. A strip of them keeps few enough lines in the cache."""
     side, place = min(nest.target.cpu.lanes, 8), loops.index(along)
     strips, inner = nest.split(nest.fuse(*loops[-run:]), _STRIP)

@@ -33,7 +33,9 @@ def is_turned(stage: Stage) -> bool:
 class Epilogue:
     """For panels of `width` columns, in vectors of `lanes`. `finished` gives a sum its value."""
 
-    def __init__(self, stage: Stage, width: int, lanes: int, finished: Callable[[Expr], Expr]) -> None:
+    def __init__(
+        self, stage: Stage, width: int, lanes: int, finished: Callable[[Expr], Expr]
+    ) -> None:
         assert stage.product is not None
         self.store, self.sum, self.finished = stage.store, stage.product, finished
         self.width, self.lanes = width, lanes

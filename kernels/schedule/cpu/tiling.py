@@ -269,7 +269,9 @@ class GemmEmitter(Operands):
         if epilogue.is_turned:
             turned = self._scratch("turned", sums.dtype, (self.width, held))
             with code.when(block.iteration.is_last):
-                epilogue.of_block(code, index, rows, first + p, lambda r, c: sums[r, slot, c], turned)
+                epilogue.of_block(
+                    code, index, rows, first + p, lambda r, c: sums[r, slot, c], turned
+                )
 
     @cached_property
     def epilogue(self) -> Epilogue:
@@ -379,7 +381,9 @@ class GemmEmitter(Operands):
         onward = sizes.choose(block.iteration.is_last, next_task, next_block)
         ahead = sizes.choose(panel.is_last, onward, here + panel_size)
         itemsize = self.packed.dtype.itemsize
-        row_bytes = self.width * min(self.group * itemsize, self.sum.dtype.itemsize)  # Between two prefetches.
+        row_bytes = self.width * min(
+            self.group * itemsize, self.sum.dtype.itemsize
+        )  # Between two prefetches.
         streams = min(-(-row_bytes // CACHE_LINE), _MAX_AHEAD_STREAMS)
         step = ceildiv(row_bytes, row_tile.total * streams)
         fetched = row_tile.number * (size * itemsize // row_bytes) * step // itemsize

@@ -8,9 +8,19 @@ from typing import Any
 
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
-from pliant.kernels.ir.expr import Expr, holds, loads
+from pliant.kernels.ir.expr import Expr, Tensor, holds, loads
 from pliant.kernels.ir.kernel import reductions
-from pliant.kernels.ir.loops import Body, For, If, Prefetch, Statement, Store, address, element_at, merged
+from pliant.kernels.ir.loops import (
+    Body,
+    For,
+    If,
+    Prefetch,
+    Statement,
+    Store,
+    address,
+    element_at,
+    merged,
+)
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
 from pliant.kernels.ir.terms import free_variables, rewrite, substitute, walk
@@ -47,7 +57,12 @@ def _prefetches(store: Store, var: Sym, lane: Sym) -> Iterator[For]:
     for element in loads(store.terms()):
         place, per_line = address(element), CACHE_LINE // element.dtype.itemsize
         step = access.step(place, var)
-        if step is not None and step != 0 and lane in element.variables and len(loads(element)) == 1:
+        if (
+            step is not None
+            and step != 0
+            and lane in element.variables
+            and len(loads(element)) == 1
+        ):
             count = sizes.ceildiv(step * var.extent, per_line) * (step <= _LONGEST_PREFETCHED)
             line = sizes.axis("line", sizes.maximum(count, 0))
             start = substitute(place, {**taps, var: var.extent, lane: 0})
@@ -77,14 +92,18 @@ def _independent_store(loop: For) -> Store | None:
         (store,) = jammed(store.var, (), store.body, ()) or (None,)
     if not isinstance(store, Store) or sizes.bounds(loop.stop)[1] < _BORDER_LANES:
         return None
-    first, count = store.targets[0], len(store.targets)
-    if any(t.tensor != first.tensor or address(t) != address(first) + n for n, t in enumerate(store.targets)):
+    written: dict[Tensor, list[Size]] = {}
+    for target in store.targets:
+        written.setdefault(target.tensor, []).append(address(target))
+    for first, *others in written.values():
+        is_run = access.step(first, loop.var) == 1 + len(others)
+        if not is_run or any(place != first + turn for turn, place in enumerate(others, 1)):
+            return None
+    read = loads((store.values, tuple(target.indices for target in store.targets)))
+    if any(element.tensor in written and element not in store.targets for element in read):
         return None
-    read = [element for element in loads((store.values, first.indices)) if element.tensor == first.tensor]
     is_plain = not any(term.op in (Op.FAIL, Op.REDUCE) for term in walk(store.values))
-    is_run = access.step(address(first), loop.var) == count
-    is_gather = access.scattered_loads(store.values, loop.var) > 0
-    return store if is_plain and is_run and not is_gather and set(read) <= {*store.targets} else None
+    return store if is_plain and not access.scattered_loads(store.values, loop.var) else None
 
 
 def partitioned(loop: For) -> Body | None:
@@ -128,7 +147,9 @@ def _is_border(term: Expr | Sym, var: Sym) -> bool:
     if var not in term.condition.variables or term.condition.reads_memory:
         return False
     beyond = term.otherwise
-    return term.then.op is Op.LOAD and (beyond.op is Op.CONST or access.scattered_loads(beyond, var) > 0)
+    return term.then.op is Op.LOAD and (
+        beyond.op is Op.CONST or access.scattered_loads(beyond, var) > 0
+    )
 
 
 def _conjuncts(condition: Size) -> Sequence[Sym]:

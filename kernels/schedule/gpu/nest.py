@@ -40,7 +40,9 @@ class GpuLoopNest(LoopNest):
 
     def _default_tiles(self) -> list[TileSizes]:
         stages = self.kernel.stages
-        is_product = len(stages) == 1 and stages[0].product is not None and stages[0].product.dtype != F64
+        is_product = (
+            len(stages) == 1 and stages[0].product is not None and stages[0].product.dtype != F64
+        )
         return [default_tile_sizes(self.kernel, self._device)] if is_product else []
 
     def _form_for(self, tiles: list[TileSizes]) -> Form:

@@ -31,21 +31,28 @@ SPECIAL = np.array([0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1, -1, 1e-45, 3.4
 EVERY_SCALE = np.arange(0, 1 << 32, 40009, dtype=np.uint64).astype(np.uint32).view(F32)
 
 
-def expanded(function, data, fused=True):
+def expanded(function, *data, fused=True):
+    within = []
+
     def rule(term):
         if term.op is Op.FMA and not fused:
             a, b, c = term.operands
             return a * b + c
-        if term.op is not Op.CAST and term.op not in TRANSCENDENTALS:
+        if term.op not in (Op.CAST, Op.REM, *TRANSCENDENTALS) or term in within:
             return term
-        simpler = maths.expand(term)
-        return term if simpler is None else rewrite(simpler, rule)
+        if (simpler := maths.expand(term)) is None:
+            return term
+        within.append(term)
+        result = rewrite(simpler, rule)
+        within.pop()
+        return result
 
-    axis = sizes.axis("i", data.size)
-    whole = function(Tensor("x", data.dtype, data.shape)[axis])
+    axis = sizes.axis("i", data[0].size)
+    arrays = {Tensor(f"x{n}", x.dtype, x.shape): x for n, x in enumerate(data)}
+    whole = function(*(tensor[axis] for tensor in arrays))
     body = rewrite(whole, rule)
     assert body is not whole
-    return evaluate(body, [axis], lambda _: data)
+    return evaluate(body, [axis], arrays.__getitem__)
 
 
 def assert_same_bits(actual, expected):
@@ -68,16 +75,52 @@ def assert_same_bits(actual, expected):
         ("cos", 1000, 3),
         ("erf", 5, 4),
         ("tanh", 11, 6),
+        ("atan", 4, 3),
+        ("asin", 1, 3),
+        ("acos", 1, 3),
+        ("tan", 1000, 1),
+        ("sinh", 91, 1),
+        ("cosh", 91, 1),
+        ("asinh", 5, 1),
+        ("acosh", 5, 1),
+        ("atanh", 1, 1),
     ],
 )
 def test_functions_stay_within_their_ulp_bounds(name, reach, bound, fused):
     x = np.concatenate([SPECIAL, EVERY_SCALE, np.linspace(-reach, reach, 200_001, dtype=F32)])
     exact = (np.vectorize(math.erf) if name == "erf" else getattr(np, name))(x.astype(F64))
-    actual, nearest = expanded(lambda a: a.apply(Op(name)), x, fused), exact.astype(F32)
-    ordinary = np.isfinite(nearest) & np.isfinite(x) & (exact != 0)
+    actual = expanded(lambda a: a.apply(Op(name)), x, fused=fused)
+    assert_within(bound, actual, exact, np.isfinite(x))
+
+
+def assert_within(ulp, actual, exact, is_ordinary=True):
+    nearest = exact.astype(actual.dtype)
+    ordinary = np.isfinite(nearest) & is_ordinary & (exact != 0)
     assert_same_bits(actual[~ordinary], nearest[~ordinary])
-    errors = np.abs(actual - exact) / np.spacing(np.minimum(np.abs(nearest), F32.type(3e38)))
-    assert errors[ordinary].max() <= bound
+    spacing = np.spacing(np.minimum(np.abs(nearest), np.finfo(actual.dtype).max * 0.9))
+    assert (np.abs(actual - exact) / spacing)[ordinary].max() <= ulp
+
+
+@pytest.mark.parametrize(
+    ("name", "reach"),
+    [("exp", 750), ("expm1", 3), ("log", 3), ("log1p", 2), ("sin", 1e6), ("cos", 9), ("tanh", 21)],
+)
+def test_float64_functions_stay_within_3_ulp(name, reach):
+    scales = np.arange(0, 1 << 64, (1 << 48) + 12345678901, dtype=U64).view(F64)
+    zeros = np.arange(1, 500_000, 7) * (np.pi / 2)
+    x = np.concatenate(
+        [SPECIAL, scales, zeros, np.linspace(-reach, reach, 50_001), [709.78, 5e-324]]
+    )
+    actual = expanded(lambda a: a.apply(Op(name)), x)
+    assert_within(3, actual, getattr(np, name)(x.astype(np.longdouble)), np.isfinite(x))
+
+
+@pytest.mark.parametrize(("op", "ulp"), [(Op.POW, 1), (Op.REM, 0)])
+def test_powers_and_remainders_follow_c(op, ulp):
+    some = np.concatenate([SPECIAL, EVERY_SCALE[::500], np.arange(-9, 9, 0.25, dtype=F32)])
+    x, y = (grid.ravel() for grid in np.meshgrid(some, some))
+    exact = (np.pow if op is Op.POW else np.fmod)(x.astype(F64), y.astype(F64))
+    assert_within(ulp, expanded(lambda a, b: a.apply(op, b), x, y), exact)
 
 
 def test_exp_flush_is_exp_without_the_denormals():
@@ -91,7 +134,7 @@ def test_exp_flush_is_exp_without_the_denormals():
 @pytest.mark.parametrize("name", ["erf", "tanh"])
 def test_saturating_functions_reach_one_and_never_pass_it(name, fused):
     x = np.linspace(3, 12, 100_001, dtype=F32)
-    y = expanded(lambda a: a.apply(Op(name)), x, fused)
+    y = expanded(lambda a: a.apply(Op(name)), x, fused=fused)
     assert y.max() == 1
     assert (y[x >= 10] == 1).all()
 
@@ -99,7 +142,9 @@ def test_saturating_functions_reach_one_and_never_pass_it(name, fused):
 @pytest.mark.parametrize("fused", [True, False])
 def test_the_tail_of_erf_is_good_enough_to_subtract_from_one(fused):
     x = np.linspace(2, 4.5, 100_001, dtype=F32)
-    errors = expanded(lambda a: a.apply(Op.ERF), x, fused) - np.vectorize(math.erf)(x.astype(F64))
+    errors = expanded(lambda a: a.apply(Op.ERF), x, fused=fused) - np.vectorize(math.erf)(
+        x.astype(F64)
+    )
     assert np.abs(errors).max() <= 2.0**-24
 
 

@@ -19,10 +19,9 @@ from pliant.kernels.ir.expr import const
 def top_k(
     g: Graph, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    """The results are in order whatever `sorted` says, which ONNX allows."""
     axis = tensors.normal_axis(g, axis, x.rank)
     count = g.dim(g.integer(k), "k is {0}, but must not be negative")
-    return sorting.top_k(g, x, axis, count, bool(largest))
+    return (sorting.top_k if sorted else sorting.top_k_unsorted)(g, x, axis, count, bool(largest))
 
 
 @op("NonMaxSuppression")

@@ -44,7 +44,8 @@ Options = _struct(
     seed=POINTER(c_uint64),
     externals=POINTER(External),
     external_count=c_size_t,
-    reserved=c_int64 * 8,
+    flush_denormals=c_int64,
+    reserved=c_int64 * 7,
 )
 RunOptions = _struct(
     state=c_void_p,

@@ -13,6 +13,7 @@ from pliant.kernels.schedule.databases.database import Database
 OPTIMISATIONS = (
     "widen_weights",
     "integer_arithmetic",
+    "flush_weights",
     "inline_masks",
     "reciprocals",
     "hoist",
@@ -47,7 +48,9 @@ class Options:
     quantize: str | None = None  # One of ROUNDINGS.
     state: Mapping[str, str] | str | None = None  # From inputs to outputs, or "auto".
     last: frozenset[str] = frozenset()  # Outputs of which only the last position is wanted.
+    typical: Mapping[str, int] = field(default_factory=dict)  # Sizes, by the names of dims.
     peers: tuple[Target, ...] = ()  # The targets that share the file's weights, if several do.
+    folds_routines: bool = True  # Not while one is being compiled in order to fold it.
     tightened_budget: int | None = None  # Set when a kernel came out with too many arguments.
 
     @property

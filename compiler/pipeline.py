@@ -9,7 +9,7 @@ from functools import partial
 from pliant.compiler.backend.constants import StoredConstants
 from pliant.compiler.backend.machine_code import MachineCode
 from pliant.compiler.backend.program import write_program
-from pliant.compiler.ir.graph import Module
+from pliant.compiler.ir.graph import Block, Module
 from pliant.compiler.ir.printer import format_module
 from pliant.compiler.ir.verifier import Verifier
 from pliant.compiler.options import Options
@@ -20,6 +20,7 @@ from pliant.compiler.passes.devices.pins import check_pins, fence_pins
 from pliant.compiler.passes.devices.scopes import assign_scopes
 from pliant.compiler.passes.fusion.fuser import fuse
 from pliant.compiler.passes.fusion.lower import lower
+from pliant.compiler.passes.graph.denormal_weights import flush_weights
 from pliant.compiler.passes.graph.fold_constants import fold_constants
 from pliant.compiler.passes.graph.hoist import hoist_products
 from pliant.compiler.passes.graph.inline_masks import inline_masks
@@ -38,11 +39,17 @@ from pliant.compiler.passes.quantized.round_weights import round_weights
 from pliant.compiler.passes.scheduling import schedule
 from pliant.compiler.passes.state.keep_state import keep_state
 from pliant.compiler.passes.state.last import keep_last
-from pliant.kernels.base.errors import FileError
+from pliant.kernels.base.dtypes import Array
+from pliant.kernels.base.errors import Error, FileError
 from pliant.kernels.base.limits import deep_recursion
+from pliant.kernels.base.target import Target, baseline
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.terms import forget_results
 from pliant.vm.debug.disassembler import disassemble
-from pliant.vm.program.program import Program
+from pliant.vm.host import host_cpu
+from pliant.vm.levels import VerifiedProgram
+from pliant.vm.machine import VirtualMachine
+from pliant.vm.program.program import Port, Program, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -67,10 +74,24 @@ def _limits_arguments(options: Options) -> bool:
     return options.argument_limit is not None
 
 
+def _results_of(block: Block) -> list[Array] | None:
+    """Runs a block that has no params, as code that any CPU of this kind would run alike."""
+    tensors = (
+        TensorInfo(value.dtype, tuple(map(estimate, value.shape))) for value in block.results
+    )
+    ports = tuple(Port(str(number), (tensor,)) for number, tensor in enumerate(tensors))
+    options = Options(Target("cpu", baseline(host_cpu().architecture)), folds_routines=False)
+    program = compile_module(Module({"main": block}, (), ports), options)
+    try:
+        return list(VirtualMachine(VerifiedProgram(program), threads=1).run({}).values())
+    except Error:  # It is left to fail in the runs that come to it.
+        return None
+
+
 GRAPH_PASSES = (
     Pass("import", lambda module, options: module),  # So that the module is dumped and verified.
     Pass("dead_code", remove_dead_code),
-    Pass("fold_constants", partial(fold_constants, keeps_levels=True)),
+    Pass("fold_constants", partial(fold_constants, keeps_levels=True, run=_results_of)),
     Pass("keep_state", keep_state, lambda options: bool(options.state)),
     Pass("state_dead_code", remove_dead_code, lambda options: bool(options.state)),
     Pass("keep_last", keep_last, lambda options: bool(options.last)),
@@ -78,6 +99,7 @@ GRAPH_PASSES = (
     Pass("integer_arithmetic", use_integer_arithmetic, is_optional=True),
     Pass("integer_dead_code", remove_dead_code),
     Pass("fold_dequantized", fold_constants),
+    Pass("flush_weights", flush_weights, is_optional=True),
     Pass("inline_masks", inline_masks, is_optional=True),
     Pass("reciprocals", use_reciprocals, is_optional=True),
     Pass("hoist", hoist_products, is_optional=True),

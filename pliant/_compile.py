@@ -22,6 +22,7 @@ from pliant.ir import Builder
 from pliant.kernels.base.errors import Error, UnsupportedError
 from pliant.kernels.base.limits import deep_recursion, rare_collections
 from pliant.kernels.base.process import keeping_interrupts
+from pliant.kernels.ir.estimates import typical_sizes
 from pliant.kernels.schedule.databases.database import Database, chosen_database
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ def compile(
     dynamic_shapes: object = None,
     target: str | Sequence[str] = "cpu",
     shapes: Mapping[str, Any] | None = None,
+    typical: Mapping[str, int] | None = None,
     overridable: Iterable[str] | bool = False,
     quantize: str | None = None,
     state: Mapping[str, str] | str | None = None,
@@ -55,6 +57,7 @@ def compile(
 
     `target` may be a list, or a name such as "cpu:x86-64-all". The best that a CPU has then runs.
     `shapes` maps a dim's name to a size or to another name, or an input's name to its whole shape.
+    `typical` maps a dim's name to its usual size, for which code is chosen. Any size still runs.
     `overridable` names initializers that a run may replace, or is True for all that are inputs too.
     `quantize` is "int8" or "int4", to round the weights and what they are multiplied by.
     `state` maps inputs to the outputs that feed them in the next run, or is "auto". The VM then
@@ -81,6 +84,7 @@ def compile(
         quantize=rounding(quantize),
         state=state_names(state),
         last=last_names(last),
+        typical=_typical(typical),
     )
     for name in sorted(options.disable.difference(OPTIMISATIONS)):
         raise Error(f"there is no optimisation {name!r}", f"choose from {', '.join(OPTIMISATIONS)}")
@@ -98,8 +102,11 @@ def compile(
     def imported() -> Module:
         asked = options.keep, opened, options.state, options.last
         if exported := from_torch(model, example_inputs, dynamic_shapes):
-            return exported.guarded(import_model(exported.model, shapes, user_code, *asked))
-        return import_model(importable(model), shapes, user_code, *asked)
+            module = exported.guarded(import_model(exported.model, shapes, user_code, *asked))
+        else:
+            module = import_model(importable(model), shapes, user_code, *asked)
+        _check_dims(options.typical, module)
+        return module
 
     def build() -> Executable:
         if len(targets) > 1:
@@ -110,7 +117,7 @@ def compile(
     try:
         options.progress("reading the model", 0, 1)
         # Around the import too, so that another thread's end cannot lower the limit under it.
-        with deep_recursion(), rare_collections():
+        with deep_recursion(), rare_collections(), typical_sizes(options.typical):
             return keeping_interrupts(build)
     except RecursionError:
         raise UnsupportedError("the model is nested too deeply to compile") from None
@@ -124,6 +131,30 @@ def argument_limit(given: object) -> int | None:
     if isinstance(given, bool) or not isinstance(given, numbers.Integral) or int(given) < 1:
         raise Error(f"`max_function_args` must be an int from 1 up, not {given!r}")
     return int(given)
+
+
+def _typical(given: object) -> dict[str, int]:
+    if not isinstance(given, Mapping | None):
+        raise Error(f"`typical` must map the names of dims to sizes, not {given!r}")
+    for name, size in (given or {}).items():
+        if (
+            isinstance(size, bool)
+            or not isinstance(size, numbers.Integral)
+            or not 0 < int(size) < 1 << 40
+        ):
+            raise Error(
+                f"the typical size of {name!r} must be an int from 1 to 2**40, not {size!r}"
+            )
+    return {name: int(size) for name, size in (given or {}).items()}
+
+
+def _check_dims(names: Iterable[str], module: Module) -> None:
+    dims = dict.fromkeys(s.name.partition("@")[0] for s in module.functions["main"].symbols)
+    for name in (name for name in names if name not in dims):
+        known = ", ".join(repr(dim) for dim in dims if not dim.startswith("%")) or "none"
+        raise Error(
+            f"`typical` names {name!r}, which is no dynamic dim", f"the inputs have {known}"
+        )
 
 
 def rounding(given: object) -> str | None:

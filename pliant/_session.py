@@ -99,17 +99,19 @@ class InferenceSession:
         exe: Executable,
         threads: int | None,
         seed: int | None = None,
+        flushes: bool = False,
         **options: object,
     ) -> None:
         """`exe` was made from `model`, with `options` if it was compiled."""
         self._exe = exe
         self._output_names = [port.name for port in self._exe.outputs]
         self._known_outputs = frozenset(self._output_names)
-        self._vm = VirtualMachine(exe, threads, seed=seed)
+        self._vm = VirtualMachine(exe, threads, seed=seed, flush_denormals=flushes)
         ports = (*self._exe.inputs, *self._exe._program.folded_inputs)
         self._scalars = [port.name for port in ports if port.shape == ()]
         can_reopen = self._exe._program.folded_inputs and not _is_executable(model)
-        self._overrides = _Overrides(model, exe, threads, seed, options) if can_reopen else None
+        given = model, exe, threads, seed, flushes, options
+        self._overrides = _Overrides(*given) if can_reopen else None
 
     def run(
         self,
@@ -181,6 +183,7 @@ class _Overrides:
     # Sessions that earlier releases pickled lack these.
     _seed: int | None = None
     _options: Mapping[str, object] = {}
+    _flushes = False
 
     def __init__(
         self,
@@ -188,13 +191,14 @@ class _Overrides:
         exe: Executable,
         threads: int | None,
         seed: int | None,
+        flushes: bool,
         options: Mapping[str, object],
     ) -> None:
         is_path = isinstance(model, str | os.PathLike)
         self._model = os.path.abspath(model) if isinstance(model, str | os.PathLike) else model
         self._version = _version_of(str(self._model)) if is_path else None
         self._folded = frozenset(port.name for port in exe._program.folded_inputs)
-        self._threads, self._seed, self._options = threads, seed, options
+        self._threads, self._seed, self._flushes, self._options = threads, seed, flushes, options
         self._latest: tuple[frozenset[str], VirtualMachine | None] = frozenset(), None
 
     def machine_for(self, feed: Mapping[str, Any]) -> VirtualMachine | None:
@@ -210,7 +214,7 @@ class _Overrides:
                     "make the session from the file's bytes, or compile it with `overridable=`",
                 )
             exe = compiled(self._model, overridable=sorted(opened | replaced), **self._options)
-            vm = VirtualMachine(exe, self._threads, seed=self._seed)
+            vm = VirtualMachine(exe, self._threads, seed=self._seed, flush_denormals=self._flushes)
             self._latest = opened | replaced, vm
         return vm
 

@@ -36,6 +36,7 @@ class VirtualMachine:
     `externals` gives a Python callable or a cffi function pointer for each external function.
     `memory_limit` caps the bytes of one run's intermediate tensors, outputs and state.
     `seed` makes the model's random ops repeatable.
+    `flush_denormals` makes CPU kernels take denormals to be 0, which is faster where they occur.
     """
 
     @rare_collections()
@@ -47,6 +48,7 @@ class VirtualMachine:
         externals: Mapping[str, Any] | None = None,
         memory_limit: int | None = None,
         seed: int | None = None,
+        flush_denormals: bool = False,
         _checked: bool = False,
     ) -> None:
         # These bring in LLVM, which loading and inspecting a file do without.
@@ -61,6 +63,8 @@ class VirtualMachine:
             )
         if not isinstance(externals, Mapping | None):
             raise Error("`externals` must be a dict from names to functions")
+        if not isinstance(flush_denormals, bool):
+            raise Error(f"`flush_denormals` must be True or False, not {flush_denormals!r}")
         count = _integer("threads", threads, 1, MAX_THREADS) or min(usable_cores(), MAX_THREADS)
         limit = _integer("memory_limit", memory_limit, 0, 2**63 - 1)
         seed = _integer("seed", seed, 0, 2**64 - 1)
@@ -70,10 +74,18 @@ class VirtualMachine:
         self._program, self._new_buffer = exe._program, linked.new_buffer
         self._threads = count
         self._outputs = pool = OutputPool()
-        self._new_runner: Callable[[], Runner] = lambda: Runner(linked, count, limit, pool)
+        self._new_runner: Callable[[], Runner] = lambda: Runner(
+            linked, count, limit, flush_denormals, pool
+        )
         self._idle = [self._new_runner()]
         self._remake = functools.partial(
-            VirtualMachine, exe, threads, externals=externals, memory_limit=limit, seed=seed
+            VirtualMachine,
+            exe,
+            threads,
+            externals=externals,
+            memory_limit=limit,
+            seed=seed,
+            flush_denormals=flush_denormals,
         )
 
     @property

@@ -49,7 +49,12 @@ class Runner:
     """The state of one run at a time. After an error it is closed, and never used again."""
 
     def __init__(
-        self, linked: LinkedProgram, threads: int, memory_limit: int | None, pool: OutputPool
+        self,
+        linked: LinkedProgram,
+        threads: int,
+        memory_limit: int | None,
+        flushes: bool,
+        pool: OutputPool,
     ) -> None:
         self._linked = linked
         self._rows = linked.program.packed_functions
@@ -62,6 +67,7 @@ class Runner:
         self._pointer = c_void_p(address_of(words))
         state[abi.PARALLEL_FOR], state[abi.THREADS] = linked.runtime.parallel_for, threads
         state[at.SIGNATURE], state[at.POLL_NS] = address_of(linked.inputs.table), _POLL_NS
+        state[at.FLUSHES] = int(flushes)
         self._set_stack(np.zeros(linked.largest_frame + 1, I64))
         arena = Arena(state, functools.partial(linked.runtime.donate, self._pointer))
         small = _STEP_OUTPUT_BYTES if linked.program.states else POOLED_BYTES

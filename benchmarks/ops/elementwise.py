@@ -161,3 +161,15 @@ add(
     **_RANDOM,
 )
 add("Constant", 100, lambda g: g.Add(g.x("n", 768), g.Constant(value_float=1.0)))
+add(
+    "DequantizePacked",
+    16,
+    lambda g: g.MatMul(
+        g.x("n", 128),
+        g.DequantizePacked(
+            g.indices(60, 18 * 4096, dtype=np.uint8), format="gguf:q4_0", shape=[128, 1024]
+        ),
+    ),
+    opset=29,
+    has_rival=False,
+)

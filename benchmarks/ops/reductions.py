@@ -97,7 +97,8 @@ add("LRN", 1, lambda g: g.LRN(g.x("n", 64, "h56", "w56"), size=5))
 
 add("DFT", 10, lambda g: g.DFT(g.x("n", 1024, 2), None, 1))
 add("DFT: real", 10, lambda g: g.DFT(g.x("n", 400, 1), None, 1, onesided=1))
-add("DFT: any length", 1601, lambda g: g.DFT(g.x(1, "n", 1), None, 1))
+# ONNX Runtime computes its chirp in float32.
+add("DFT: any length", 1601, lambda g: g.DFT(g.x(1, "n", 1), None, 1), tolerance=0.01)
 add("STFT", 16000, lambda g: g.STFT(g.x(1, "n", 1), 160, g.positive(512)))
 each("BlackmanWindow HammingWindow HannWindow", 400, lambda op, g: op(g.Size(g.x("n"))))
 add("MelWeightMatrix", 400, lambda g: g.MelWeightMatrix(80, g.Size(g.x("n")), 16000, 0.0, 8000.0))

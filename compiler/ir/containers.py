@@ -247,7 +247,7 @@ def chain(
 
 
 def indexed(g: Graph, packed: DynamicSequence) -> DynamicSequence:
-    """With a `Room`, so that finding an item takes no sum. If nothing needs that, it is dead code."""
+    """With a `Room`, so that finding an item takes no sum. That is dead code until it is needed."""
     return replace(packed, room=_room(g, packed))
 
 

@@ -203,7 +203,7 @@ class _LoopState:
 
 
 def written_at(g: Graph, buffer: Value, start: Size, item: Value) -> Value:
-    """A flat buffer with `item` from `start` on. It grows if it must, and keeps what lies before."""
+    """A flat buffer with `item` from `start` on. It keeps what lies before, and may grow."""
     return _written(g, _with_room(g, buffer, start, item.size), start, item)
 
 

@@ -15,18 +15,24 @@ _FOLD_FREELY = 1 << 16
 _FOLD_GROWTH = 4
 
 
-def folded(node: Compute | Concat, operands: Mapping[Value, Array]) -> Array | None:
-    """`operands` has the content of each of the node's inputs."""
+def is_cheap(work: int, given: int) -> bool:
+    return work <= max(_FOLD_FREELY, _FOLD_GROWTH * given)
+
+
+def folded(
+    node: Compute | Concat, operands: Mapping[Value, Array], allowance: int = 0
+) -> Array | None:
+    """`operands` has the content of each input. They count as `allowance` elements at least."""
     given = sum(array.size for array in operands.values())
     if isinstance(node, Concat):
         arrays = [operands[part] for part in node.parts]
-        is_cheap = sum(array.size for array in arrays) <= _FOLD_FREELY + given
-        return np.concatenate(arrays, node.axis) if is_cheap else None
+        fits = sum(array.size for array in arrays) <= _FOLD_FREELY + given
+        return np.concatenate(arrays, node.axis) if fits else None
     is_fixed = all(isinstance(axis, int) or isinstance(axis.extent, int) for axis in node.axes)
     if not is_fixed or not all(variable.is_axis for variable in node.body.variables):
         return None
     work = effort(node.body, node.axes)
-    if not isinstance(work, int) or work > max(_FOLD_FREELY, _FOLD_GROWTH * given):
+    if not isinstance(work, int) or not is_cheap(work, max(given, allowance)):
         return None
     try:
         return evaluate(node.body, node.axes, operands.__getitem__)

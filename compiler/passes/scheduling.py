@@ -90,7 +90,8 @@ def scheduled(workload: Workload, record: Record | None) -> ScheduledKernel:
     steps = format_trace(loops.trace)
     if origin == "tuned" and record and [list(step) for step in record.trace] == [["default"]]:
         steps = f"nothing beat the default ({steps})"
-    kernel, procedure = workload.kernel, loops.lower()
+    with workload.at_typical_sizes():
+        kernel, procedure = workload.kernel, loops.lower()
     copied = kernel.copied_bytes
     return ScheduledKernel(
         procedure,

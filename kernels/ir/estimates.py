@@ -3,17 +3,53 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym, bounds
-from pliant.kernels.ir.terms import rewrite, walk
+from pliant.kernels.ir.terms import rewrite, substitute, walk
 
-_TYPICAL_SIZE = 64  # What heuristics take every symbol to be.
+_TYPICAL_SIZE = 64  # What heuristics take a symbol to be, unless the user has said otherwise.
+_STATED: ContextVar[Mapping[str, int] | None] = ContextVar("typical sizes", default=None)
 _MOST_ELEMENTS = 1 << 40
+
+
+@contextmanager
+def typical_sizes(by_name: Mapping[str, int]) -> Iterator[None]:
+    """Within this block and thread, estimates take these values for the symbols that they name."""
+    token = _STATED.set(by_name)
+    try:
+        yield
+    finally:
+        _STATED.reset(token)
 
 
 def estimate(size: Size) -> int:
     """The size at typical values of its symbols. For heuristics only."""
+    return plain_estimate(substitute(size, _stated(size)))
+
+
+def is_stated(size: Size) -> bool:
+    """Whether its estimate rests on the model and on the user alone, and on no guess."""
+    return isinstance(substitute(size, _stated(size)), int)
+
+
+def _stated(size: Size) -> dict[Sym, int]:
+    if not (given := _STATED.get()) or not isinstance(size, Sym):
+        return {}
+    # Inputs that share a name without being tied have symbols such as "seq@mask".
+    names = {symbol: symbol.name.partition("@")[0] for symbol in size.variables}
+    return {
+        symbol: given[name]
+        for symbol, name in names.items()
+        if name in given and not symbol.is_axis
+    }
+
+
+def plain_estimate(size: Size) -> int:
+    """The same, whatever the user has stated."""
     if not isinstance(size, Sym):
         return size
     for term in walk(size, lambda term: isinstance(term, Sym) and term.guess is None):

@@ -12,7 +12,7 @@ import numpy as np
 
 from pliant.kernels.base.dtypes import BOOL, FLOATS, I32, I64, INTEGERS, STRING, DType, dtype_name
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.estimates import estimate, magnitude
+from pliant.kernels.ir.estimates import magnitude, plain_estimate
 from pliant.kernels.ir.operators import REDUCTIONS, SIGNATURES, Op, result_type
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import Part, Term, rewrite, substitute, walk
@@ -351,7 +351,7 @@ def to_size(expr: Expr, assumed: list[Size] | None = None) -> Size | None:
         return result
     if magnitude(result) <= high:
         return result
-    if assumed is None or abs(estimate(result)) * _HEADROOM > high:
+    if assumed is None or abs(plain_estimate(result)) * _HEADROOM > high:
         return None
     if expr.dtype == I32:  # A shape function checks 64 bits anyway.
         assumed += result >= low, result <= high

@@ -61,6 +61,7 @@ class Kernel:
     # 1 on the odd trips of a model's loop, when a GEMM reads its weights backward so as to start
     # with those that are still in the cache. It does not change the results.
     reverse_panel_order: Size = 0
+    typical: tuple[int, ...] = ()  # For each of `sizes`, if the user has stated any.
 
     def terms(self) -> tuple[Any, ...]:
         return (self.axes, tuple(stage.terms() for stage in self.stages), terms_of(self.body))

@@ -17,6 +17,7 @@ from pliant.kernels.base.errors import Error, FileError
 _COMPILER_OPTIONS = (
     "target",
     "shape",
+    "typical",
     "overridable",
     "quantize",
     "state",
@@ -61,6 +62,8 @@ def add_arguments(
     add("--database", type=Path, required=tunes, metavar="FILE", help="a file of tuned schedules")
     add("--max-function-args", type=positive, metavar="N", help="limit a kernel's arguments")
     if not tunes:
+        about = "a dynamic dim's usual size, for which code is chosen"
+        add("--typical", type=_typical, action="append", metavar="DIM=N", help=about)
         add("--overridable", action="append", metavar="INPUT", help="let runs replace its default")
         add("--keep", action="append", metavar="TENSOR", help="do not fuse this tensor away")
         add("--dump-ir", type=Path, metavar="DIR", help="write the module after each pass")
@@ -72,6 +75,13 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not name or not all(part.isdecimal() for part in parts):
         raise argparse.ArgumentTypeError(f"expected INPUT=N,N,... but got {text!r}")
     return name, tuple(map(int, parts))
+
+
+def _typical(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected DIM=N but got {text!r}")
+    return name, int(size)
 
 
 def target_option(args: argparse.Namespace) -> str | list[str]:
@@ -131,6 +141,7 @@ def compile_model(
             args.model,
             target=target_option(args),
             shapes={**(dims or {}), **dict(args.shape or ())} or None,
+            typical=dict(args.typical or ()) or None,
             overridable=args.overridable or False,
             quantize=args.quantize,
             state=state_option(args),

@@ -67,7 +67,8 @@ class InferenceSession(_session.InferenceSession):
         try:
             model, exe, settings = load(path_or_bytes, options)
             count = min(threads, MAX_THREADS) if threads > 0 else None
-            self._start(model, exe, count, _settings.seed, **settings)
+            flushes = options._entries.get("session.set_denormal_as_zero") == "1"
+            self._start(model, exe, count, _settings.seed, flushes, **settings)
         except Error as error:
             raise _errors.of_loading(error) from error.__cause__
 

@@ -26,7 +26,6 @@ _REFUSED_ENTRIES = {
     "session.gqa_value_layout": "BNSH",
     "session.moe.offload.min_expert_weight": "0",
     "session.moe.offload.tail_substitution_threshold": "0",
-    "session.set_denormal_as_zero": "0",
 }
 
 

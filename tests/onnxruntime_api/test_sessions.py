@@ -19,6 +19,7 @@ from pliant.compiler.frontends.onnx import import_model
 from pliant.compiler.ir.parser import parse_module
 from pliant.compiler.ir.printer import format_module
 from pliant.onnxruntime.capi import _pybind_state as native
+from tests.oracle import parse
 from tests.vm.assembler import identity, port, tripler
 
 
@@ -160,7 +161,7 @@ def test_external_data_is_given_through_the_options(source, tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda x: x.add_session_config_entry("session.set_denormal_as_zero", "1"),
+        lambda x: x.add_session_config_entry("session.enable_quant_qdq_cleanup", "1"),
         lambda x: x.add_initializer("w", ort.OrtValue.ortvalue_from_numpy(X[0])),
         lambda x: x.add_free_dimension_override_by_name("n", 2),
         lambda x: setattr(x, "optimized_model_filepath", "model.ort"),
@@ -271,3 +272,12 @@ def test_a_seed_makes_sessions_repeat(monkeypatch):
 def test_the_backend_runs_an_example():
     x = np.float32([[1, 2], [3, 4], [5, 6]])
     np.testing.assert_equal(ort.backend.run(ort.datasets.get_example("mul_1.onnx"), x), [x * x])
+
+
+@pytest.mark.parametrize("setting", ["0", "1"])
+def test_denormals_count_as_zero_if_the_session_says_so(setting):
+    options, x = ort.SessionOptions(), np.float32([1e-40])
+    options.add_session_config_entry("session.set_denormal_as_zero", setting)
+    model = parse("g (float[n] x) => (y) { y = Add(x, x) }").SerializeToString()
+    (y,) = ort.InferenceSession(model, options).run(None, {"x": x})
+    assert y == (0 if setting == "1" else x + x)

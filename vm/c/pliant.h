@@ -159,7 +159,8 @@ typedef struct pliant_options {
     const uint64_t *seed;  /* Makes random ops repeatable, with the numbers that Python gives. */
     const pliant_external *externals;
     size_t external_count;
-    int64_t reserved[8];
+    int64_t flush_denormals; /* Then kernels take denormals to be 0. */
+    int64_t reserved[7];
 } pliant_options;
 
 /* `options` may be NULL. Several threads may use one session at once. */

@@ -15,7 +15,7 @@ struct pliant_session {
     const level *level;
     mapping weights, packed;
     int64_t *words, threads, limit;
-    int limit_is_users, is_seeded;
+    int limit_is_users, is_seeded, flushes;
     /* The rest needs the lock. */
     runner *idle;
     twister random;
@@ -125,6 +125,7 @@ static pliant_status prepare(pliant_session *session, const pliant_options *opti
     session->threads = MIN(session->threads, MAX_THREADS);
     session->limit_is_users = options->memory_limit && options->memory_limit <= installed;
     session->limit = session->limit_is_users ? options->memory_limit : installed;
+    session->flushes = options->flush_denormals != 0;
     if ((session->is_seeded = options->seed != NULL))
         seed_twister(&session->random, *options->seed);
     TRY(choose_level(session, error));
@@ -197,6 +198,7 @@ static runner *take_runner(pliant_session *session) {
     r->memory.limit = session->limit, r->memory.limit_is_users = session->limit_is_users;
     r->strings.model = session->model;
     state[PARALLEL_FOR] = WORD(pliant_parallel_for), state[THREADS] = session->threads;
+    state[FLUSHES] = session->flushes;
     state[CODE] = WORD(session->words), state[STACK] = WORD(r->stack);
     state[STACK_WORDS] = session->level->largest_frame + 1;
     return r;

@@ -21,7 +21,7 @@ from pliant.kernels.base.llvm_builder import (
 from pliant.kernels.base.system import System
 from pliant.kernels.base.system.native import calls
 from pliant.vm.native import layout as at
-from pliant.vm.native.words import Words, keep_denormals, word
+from pliant.vm.native.words import FloatMode, Words, word
 from pliant.vm.program.bytecode import Opcode
 
 _BRANCHES_PER_POLL = 1024
@@ -31,18 +31,20 @@ def define(module: Module, architecture: str, system: System) -> None:
     with module.function("interpret", I64, [PTR], "internal", "noinline") as f:
         _Interpreter(f, system).emit()
     with module.function("pliant_resume", I64, [PTR]) as f:
-        restore = keep_denormals(f, architecture)
+        mode = FloatMode(f, architecture)
+        mode.flush(Words(f.params[0])[at.FLUSHES])
         trap = f.call(I64, "interpret", *f.params)
-        restore()
+        mode.restore()
         f.ret(trap)
     with module.function("pliant_start", I64, [PTR]) as f:
         state = Words(f.params[0])
         _reset(f, state)
         f.ret(f.call(I64, "pliant_resume", state.pointer))
     with module.function("pliant_call", VOID, [PTR, PTR, PTR]) as f:
-        restore = keep_denormals(f, architecture)
+        mode = FloatMode(f, architecture)
+        mode.flush(0)
         f.call(I32, *f.params)
-        restore()
+        mode.restore()
     with module.function("pliant_now", I64, []) as f:
         f.ret(calls(f, system).nanoseconds())
 

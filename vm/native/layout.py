@@ -23,7 +23,8 @@ from pliant.vm.program.bytecode import Opcode
     POLL_NS,  # How long the loop may run before it lets the host look for a reason to stop.
     LOG,  # The address of the profiler's log.
     LOG_USED,
-) = range(2 * abi.CONTEXT_WORDS, 2 * abi.CONTEXT_WORDS + 18)
+    FLUSHES,  # Whether kernels take denormals to be 0.
+) = range(2 * abi.CONTEXT_WORDS, 2 * abi.CONTEXT_WORDS + 19)
 ARGS = 48  # The current instruction's operands, from here to the end.
 
 # Why the loop returned to its host.

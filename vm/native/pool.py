@@ -18,10 +18,10 @@ from pliant.kernels.base.llvm_builder import (
 from pliant.kernels.base.system import System
 from pliant.kernels.base.system.native import MONITOR_WORDS, Calls, calls
 from pliant.vm.native.layout import MAX_THREADS
-from pliant.vm.native.words import Words, keep_denormals, pause, word
+from pliant.vm.native.words import FloatMode, Words, pause, word
 
 # The job and the share lie 128 bytes apart, so that no cache line holds both.
-_STATE, _BODY, _ARGS, _CONTEXT, _GRAIN, _THREAD_COUNT = range(6)
+_STATE, _BODY, _ARGS, _CONTEXT, _GRAIN, _THREAD_COUNT, _FLUSHES = range(7)
 _NEXT, _END = 16, 17
 _HANDLE, _MONITOR = 31, 32
 _SLOT_WORDS = _MONITOR + MONITOR_WORDS
@@ -48,7 +48,7 @@ def define(module: Module, architecture: str, system: System) -> None:
     with module.function("spawn_workers", I64, [I64], "internal") as f:
         _spawn_workers(f, calls(f, system))
     with module.function("pliant_parallel_for", VOID, [PTR, PTR, PTR, I64, I64]) as f:
-        _parallel_for(f, calls(f, system))
+        _parallel_for(f, architecture, calls(f, system))
     with module.function("pliant_dismiss_workers", VOID, []) as f:
         _dismiss_workers(f, calls(f, system))
     with module.function("pliant_forget_workers", VOID, []) as f:
@@ -64,13 +64,13 @@ def _slot(thread: Value) -> Words:
     return _pool(thread.function).after(thread * _SLOT_WORDS)
 
 
-def _parallel_for(f: FunctionBuilder, system: Calls) -> None:
+def _parallel_for(f: FunctionBuilder, architecture: str, system: Calls) -> None:
     context, body, args, tasks, grain = f.params
     pool, zero, grain = _pool(f), word(f, 0), grain.max(1)
     threads = Words(context)[abi.THREADS]
     with f.when((threads > 1) & (tasks > grain)), f.when(pool.replace(_BUSY, 0, 1)):
         count = f.call(I64, "spawn_workers", threads.min((tasks - 1) / grain + 1))
-        each, extra = tasks / count, tasks % count
+        each, extra, flushes = tasks / count, tasks % count, FloatMode(f, architecture).flushes()
         with f.loop(0, count) as thread:
             slot = _slot(thread)
             slot[_NEXT] = thread * each + thread.min(extra)
@@ -78,7 +78,7 @@ def _parallel_for(f: FunctionBuilder, system: Calls) -> None:
         with f.loop(0, count) as thread:
             slot = _slot(thread)
             slot[_BODY], slot[_ARGS], slot[_CONTEXT] = body, args, context
-            slot[_GRAIN], slot[_THREAD_COUNT] = grain, count
+            slot[_GRAIN], slot[_THREAD_COUNT], slot[_FLUSHES] = grain, count, flushes
             with f.when(thread > 0):
                 _tell(slot, _POSTED, system)
         f.call(VOID, "work", zero)
@@ -145,7 +145,7 @@ def _worker(f: FunctionBuilder, architecture: str, system: Calls) -> None:
     thread = word(f, f.params[0])
     slot = _slot(thread)
     monitor = slot.after(_MONITOR).pointer
-    keep_denormals(f, architecture)
+    mode = FloatMode(f, architecture)
     with f.forever() as life:
         state = _wait(slot, _IDLE, _SLEEP_AFTER_NS)
         with f.when(state.eq(_DISMISSED)):
@@ -159,6 +159,7 @@ def _worker(f: FunctionBuilder, architecture: str, system: Calls) -> None:
             system.unlock(monitor)
             life.repeat()
         with f.when(slot.replace(_STATE, _POSTED, _RUNNING)):
+            mode.flush(slot[_FLUSHES])
             f.call(VOID, "work", thread)
             slot.release(_STATE, _IDLE)
 

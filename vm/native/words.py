@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from pliant.kernels.base.llvm_builder import (
     I1,
     I32,
@@ -65,13 +63,32 @@ def pause(f: FunctionBuilder, architecture: str) -> None:
         f.call(VOID, "llvm.aarch64.hint", f.constant(I32, 1))
 
 
-def keep_denormals(f: FunctionBuilder, architecture: str) -> Callable[[], object]:
-    """Turn off flush-to-zero, which another library may have set. The result emits the undoing."""
-    if architecture != "x86_64":
-        fpcr = f.call(I64, "llvm.aarch64.get.fpcr")
-        f.call(VOID, "llvm.aarch64.set.fpcr", fpcr & ~(1 << 24))
-        return lambda: f.call(VOID, "llvm.aarch64.set.fpcr", fpcr)
-    saved = f.stack(I32, align=4)
-    f.call(VOID, "llvm.x86.sse.stmxcsr", saved)
-    f.call(VOID, "llvm.x86.sse.ldmxcsr", f.variable(f.load(I32, saved) & ~0x8040).address)
-    return lambda: f.call(VOID, "llvm.x86.sse.ldmxcsr", saved)
+class FloatMode:
+    """The thread's control register as it is now. Another library may have set it to flush."""
+
+    def __init__(self, f: FunctionBuilder, architecture: str) -> None:
+        self.f, self.is_x86 = f, architecture == "x86_64"
+        self.bits = 0x8040 if self.is_x86 else 1 << 24  # Flush-to-zero, and denormals-are-zero.
+        if self.is_x86:
+            place = f.stack(I32, align=4)
+            f.call(VOID, "llvm.x86.sse.stmxcsr", place)
+            self.saved = f.load(I32, place).convert("zext", I64)
+        else:
+            self.saved = f.call(I64, "llvm.aarch64.get.fpcr")
+
+    def flushes(self) -> Value:
+        return self.saved & self.bits
+
+    def flush(self, is_on: Operand) -> None:
+        """Denormals count as 0 if that word is not 0, and are otherwise kept."""
+        self._set(word(self.f, is_on).ne(0).select(self.saved | self.bits, self.saved & ~self.bits))
+
+    def restore(self) -> None:
+        self._set(self.saved)
+
+    def _set(self, mode: Value) -> None:
+        if self.is_x86:
+            place = self.f.variable(mode.convert("trunc", I32)).address
+            self.f.call(VOID, "llvm.x86.sse.ldmxcsr", place)
+        else:
+            self.f.call(VOID, "llvm.aarch64.set.fpcr", mode)

@@ -102,6 +102,7 @@ class _Lowering:
             body=map_terms(node.body, self.renamed) if isinstance(node, Routine) else (),
             weights=tuple((self.buffers[w], narrowest(w, self.options, levels)) for w in weights),
             seven_bit=tuple(self.buffers[w] for w in weights if has_seven_bits(w)),
+            typical=tuple(map(estimate, self.symbols)) if self.options.typical else (),
             reverse_panel_order=self.renamed(self.is_odd_trip),
         )
         return Launch(

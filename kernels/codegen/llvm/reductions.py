@@ -25,7 +25,7 @@ class ReductionEmitter(ExpressionEmitter):
         groups: dict[object, list[Expr]] = {}
         inner = (Op.GUARD, Op.REDUCE)
         outer = walk(tuple(values), lambda term: isinstance(term, Expr) and term.op not in inner)
-        for term in dict.fromkeys([*values, *(child for term in outer for child in term.children)]):
+        for term in dict.fromkeys([*values, *(child for t in outer for child in t.children)]):
             if term.op is Op.REDUCE:
                 key = term.kind, term.axes, term.dtype, self.varies(term), self._along(term)
                 groups.setdefault(key, []).append(term)

@@ -1,4 +1,4 @@
-"""Loads and stores of vectors whose elements lie close together. A mask of None has every lane on."""
+"""Loads and stores of vectors whose elements lie close together. A mask of None is all on."""
 
 from __future__ import annotations
 

@@ -144,7 +144,7 @@ def _transpose(
 
 
 def _contiguous_run(stage: Stage) -> int:
-    """How many axes to fuse. A border round whole pixels is no obstacle, as it gets its own loop."""
+    """How many axes to fuse. A border round whole pixels gets its own loop, so is no obstacle."""
     terms, last = stage.store.terms(), stage.axes[-1]
 
     def inside(term: Term) -> Term:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import xxhash
 
 from pliant.kernels.base.dtypes import dtype_name
 from pliant.kernels.base.target import Target
+from pliant.kernels.ir.estimates import typical_sizes
 from pliant.kernels.ir.grid import DeviceKernel
 from pliant.kernels.ir.kernel import Kernel
 from pliant.kernels.ir.loops import Buffer
@@ -46,9 +48,13 @@ class Workload(str):
     def schedule(self, trace: Sequence[TraceStep] = ()) -> LoopNest:
         """The kernel's loops after the steps of `trace`. A step that is refused raises an error."""
         kind = GpuLoopNest if isinstance(self.kernel, DeviceKernel) else CpuLoopNest
-        nest = kind(self.kernel, self.target)
-        nest.replay(trace)
+        with self.at_typical_sizes():
+            nest = kind(self.kernel, self.target)
+            nest.replay(trace)
         return nest
+
+    def at_typical_sizes(self) -> AbstractContextManager[None]:
+        return typical_sizes({s.name: n for s, n in zip(self.kernel.sizes, self.kernel.typical)})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
@@ -82,7 +88,7 @@ def structural_key(kernel: Kernel) -> str:
             return spell((type(item).__name__, *given))
         return dtype_name(item) if isinstance(item, np.dtype) else str(item)
 
-    return _digest(spell(kernel))
+    return _digest(spell(dataclasses.replace(kernel, typical=())))
 
 
 def _digest(text: str) -> str:

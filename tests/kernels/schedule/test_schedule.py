@@ -97,9 +97,13 @@ def test_loops_print_as_text():
     assert str(sch).splitlines() == [
         "n1 = (s0 + 1) // 2",
         "for i0.o in range(n1):",
-        "  for i0.i in range(2):  # unroll",
-        "    n2 = s0 - 2*i0.o - i0.i - 1 >= 0",
-        "    if (n2):",
+        "  n2 = s0 - 2*i0.o - 2 >= 0",
+        "  if (n2):",
+        "    for i1 in range(12):  # vectorize by 4",
+        "      out0[2*i0.o, i1] = (in0[2*i0.o, i1] + in1[i1])",
+        "      out0[2*i0.o + 1, i1] = (in0[2*i0.o + 1, i1] + in1[i1])",
+        "  else:",
+        "    for i0.i in range(min(2, s0 - 2*i0.o)):",
         "      for i1 in range(12):  # vectorize by 4",
         "        out0[2*i0.o + i0.i, i1] = (in0[2*i0.o + i0.i, i1] + in1[i1])",
     ]

@@ -109,6 +109,14 @@ def test_a_seed_gives_pythons_numbers(seed):
         assert (first.run(feed)["y"] != second.run(feed)["y"]).all()
 
 
+def test_a_session_may_flush_denormals():
+    library = library_of(pliant.compile(parse("g (float[n] x) => (y) { y = Add(x, x) }")))
+    x = np.float32([1e-40])
+    for flushes in 0, 1:
+        with closing(Session(library, flush_denormals=flushes)) as session:
+            assert session.run({"x": x})["y"] == (0 if flushes else x + x)
+
+
 def test_an_external_in_c():
     @ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p)
     def backwards(args, context):

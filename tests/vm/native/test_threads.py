@@ -139,6 +139,13 @@ def test_denormals_survive_a_host_that_flushes_them():
     assert (y.view(np.int32) == 3).all() and not still_flushed.view(np.int32).any()
 
 
+def test_each_run_flushes_denormals_on_all_its_threads_or_on_none():
+    exe, x = tripler(), np.ones(500_000, np.int32).view(np.float32)
+    for flushes in True, False, True:
+        y = pliant.VirtualMachine(exe, 2, flush_denormals=flushes).run({"x": x})["y"]
+        assert (y.view(np.int32) == (0 if flushes else 3)).all() and (x + x).view(np.int32).all()
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "quotas"),
     [

@@ -156,3 +156,27 @@ def test_tf_idf_on_strings(mode):
             pool_strings=["a", "b", "a", "b", "c", "a"]>(x)
     }}"""
     check(model, {"x": texts(list("abacab"), list("ccxbba"))}, {"x": texts(["a"])})
+
+
+_GROWING = """g (float[n, 40] x, bool[n] keeps) => (items, lasts) {
+    none = SequenceEmpty()  first = SequenceInsert(none, seed)  shape = Shape<end = 1>(x)
+    trips = Squeeze(shape)
+    items, lasts = Loop<body = b (int64 i, bool go, s) => (still, more, total) {
+        still = Identity(go)  last = SequenceAt(s, minus)  row = Gather(x, i)
+        place = Mod(i, seven)  start = Unsqueeze(place, zero)  item = Slice(row, start, end)
+        keep = Gather(keeps, i)
+        more = If(keep) <
+            then_branch = t () => (a) { a = SequenceInsert(s, item) },
+            else_branch = e () => (c) { less = SequenceErase(s)  c = SequenceInsert(less, row) }>
+        total = ReduceSum<keepdims = 0>(last)
+    }>(trips, yes, first)
+}"""
+
+
+def test_a_loop_appends_to_a_sequence_in_place():
+    constants = {"seed": ramp(3), "minus": -1, "seven": 7, "zero": [0], "end": [40], "yes": True}
+    model = parse(_GROWING, **constants)
+    feeds = [{"x": ramp(n, 40), "keeps": np.arange(n) % 3 > 0} for n in (1, 100, 400)]
+    vm = pliant.VirtualMachine(check(model, *feeds))
+    short, long = (vm.profile(feed).copied_bytes for feed in feeds[1:])
+    assert long < 6 * short

@@ -118,6 +118,7 @@ def test_a_quotient_that_is_rounded_stays_exact():
 
 
 def test_a_missed_fast_path_is_explained():
-    model = oracle.parse("g (double[n, 64] x) => (y) { y = MatMul(x, w) }", w=np.ones((64, 64)))
-    (kernel,) = kernels(oracle.check(model, {"x": np.ones((3, 64))}))
-    assert any("float64" in note for note in kernel.notes)
+    ones = np.ones((64, 64), np.int64)
+    model = oracle.parse("g (int64[n, 64] x) => (y) { y = MatMul(x, w) }", w=ones)
+    (kernel,) = kernels(oracle.check(model, {"x": ones[:3]}))
+    assert any("int64" in note for note in kernel.notes)

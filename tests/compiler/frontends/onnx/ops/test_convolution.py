@@ -141,3 +141,11 @@ def test_causal_conv_keeps_state_that_is_longer_than_the_input():
 def test_pads_beside_auto_pad_are_refused():
     node = 'Conv<pads=[1, 0], auto_pad="VALID">(x, x)'
     refused("float[1, 1, 3] x", {node: "give only one of them"})
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(4, 1), (4, 6), (3, 2), (7, 1)])
+def test_col2im_with_any_stride_and_dilation(stride, dilation):
+    blocks = (40 + 3 - 4 * dilation - 1) // stride + 1
+    window = {"strides": [2, stride], "dilations": [1, dilation], "pads": [0, 2, 1, 1]}
+    x = Input("n", 2 * 3 * 5, 3 * blocks)
+    Node("Col2Im", x, np.int64([6, 40]), np.int64([3, 5]), **window).check(n=[2])

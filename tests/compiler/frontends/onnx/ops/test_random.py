@@ -132,3 +132,12 @@ def test_dropout_drops_only_in_training():
     assert abs(mask.mean() - 0.75) < 0.01
     with pytest.raises(pliant.Error, match="ratio"):
         run(x, 1, True)
+
+
+def test_multinomial_never_draws_a_class_that_is_masked():
+    logits = np.full((3, 5000), -np.inf, np.float32)
+    logits[0, [0, 4999]], logits[1, [7, 9]], logits[2, 11] = 1e30, (0, np.log(3)), np.nan
+    model = parse("g (float[3, n] x) => (y) { y = Multinomial<sample_size = 4000, seed = 1.0>(x) }")
+    y = machine(model).run({"x": logits})["y"]
+    assert [set(row) for row in y.tolist()] == [{0, 4999}, {7, 9}, {11}]
+    assert abs((y[1] == 9).mean() - 0.75) < 0.03

@@ -3,7 +3,7 @@ import pytest
 
 import pliant
 from tests.compiler.frontends.onnx.ops.single import Input, agree, compiled, node, noise, ramp
-from tests.oracle import assert_same
+from tests.oracle import assert_same, check, parse
 
 NAMES = ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSumExp"]
 
@@ -82,3 +82,11 @@ def test_a_long_running_sum_does_not_drift_or_fall(backward):
     assert (np.diff(sums) >= 0).all()
     terms[200] = np.inf
     assert np.isposinf(run(terms[order])[order][201:]).all()
+
+
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (1, 1)])
+def test_cumsum_down_an_outer_axis_in_strips(exclusive, reverse):
+    node = f"y = CumSum<exclusive = {exclusive}, reverse = {reverse}>(x, one)"
+    shapes = (2, 130, 11), (2, 3, 2100), (2, 0, 4), (2, 2, 0)
+    feeds = ({"x": np.random.default_rng(0).normal(size=shape)} for shape in shapes)
+    check(parse(f"g (double[2, n, m] x) => (y) {{ {node} }}", one=1), *feeds)

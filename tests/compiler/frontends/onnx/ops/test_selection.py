@@ -10,7 +10,7 @@ from tests.compiler.frontends.onnx.ops.single import (
     noise,
     ramp,
 )
-from tests.oracle import assert_same
+from tests.oracle import assert_same, check
 
 
 def test_non_zero_finds_several_one_or_none():
@@ -49,3 +49,10 @@ def test_unique_puts_one_nan_last():
 def test_unique_sorts_strings_by_their_letters(axis):
     rows = [["b", "é"], ["B", ""], ["b", "ab"], ["b", "é"], ["\U00010000", "\uffff"]]
     agree(node("Unique", Input(2, object), outputs=4, axis=axis), rows)
+
+
+@pytest.mark.parametrize("in_order", [0, 1])
+def test_unique_among_many_values(in_order):
+    node = f"y, first, inverse, counts = Unique<sorted = {in_order}>(x)"
+    draws = (np.random.default_rng(0).integers(-n, n, 5000) << 40 for n in (1, 7, 4000))
+    check(f"g (int64[n] x) => (y, first, inverse, counts) {{ {node} }}", *({"x": x} for x in draws))

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests import oracle
 from tests.compiler.frontends.onnx.ops.nodes import Input, Node
 
 
@@ -32,3 +33,17 @@ def test_non_max_suppression(centred):
         "NonMaxSuppression", boxes, Input("b", 3, "n"), limit, *thresholds, center_point_box=centred
     )
     node.check(b=[2, 1, 1, 1, 1], n=[200, 200, 1, 0, 9], limit=[1 << 62, 4, 5, 5, 0])
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [(np.float32, 1), (np.int64, 0), (np.uint8, 1)])
+def test_an_unsorted_top_k_takes_the_same_elements(dtype, largest):
+    k = Input(1, dtype=np.int64, fill=lambda *_, n, k: k)
+    options = {"axis": 1, "largest": largest, "outputs": 2}
+    nodes = [Node("TopK", Input(2, "n", 2, dtype=dtype), k, sorted=s, **options) for s in (0, 1)]
+    feeds = [nodes[0].feed(n=n, k=k) for n, k in [(999, 300), (300, 300), (999, 5), (4, 0)]]
+    feeds[0]["x0"][0, ::7] = np.nan if dtype == np.float32 else 0
+    unsorted, in_order = (oracle.machine(node.model) for node in nodes)
+    for feed in feeds:
+        (values, indices), (_, expected) = (vm.run(feed).values() for vm in (unsorted, in_order))
+        np.testing.assert_array_equal(np.sort(indices, 1), np.sort(expected, 1))
+        np.testing.assert_array_equal(values, np.take_along_axis(feed["x0"], indices, 1))

@@ -23,3 +23,13 @@ def test_stft():
     node = Node("STFT", Input(2, "n", 1), np.int64(5), weights(12))
     node.check(n=[12, 16, 41], against="reference")
     node.refuses("too few for a frame of 12", n=11)
+
+
+@pytest.mark.parametrize("inverse", [0, 1])
+@pytest.mark.parametrize("length", ["n", 2 * 37])
+def test_dft_with_a_large_prime_factor(length, inverse):
+    node = Node("DFT", Input(2, length, 3, 2), inverse=inverse, opset=17)
+    for n in (37, 31 * 4, 3 * 41, 16001) if length == "n" else [length]:
+        (x,) = node.feed(n=n).values()
+        exact = (np.fft.ifft if inverse else np.fft.fft)(x.astype(float) @ [1, 1j], axis=1)
+        np.testing.assert_allclose(node.run(x)[0] @ [1, 1j], exact, rtol=1e-6)

@@ -89,13 +89,18 @@ def contiguous_reduction_axis(reduction: Expr) -> Sym | None:
     return min(long, key=lambda axis: scattered_loads(element, axis), default=None)
 
 
+def is_worth_widening(root: Any, axis: Sym) -> bool:
+    terms = sum(1 for _ in walk(root, lambda term: isinstance(term, Expr)))
+    return terms <= _MOST_TERMS_WORTH_WIDENING and not scattered_loads(root, axis)
+
+
 def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
     """How many lanes to give `axis`. Several registers at once hide the latency of a reduction."""
     terms = list(walk(root, lambda term: isinstance(term, Expr)))
     extent = axis.extent
     if isinstance(extent, int) and extent < cpu.lanes:
         return max(2, 1 << (extent - 1).bit_length())
-    if len(terms) > _MOST_TERMS_WORTH_WIDENING or scattered_loads(root, axis):
+    if not is_worth_widening(root, axis):
         return cpu.lanes
     widest = max((term.dtype.itemsize for term in terms if term.op is not Op.INDEX), default=4)
     if widest < 4 and estimate(extent) >= cpu.lanes * 4 // widest:

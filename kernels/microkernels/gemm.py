@@ -30,6 +30,7 @@ from pliant.kernels.microkernels.dots import DOTS
 
 # A core reads memory 20 to 30% faster from several places at once than from one.
 _STREAMS = 4
+_CACHE_LINE = 64
 _ZEROS = "tile_zeros"
 _PARAMS = {
     "result": PTR,
@@ -159,9 +160,24 @@ class Tile:
                 for number in range(parts):
                     step(first + part * number)
             done = part * parts
+        elif self.takes_two_steps():  # But one prefetch must not pass over a cache line.
+            done = (self.args["ahead_step"] <= _CACHE_LINE // 2).select(depth & -2, 0)
+            with f.loop(0, done, 2) as k:
+                step(k)
+                step(k + 1)
+                self.prefetch(steps=2)
         with f.loop(done, depth) as k:
             step(k)
             self.prefetch()
+
+    def takes_two_steps(self) -> bool:
+        """Fewer instructions leave more of the core to its other hardware thread.
+
+        With more steps, or with other vectors than AVX2's, LLVM spills registers.
+        """
+        kernel = self.microkernel
+        is_plain = self.dot.group == 1 and kernel.dense_left and self.cpu.lanes == 8
+        return is_plain and self.rows >= kernel.max_rows - 1
 
     def left_row(self, tap: Value, row: int) -> LeftRow:
         start = self.f.load(I64, self.args["starts"], tap * self.args["starts_step"] + row)
@@ -206,9 +222,9 @@ class Tile:
             return wide.convert("bitcast", builder.F32.vector(count))
         return cast(values, stored, wanted) if stored.itemsize < wanted.itemsize else values
 
-    def prefetch(self) -> None:
+    def prefetch(self, steps: int = 1) -> None:
         """Prefetches later weights into the second-level cache, since the first is in use."""
         place = self.ahead.get()
         for stream in range(self.microkernel.ahead_streams):
             self.f.prefetch(place.at(self.args["ahead_gap"] * stream), level=2)
-        self.ahead.set(place.at(self.args["ahead_step"]))
+        self.ahead.set(place.at(self.args["ahead_step"] * steps))

@@ -17,6 +17,7 @@ from pliant.kernels.ir.terms import free_variables, substitute, walk
 
 _MAX_UNROLLED_TAPS = 9
 _WIDEST_WINDOW = 16
+_WIDEST = 4  # Vectors of partial results.
 
 
 class ReductionEmitter(ExpressionEmitter):
@@ -37,18 +38,36 @@ class ReductionEmitter(ExpressionEmitter):
         return None if self.lane is not None else access.contiguous_reduction_axis(reduction)
 
     def reduce(self, reductions: Sequence[Expr]) -> list[Value]:
-        first, elements = reductions[0], tuple(reduction.element for reduction in reductions)
-        kind, dtype, along = first.kind, first.dtype, self._along(first)
-        width = self.width if self.varies(first) else 1
+        first, elements = reductions[0], [reduction.element for reduction in reductions]
+        kind, along = first.kind, self._along(first)
         serial = self._in_order([axis for axis in first.axes if axis is not along], first.element)
-        steps = sizes.product(axis.extent for axis in serial)
+        if along is None:
+            return self._lanes(
+                elements, kind, serial, None, self.width if self.varies(first) else 1
+            )
+        if not serial and len(reductions) == 1 and self._may_be_long(along, first.element):
+            return [self._of_any_length(first, along)]
+        width = access.reduction_width(along, first.element, self.cpu)
+        results = self._lanes(elements, kind, serial, along, width)
+        return [scalars.horizontal(kind, first.dtype, result) for result in results]
+
+    def _lanes(
+        self,
+        elements: Sequence[Expr],
+        kind: Op,
+        serial: list[Sym],
+        along: Sym | None,
+        width: int,
+        start: Value | None = None,
+    ) -> list[Value]:
+        """Each lane's result. The lanes run `along` a reduced axis, or else are the statement's."""
+        dtype, steps = elements[0].dtype, sizes.product(axis.extent for axis in serial)
         if along is not None:
-            width = access.reduction_width(along, first.element, self.cpu)
             steps *= sizes.ceildiv(along.extent, width)
-        start = self.value(neutral(kind, dtype)).splat(width)
-        partials, totals = ([self.f.variable(start) for _ in elements] for _ in range(2))
-        count = self.f.variable(self.size(0))
-        carries = summation.may_drift(kind, dtype, steps)
+        nothing = self.value(neutral(kind, dtype)).splat(width)
+        partials = [self.f.variable(start or nothing) for _ in elements]
+        totals, count = [self.f.variable(nothing) for _ in elements], self.f.variable(self.size(0))
+        carries = start is None and summation.may_drift(kind, dtype, steps)
 
         def accumulate(terms: Sequence[Expr]) -> None:
             for partial, term in zip(partials, terms):
@@ -62,16 +81,44 @@ class ReductionEmitter(ExpressionEmitter):
                     for total, partial in zip(totals, partials):
                         self._carry(total, partial, dtype)
 
-        for terms in self._terms(serial, elements):
+        for terms in self._terms(serial, tuple(elements)):
             if along is None:
                 accumulate(terms)
             else:
                 for index in self.vector_loop(along, along.extent, width):
                     accumulate(substitute(terms, index))
-        results = [t.get() + p.get() if carries else p.get() for t, p in zip(totals, partials)]
-        return (
-            [scalars.horizontal(kind, dtype, x) for x in results] if along is not None else results
+        return [t.get() + p.get() if carries else p.get() for t, p in zip(totals, partials)]
+
+    def _may_be_long(self, axis: Sym, element: Expr) -> bool:
+        is_open = sizes.bounds(axis.extent)[1] > _WIDEST * self.cpu.lanes and isinstance(
+            axis.extent, Sym
         )
+        return is_open and access.is_worth_widening(element, axis)
+
+    def _of_any_length(self, reduction: Expr, axis: Sym) -> Value:
+        """Several vectors at a time hide the latency, and single ones leave a short tail."""
+        kind, dtype, lanes = reduction.kind, reduction.dtype, self.cpu.lanes
+        wide = _WIDEST * lanes
+        done = sizes.maximum(axis.extent, 0) // wide * wide
+        whole, rest = (
+            sizes.axis(f"{axis.name}.{name}", n)
+            for name, n in (("whole", done), ("rest", axis.extent - done))
+        )
+        result = self.f.variable(self.value(neutral(kind, dtype)).splat(lanes))
+        with self.f.when(self.test(done)), self.scope():
+            (first,) = self._lanes(
+                [substitute(reduction.element, {axis: whole})], kind, [], whole, wide
+            )
+            result.set(scalars.folded(kind, dtype, first, lanes))
+        (last,) = self._lanes(
+            [substitute(reduction.element, {axis: done + rest})],
+            kind,
+            [],
+            rest,
+            lanes,
+            result.get(),
+        )
+        return scalars.horizontal(kind, dtype, last)
 
     def _in_order(self, axes: list[Sym], element: Expr) -> list[Sym]:
         """In a window, taps that shift the lanes go outermost, since each needs a mask of its own.

@@ -118,7 +118,13 @@ def horizontal(kind: Op, dtype: DType, vector: Value) -> Value:
         name = (_INTEGER_INSTRUCTIONS | _INTEGER_INTRINSICS)[kind][is_signed(dtype)]
         intrinsic = f"llvm.vector.reduce.{name}.{vector.type.suffix}"
         return vector.function.call(vector.type.vector(1), intrinsic, vector)
-    while (half := vector.type.lanes // 2) > 1:
+    vector = folded(kind, dtype, vector, 2)
+    return apply(kind, dtype, vector.lane(0), vector.lane(1))
+
+
+def folded(kind: Op, dtype: DType, vector: Value, lanes: int) -> Value:
+    """Combine its halves until it has so many lanes."""
+    while (half := vector.type.lanes // 2) >= lanes:
         low, high = (vector.shuffle(vector, range(start, start + half)) for start in (0, half))
         vector = apply(kind, dtype, low, high)
-    return apply(kind, dtype, vector.lane(0), vector.lane(1))
+    return vector

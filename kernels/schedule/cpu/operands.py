@@ -166,7 +166,9 @@ class Operands:
         return unravel_axes(tap, self.contraction.taps)
 
     def reads_right_in_place(self) -> bool:
-        """Whether it is as good as a panel already, as a cache of attention's values is."""
+        """Whether it can serve as a panel, as attention's values can. A long one that many blocks
+        of rows read is packed all the same, so that they read it in order.
+        """
         right, columns = self.contraction.right, self.column.extent
         if self.is_packed or right.op is not Op.LOAD or self.group > 1 or self.contraction.taps:
             return False
@@ -175,7 +177,7 @@ class Operands:
         return is_narrow and columns % self.width == 0 and steps == [columns, 1]
 
     def pack_right(self, code: BodyBuilder, index: Index, panel: Size, slot: Size) -> None:
-        if self.is_packed or self.reads_right_in_place():
+        if self.is_packed or (self.is_shallow and self.reads_right_in_place()):
             return
         # One vector of columns at a time, so that a transposed operand's lines are used up at once.
         lanes, run = self.lanes, self.lanes if self._is_transposed() else 1

@@ -62,13 +62,17 @@ _USED_ONCE = Packing(is_due=1, is_kept=0)
 
 @dataclass(frozen=True)
 class Block:
-    """A cache block of the sum: `taps` taps from `tap` on, by `depth` steps from `word` on."""
+    """A cache block of the sum: `taps` taps from `tap` on, by `depth` steps from `word` on.
+
+    `in_place` is whether the right operand is read where it lies, if it can be.
+    """
 
     iteration: Iteration
     tap: Size
     taps: Size
     word: Size
     depth: Size
+    in_place: Size
 
 
 class GemmEmitter(Operands):
@@ -116,7 +120,7 @@ class GemmEmitter(Operands):
         slot = first + p if self.holds_all_panels else p
         if not self.is_packed:  # A panel that is used at once stays in the nearest cache.
             slot *= is_kept if self.is_shallow else 1
-            with code.when(is_due):
+            with code.when(0 if self.reads_right_in_place() else is_due):
                 self.pack_right(code, index, first + p, slot)
         return (*({**index, **self.choice}[axis] for axis in self.batch), slot)
 
@@ -185,7 +189,8 @@ class GemmEmitter(Operands):
             tap, word = number // depth_blocks * tap_block, number % depth_blocks * depth_block
             taps = minimum(tap_block, self.taps - tap)
             depth = minimum(depth_block, terms.count - word)
-            block = Block(Iteration(number, blocks), tap, taps, terms.first + word, depth)
+            in_place = 1 if self.is_shallow else sizes.is_zero(packing.is_kept)
+            block = Block(Iteration(number, blocks), tap, taps, terms.first + word, depth, in_place)
             with (
                 code.loop(_padded_starts(rows.count), "vectorize", _STARTS_AT_ONCE) as r,
                 code.loop(taps) as t,
@@ -215,11 +220,6 @@ class GemmEmitter(Operands):
         """Run down the rows for one block of one panel."""
         p, epilogue = panel.number, self.epilogue
         whole_sum = block.iteration.total == 1 and not epilogue.is_turned
-        right_step = self._line_size
-        if self.reads_right_in_place():
-            corner = {self.column: (first + p) * self.width, self.contraction.depth: block.word}
-            right = substitute(self.contraction.right, {**index, **corner})
-            right_step = self.column.extent
         wide = self._widen(code, right, block, rows)
         # With one block a tile is finished at once, while its sums are still in the nearest cache.
         held = minimum(self.tile.rows, rows.limit) if whole_sum else rows.limit
@@ -240,7 +240,7 @@ class GemmEmitter(Operands):
                 starts=starts[0, top],
                 starts_step=starts.strides[0],
                 right=right,
-                right_step=right_step,
+                right_step=self._line_size,
                 rows=count,
                 max_rows=self.tile.rows,
                 columns=self.width,
@@ -257,9 +257,13 @@ class GemmEmitter(Operands):
                 self._call_on_packed_weights(
                     code, call, wide, rows, block, panel, Iteration(t, tiles)
                 )
+            elif self.reads_right_in_place():
+                with code.when(block.in_place):
+                    code.emit(self._in_place(call, index, first + p, block))
+                with code.otherwise():
+                    code.emit(call)
             else:
-                # What is read in place may come from memory, which is faster in several streams.
-                code.emit(replace(call, panels=int(self.reads_right_in_place())))
+                code.emit(call)
             if summation.may_drift(Op.ADD, sums.dtype, self._most_blocks()):
                 self._carry(code, sums, row, count, slot, block.iteration)
             if not epilogue.is_turned:
@@ -278,6 +282,14 @@ class GemmEmitter(Operands):
         # Two vectors at once overlap the long chains of an activation.
         lanes = self.lanes * (2 - self.tile.vectors % 2)
         return Epilogue(self.stage, self.width, lanes, self._finished)
+
+    def _in_place(
+        self, call: MicrokernelCall, index: Index, panel: Size, block: Block
+    ) -> MicrokernelCall:
+        """The operand may come from memory, which is faster in several streams."""
+        corner = {self.column: panel * self.width, self.contraction.depth: block.word}
+        right = substitute(self.contraction.right, {**index, **corner})
+        return replace(call, right=right, right_step=self.column.extent, ahead=right, panels=1)
 
     def _completed(
         self, call: MicrokernelCall, left: Left, block: Block, top: Size

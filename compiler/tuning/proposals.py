@@ -19,6 +19,7 @@ _TILE_SIZES = {
     "block_panels": (1, 2, 3, 4, 6, 8, 12, 16),
 }
 _CHUNKS = (2, 4, 16, 256, 1024, 4096, 16384)
+_JAMS = (2, 3, 4, 5, 6, 7, 8)
 
 
 def propose(
@@ -88,9 +89,15 @@ def _arrange(nest: LoopNest, cpu: Cpu, random: Random) -> None:
             _, block = nest.split(loops[-2], random.choice(_CHUNKS[:3]))
             nest.reorder(loops[-1], block)
 
+    def jam(loops: list[Loop]) -> None:
+        """An unrolled loop just outside the vectors shares its loads, or transposes them."""
+        blocks, block = nest.split(loop := random.choice(loops), random.choice(_JAMS))
+        nest.reorder(*(other for other in loops if other is not loop), blocks, block)
+        nest.unroll(block)
+
     maybe(0.4, lambda loops: nest.reorder(*random.sample(loops, len(loops))))
     maybe(0.2, lambda loops: nest.fuse(*loops[-2:]))
     maybe(0.9, vectorize)
     maybe(0.2, interleave)
-    maybe(0.1, lambda loops: nest.unroll(loops[-1]))
+    maybe(0.6, jam)
     maybe(0.9, lambda loops: nest.parallel(nest.fuse(*loops[: random.choice((-1, 9, 9))])))

@@ -25,6 +25,7 @@ from pliant.compiler.passes.graph.winograd_fallback import (
 from pliant.kernels.base.dtypes import F32, Array
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.contraction import Contraction
+from pliant.kernels.ir.estimates import estimate, is_stated
 from pliant.kernels.ir.expr import Expr, fma, guard, load, reduce
 from pliant.kernels.ir.kernel import Stage
 from pliant.kernels.ir.loops import Buffer, Store
@@ -36,6 +37,9 @@ _SMALLEST_SIDE = 8
 # Transformed weights are 4 times larger for tiles of 4, and 1.8 times for tiles of 2. Above these
 # counts of filters times channels, streaming them from memory takes longer than the sums would.
 _MOST_WEIGHTS = {4: 256 * 256, 2: 512 * 512}
+# With so many pixels, each megabyte that the file grows by saves about 0.2 ms of an AVX2 core.
+_FEWEST_PIXELS = {4: 512, 2: 160}
+_FEW_WEIGHTS = 64 * 64  # These add under a megabyte.
 # Up to here, one kernel takes a few tiles through every step, which keeps them in the cache. Larger
 # weights come with few tiles, and are better shared out between the threads.
 _MOST_WEIGHTS_IN_ONE_KERNEL = 128 * 96
@@ -106,13 +110,23 @@ def _recognise(node: Compute) -> _Convolution | None:
     if isinstance(top, Sym) or isinstance(left, Sym):
         return None
     filters, channels = weights.shape[:2]
-    tile = next((t for t, most in _MOST_WEIGHTS.items() if filters * channels <= most), None)
+    tile = next((t for t in _TRANSFORMS if _pays(t, filters * channels, node.output)), None)
     small = any(sizes.bounds(side)[1] < _SMALLEST_SIDE for side in node.output.shape[2:])
     if tile is None or small or min(filters, channels) < _FEWEST_CHANNELS:
         return None
     if node.output.shape[1] != filters or (scales := channel_scales(weights)) is None:
         return None
     return _Convolution(pixel.tensor, weights, scales, (top, left), tile)
+
+
+def _pays(tile: int, weights: int, result: Value) -> bool:
+    images, _, height, width = result.shape
+    if weights > _MOST_WEIGHTS[tile]:
+        return False
+    if weights <= _FEW_WEIGHTS or not is_stated(height * width):
+        return True
+    pixels = estimate(height * width) * (estimate(images) if is_stated(images) else 1)
+    return pixels >= _FEWEST_PIXELS[tile]
 
 
 def _both_ways(

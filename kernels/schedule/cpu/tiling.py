@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pliant.kernels.base.dtypes import FLOATS, I64, DType
+from pliant.kernels.base.dtypes import I64, DType
 from pliant.kernels.base.process import cached_property
-from pliant.kernels.ir import access, sizes, summation
+from pliant.kernels.ir import sizes, summation
 from pliant.kernels.ir.estimates import estimate
-from pliant.kernels.ir.expr import Expr, guard, loads, reduction, select
-from pliant.kernels.ir.kernel import only_moves
+from pliant.kernels.ir.expr import Expr, guard, select
 from pliant.kernels.ir.loops import (
     MAX_TILE_DEPTH,
     BodyBuilder,
@@ -21,22 +18,19 @@ from pliant.kernels.ir.loops import (
     Store,
     address,
     element_at,
-    merged,
 )
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Size, ceildiv, minimum
 from pliant.kernels.ir.terms import substitute
 from pliant.kernels.schedule.cpu.epilogues import SQUARE, Epilogue
 from pliant.kernels.schedule.cpu.operands import CACHE_LINE, Left, Operands, Rows, Span
+from pliant.kernels.schedule.cpu.shallow import ShallowProduct
 from pliant.kernels.schedule.form import Index
 
 _MAX_TAPS_AT_ONCE = 64
 _MAX_AHEAD_STREAMS = 4
 _MAX_STREAMED = 4  # The most rows, and the most panels, in a tile that is bound by memory.
 _STARTS_AT_ONCE = 8
-_DEEPEST_INLINED = 128
-_TURNED_COLUMNS = 4
-_FURTHEST_PIXEL = 4
 
 
 class Iteration(NamedTuple):
@@ -105,13 +99,14 @@ class GemmEmitter(Operands):
 
         `terms` are the steps along the depth that are not known to add 0.
         """
-        inlines = rows.count >= 2 * self.tile.rows if terms is None and self._is_inlined() else 0
-        if inlines != 0:
-            with code.when(inlines), code.loop(count) as p:
-                right = self._ready(code, index, first, p, packing.is_due, packing.is_kept)
-                self._inlined(code, index, rows, first + p, right)
-        with code.otherwise() if inlines != 0 else nullcontext():
-            self._by_calls(code, index, rows, first, count, terms, packing)
+        shallow = ShallowProduct(self, self.epilogue)
+        done = shallow.panels(rows, first, count) if terms is None else 0
+        if done != 0:
+            with code.loop(done) as p:
+                place = self._ready(code, index, first, p, packing.is_due, packing.is_kept)
+                shallow.emit(code, index, rows, first + p, place)
+        with code.when(done == 0 or done < count):
+            self._by_calls(code, index, rows, first + done, count - done, terms, packing)
 
     def _ready(
         self, code: BodyBuilder, index: Index, first: Size, p: Size, is_due: Size, is_kept: Size
@@ -123,50 +118,6 @@ class GemmEmitter(Operands):
             with code.when(0 if self.reads_right_in_place() else is_due):
                 self.pack_right(code, index, first + p, slot)
         return (*({**index, **self.choice}[axis] for axis in self.batch), slot)
-
-    def _is_inlined(self) -> bool:
-        """Whether the sum is so short that a call, and storing its sums, would cost much of it."""
-        left = self.contraction.left
-        if not only_moves(left) or self.packed.dtype != left.dtype or left.dtype not in FLOATS:
-            return False
-        if sizes.bounds(self.taps * self.depth)[1] > min(_DEEPEST_INLINED, self.tile.depth):
-            return False
-        if self.epilogue.is_turned:
-            steps = (access.step(address(pixel), self.stage.axes[-2]) for pixel in loads(left))
-            return all(step in range(1, _FURTHEST_PIXEL) for step in steps)
-        is_even = self.width & (self.width - 1) == 0 or self.column.extent % self.width == 0
-        return is_even and left.op is Op.LOAD and self.is_shallow and self.reads_left_in_place()
-
-    def _inlined(self, code: BodyBuilder, index: Index, rows: Rows, panel: Size, at: Shape) -> None:
-        """Each tile is one store, whose sums stay in registers. The last may repeat a row."""
-        contraction, epilogue = self.contraction, self.epilogue
-        summed, columns = (*contraction.taps, contraction.depth), epilogue.columns(panel)
-        tap = sizes.ravel(contraction.taps, [axis.extent for axis in contraction.taps])
-
-        def store(row: Index, c: Size) -> Store:
-            right = self.packed[*at, tap, contraction.depth, c, 0]
-            right = contraction.right if self.reads_right_in_place() else right
-            whole = epilogue.of(reduction(Op.ADD, summed, contraction.left * right))
-            place = {**index, **row, self.column: panel * self.width + c}
-            return Store(*substitute(whole.terms(), place))
-
-        if epilogue.is_turned:  # Rows and columns trade places.
-            with (
-                epilogue.runs(code, rows, contraction.left) as (_, count, row_at),
-                code.loop(ceildiv(columns, _TURNED_COLUMNS)) as t,
-                code.loop(count, "vectorize", 2 * self.lanes) as r,
-            ):
-                own = (t * _TURNED_COLUMNS + c for c in range(_TURNED_COLUMNS))
-                code.emit(merged(store(row_at(r), minimum(c, columns - 1)) for c in own))
-            return
-        lanes = self.width & -self.width  # LLVM handles only powers of two well.
-        with (
-            code.loop(ceildiv(rows.count, self.tile.rows)) as t,
-            code.loop(columns if lanes == self.width else lanes, "vectorize", lanes) as c,
-        ):
-            own = (minimum(t * self.tile.rows + r, rows.count - 1) for r in range(self.tile.rows))
-            places = itertools.product(map(rows.index, own), range(0, self.width, lanes))
-            code.emit(merged(store(row, c + more) for row, more in places))
 
     def _by_calls(
         self,

@@ -42,3 +42,16 @@ def test_denormal_weights_count_as_zero_in_products_alone(disable, kept):
     vm = oracle.machine(oracle.parse(text, w=w, b=np.float32([TINY, 0])), disable=disable)
     y, z = vm.run({"x": np.ones((1, 2), np.float32)}).values()
     assert y.tolist() == [[2 * TINY * kept, w[0, 1]]] and (z == w).all()
+
+
+def test_winograd_grows_the_weights_only_for_images_that_repay_it():
+    text = "g (float[n, 96, h, w] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, f) }"
+    model = oracle.parse(text, f=weights(96, 96, 3, 3))
+
+    def copies(**options):
+        constants = pliant.compile(model, **options)._program.constants
+        return round(sum(constant.data.size for constant in constants) / 96**2)
+
+    assert copies(shapes={"h": 10, "w": 10}) == 9
+    assert copies(typical={"h": 20, "w": 20}) == 9 + 16
+    assert copies(typical={"n": 2, "h": 20, "w": 20}) == 9 + 36

@@ -1,4 +1,4 @@
-"""Resizing an image, one axis at a time."""
+"""Resizing an image. Filters take one axis at a time."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from pliant.compiler.library.interpolation import (
 from pliant.compiler.library.reductions import reduce_over
 from pliant.kernels.base.dtypes import F32, DType
 from pliant.kernels.ir import sizes
+from pliant.kernels.ir.estimates import estimate, is_stated
 from pliant.kernels.ir.expr import (
     Condition,
     Expr,
@@ -213,15 +214,35 @@ def from_sizes(
     return [(sizes.maximum(count, 0), scale(numerator, denominator)) for count in rounded]
 
 
-def nearest(g: Graph, x: Value, axis: ResizedAxis, rounding: Rounding) -> Value:
-    shape, dim = tensors.replaced(x.shape, axis.dim, axis.count), axis.dim
+def nearest(g: Graph, x: Value, axes: Sequence[ResizedAxis], rounding: Rounding) -> Value:
+    """All axes at once, so that only the pixels that are picked are read."""
+    counts, picks = {a.dim: a.count for a in axes}, {a.dim: _nearest(g, a, rounding) for a in axes}
+    shape = [counts.get(dim, length) for dim, length in enumerate(x.shape)]
+    return g.compute(
+        shape, lambda *i: x[[picks[d](n) if d in picks else n for d, n in enumerate(i)]]
+    )
+
+
+def in_cheapest_order(axes: Sequence[ResizedAxis]) -> list[ResizedAxis]:
+    """The last axis needs gathers, so it has its turn while the image is smallest."""
+
+    def grows(axis: ResizedAxis) -> bool:
+        is_fixed = isinstance(axis.count, int) and not is_stated(axis.length)
+        return not is_fixed and estimate(axis.count) > estimate(axis.length)
+
+    ordered = sorted(axes, key=lambda axis: axis.dim)
+    return [a for a in ordered if not grows(a)] + [a for a in reversed(ordered) if grows(a)]
+
+
+def _nearest(g: Graph, axis: ResizedAxis, rounding: Rounding) -> Callable[[Size], Size]:
+    """The pixel for each result."""
     floors = rounding in (Rounding.FLOOR, Rounding.BY_SCALE) and axis.mapping in (
         CoordinateMap.ASYMMETRIC,
         CoordinateMap.HALF_PIXEL_UNSHIFTED,
     )
     rounds = rounding in (Rounding.HALF_DOWN, Rounding.HALF_UP) and axis.mapping in _HALF_PIXEL
     if (ratio := axis.scale.whole) and (floors or rounds):
-        return g.compute(shape, lambda *i: x[tensors.replaced(i, dim, i[dim] // ratio)])
+        return lambda i: sizes.floordiv(i, ratio)
     require_pixels(g, axis.length, axis.count)
 
     def source(i: Size, rounding: Rounding) -> Expr:
@@ -233,7 +254,7 @@ def nearest(g: Graph, x: Value, axis: ResizedAxis, rounding: Rounding) -> Value:
         return select(is_exact, minimum(maximum(exact, 0), scalar(axis.length - 1)), near)
 
     sources = g.compute([axis.count], lambda i: source(i, rounding))
-    return g.compute(shape, lambda *i: x[tensors.replaced(i, dim, sources[i[dim]].as_index())])
+    return lambda i: sources[i].as_index()
 
 
 def interpolate(

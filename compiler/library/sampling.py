@@ -22,7 +22,6 @@ from pliant.compiler.library.interpolation import (
     tent,
     working_type,
 )
-from pliant.compiler.library.linalg import swap_last_axes
 from pliant.compiler.library.shapes import move_axis
 from pliant.compiler.library.windows import Window, sliding_window
 from pliant.kernels.ir import sizes
@@ -103,7 +102,7 @@ def deformable_convolution(
     groups: int,
     offset_groups: int,
 ) -> Value:
-    """Samples what each tap reads, and then mixes the samples as the channels of a 1x1 convolution.
+    """Samples what each tap reads, and then convolves the samples along an axis of taps.
 
     The result has the widened type.
     """
@@ -137,17 +136,12 @@ def deformable_convolution(
             n, *at = code.indices
             code.set(code.outputs[0][n, *at, c], wide[n, c, *at])
     pixels = move_axis(g, code.outputs[0], -1, 1)
-    depth = divide_exactly(g, channels, groups, "channels", "groups")
 
-    def sample(n: Size, group: Size, k: Size, within: Size, *at: Size) -> Expr:
-        c = group * depth + within
+    def sample(n: Size, c: Size, k: Size, *at: Size) -> Expr:
         place = (n, sizes.floordiv(c, group_size) * taps + k, *at)
         return blend(pixels, (n, c), axes, place) * gains[place]
 
-    samples = g.compute((batch, groups, taps, depth, *window.counts), sample)
-    columns = tensors.reshape(g, samples, (batch, channels * taps, *window.counts))
-    by_tap = swap_last_axes(g, tensors.reshape(g, tensors.widen(g, w), (*w.shape[:2], taps)))
-    weights = tensors.reshape(g, by_tap, (w.shape[0], w.shape[1] * taps, *[1] * rank))
-    return convolve(
-        g, columns, weights, sliding_window(g, window.counts, [1] * rank), groups, wide.dtype
-    )
+    samples = g.compute((batch, channels, taps, *window.counts), sample)
+    weights = tensors.reshape(g, tensors.widen(g, w), (*w.shape[:2], taps, *[1] * rank))
+    down_taps = sliding_window(g, samples.shape[2:], weights.shape[2:])
+    return tensors.pick(g, convolve(g, samples, weights, down_taps, groups, wide.dtype), 2, 0)

@@ -105,9 +105,11 @@ def vector_width(axis: Sym, root: Any, cpu: Cpu) -> int:
     widest = max((term.dtype.itemsize for term in terms if term.op is not Op.INDEX), default=4)
     if widest < 4 and estimate(extent) >= cpu.lanes * 4 // widest:
         return cpu.lanes * 4 // widest
-    if isinstance(extent, int) and extent % cpu.lanes == 0 and extent > 4 * cpu.lanes:
-        if any(term.op is Op.REDUCE for term in terms):
+    if any(term.op is Op.REDUCE for term in terms) and estimate(extent) > 4 * cpu.lanes:
+        if extent % cpu.lanes == 0:
             return 4 * cpu.lanes  # The tail is of whole registers, and so needs no masks.
+        if cpu.masks(widest) and all(term.op is not Op.GUARD for term in terms):
+            return 4 * cpu.lanes  # Each step of the reduction then uses up its cache lines.
     return next((n * cpu.lanes for n in (4, 2) if extent % (n * cpu.lanes) == 0), cpu.lanes)
 
 

@@ -105,8 +105,11 @@ def _renamed(symbol: Sym, stage: str) -> Sym:
 
 
 def _has_weights(node: Compute) -> bool:
+    """A convolution's pixels already share its weights, and batching would hide its form."""
     product = Contraction.of(node.body)
-    return product is not None and (is_constant(product.left) or is_constant(product.right))
+    if product is None or product.taps:
+        return False
+    return is_constant(product.left) or is_constant(product.right)
 
 
 def _batched(

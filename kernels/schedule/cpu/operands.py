@@ -179,18 +179,26 @@ class Operands:
     def pack_right(self, code: BodyBuilder, index: Index, panel: Size, slot: Size) -> None:
         if self.is_packed or (self.is_shallow and self.reads_right_in_place()):
             return
-        # One vector of columns at a time, so that a transposed operand's lines are used up at once.
-        lanes, run = self.lanes, self.lanes if self._is_transposed() else 1
-        shape = [self.tile.vectors, self.taps, self.depth // run, self.group]
-        element = self._right_element if run == 1 else self._repeating_last_column
-        with code.loops(shape) as (v, tap, part, byte):
-            if run > 1:
-                self._prefetch_right(code, index, panel + 1, v * shape[2] + part)
+        if not self._is_transposed():
+            self._pack_rows(code, index, panel, slot)
+            return
+        # One vector of columns at a time, so that the operand's lines are used up at once.
+        lanes, squares = self.lanes, self.depth // self.lanes
+        with code.loops([self.tile.vectors, self.taps, squares]) as (v, tap, square):
+            self._prefetch_right(code, index, panel + 1, v * squares + square)
             with code.loop(lanes, "vectorize", lanes) as i:
-                places = [(tap, part * run + word, v * lanes + i, byte) for word in range(run)]
+                places = [(tap, square * lanes + k, v * lanes + i, 0) for k in range(lanes)]
                 targets = tuple(self.packed[slot, *place] for place in places)
-                values = tuple(element(panel, *place) for place in places)
+                values = tuple(self._repeating_last_column(panel, *place) for place in places)
                 code.emit(Store(targets, substitute(values, index)))
+
+    def _pack_rows(self, code: BodyBuilder, index: Index, panel: Size, slot: Size) -> None:
+        """A whole row of the panel at a time, which reads neighbouring cache lines."""
+        with code.loops([self.taps, self.depth, self.group]) as (tap, word, byte):
+            with code.loop(self.width, "vectorize", self.lanes) as i:
+                place = tap, word, i, byte
+                element = substitute(self._right_element(panel, *place), index)
+                code.set(self.packed[slot, *place], element)
 
     def _prefetch_right(self, code: BodyBuilder, index: Index, panel: Size, square: Size) -> None:
         """A share of a dense transposed panel, in several streams, since one is read slowly."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from pliant.compiler.frontends.onnx.ops.logic import where
 from pliant.compiler.frontends.onnx.ops.microsoft import microsoft_op
 from pliant.compiler.frontends.onnx.ops.normalization import softmax_
@@ -15,7 +17,7 @@ from pliant.compiler.ir.graph import Value
 from pliant.compiler.ir.tensors import elementwise
 from pliant.compiler.library import activations, quantization, reductions
 from pliant.compiler.library.checks import only_element
-from pliant.kernels.base.dtypes import F32, DType
+from pliant.kernels.base.dtypes import F32, I32, U8, DType
 from pliant.kernels.ir.expr import Expr
 
 
@@ -74,8 +76,11 @@ def qlinear_sigmoid(
     y_scale: Value,
     y_zero: Value | None = None,
 ) -> Value:
-    y = elementwise(g, activations.sigmoid, as_floats(g, "X", x, x_scale, x_zero))
-    return as_levels(g, y, y_scale, y_zero, x.dtype)
+    """A table holds the result for each byte."""
+    every = g.constant(np.arange(256, dtype=U8).view(x.dtype))
+    y = elementwise(g, activations.sigmoid, as_floats(g, "X", every, x_scale, x_zero))
+    table = tensors.cast(g, as_levels(g, y, y_scale, y_zero, x.dtype), I32)
+    return g.compute(x.shape, lambda *i: table[x[i].bitcast(U8).as_index()].cast(x.dtype))
 
 
 @microsoft_op("QLinearLeakyRelu")

@@ -92,13 +92,14 @@ def resize_(
     if not changed:
         return x
 
-    y = x if mode == "nearest" else tensors.cast(g, x, working_type(x.dtype))
-    weigh = tent if mode == "linear" else functools.partial(cubic, a=cubic_coeff_a)
-    radius = 1 if mode == "linear" else 2
-    for axis in reversed(changed):
-        if mode == "nearest":
-            y = resize.nearest(g, y, axis, rounding)
-        else:
+    if mode == "nearest":
+        y = resize.nearest(g, x, changed, rounding)
+    else:
+        y = tensors.cast(g, x, working_type(x.dtype))
+        weigh, radius = (
+            (tent, 1) if mode == "linear" else (functools.partial(cubic, a=cubic_coeff_a), 2)
+        )
+        for axis in resize.in_cheapest_order(changed):
             y = resize.interpolate(
                 g, y, axis, weigh, radius, bool(antialias), bool(exclude_outside)
             )
@@ -115,8 +116,8 @@ def upsample(g: Graph, x: Value, scales: Value, *, mode: str = "nearest") -> Val
     if mode == "linear":
         return resize_(g, x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric")
     scales = check_shape(g, "scales", scales, [x.rank])
+    axes = []
     for dim, length in enumerate(x.shape):
         count, scale = resize.from_scale(g, length, scales[dim], CoordinateMap.ASYMMETRIC)
-        axis = ResizedAxis(dim, length, count, scale, CoordinateMap.ASYMMETRIC, ())
-        x = resize.nearest(g, x, axis, Rounding.BY_SCALE)
-    return x
+        axes.append(ResizedAxis(dim, length, count, scale, CoordinateMap.ASYMMETRIC, ()))
+    return resize.nearest(g, x, axes, Rounding.BY_SCALE)

@@ -80,7 +80,8 @@ class Sketch(Graph):
     def w(self, *shape: int, dtype: Any = np.float32) -> Array:
         """Weights. Integers keep to 7 bits, whose products no engine saturates."""
         if np.dtype(dtype).kind in "iu":
-            return (self.rng.integers(127, size=shape) - 63 * (dtype != np.uint8)).astype(dtype)
+            lowest = 0 if dtype == np.uint8 else -63
+            return self.rng.integers(lowest, lowest + 127, shape).astype(dtype)
         return self.rng.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype(dtype)
 
     def positive(self, *shape: int) -> Array:

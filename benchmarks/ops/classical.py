@@ -40,7 +40,7 @@ def _old_trees(g: Sketch, prefix: str) -> dict[str, Any]:
 
 def _trees(g: Sketch) -> dict[str, Any]:
     tree, node = np.divmod(np.arange(_TREES * _BRANCHES), _BRANCHES)
-    sides = {}
+    sides: dict[str, Any] = {}
     for side, child in ("true", 2 * node + 1), ("false", 2 * node + 2):
         is_leaf = child >= _BRANCHES
         number = np.where(is_leaf, tree * (_BRANCHES + 1) - _BRANCHES, tree * _BRANCHES) + child

@@ -262,7 +262,7 @@ add(
         g.x(1, 256, 50, 50),
         _boxes(g, "n", side=1),
         g.indices(1, "n", dtype=np.int32),
-        np.int32([7, 7]),
+        np.array([7, 7], np.int32),
     ),
 )
 add(

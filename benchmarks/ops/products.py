@@ -41,7 +41,7 @@ add(
 add(
     "MatMul: denormal weights",
     16,
-    lambda g: g.MatMul(g.x("n", 256), g.w(256, 256) * np.float32([1, 1e-39] * 128)),
+    lambda g: g.MatMul(g.x("n", 256), g.w(256, 256) * np.array([1, 1e-39] * 128, "f")),
 )
 add(
     "Gemm: transposed inputs",
@@ -270,7 +270,7 @@ add(
     10,
     lambda g: g.ms_DynamicQuantizeLSTM(
         *(g.x("n", "b1", 128), _bytes(g, 1, 128, 512), _bytes(g, 1, 128, 512), *[None] * 5),
-        *[[1e-3], np.int8([0])] * 2,
+        *[[1e-3], np.zeros(1, np.int8)] * 2,
         hidden_size=128,
     ),
     tolerance=_ROUNDED,

@@ -69,9 +69,11 @@ def mobilenet(path: Path) -> Built:
             scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
             weight = weight * scale[:, None, None, None]
             bias = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale
-        window = {"strides": [stride] * 2, "pads": [weight.shape[2] // 2] * 4}
+        strides, pads = [stride] * 2, [weight.shape[2] // 2] * 4
         group = len(weight) if name.endswith("dw") else 1
-        return g.op("Conv", x, g.const(weight), g.const(bias), group=group, **window)
+        return g.op(
+            "Conv", x, g.const(weight), g.const(bias), group=group, strides=strides, pads=pads
+        )
 
     def block(x: str, name: str, activation: str, stride: int) -> str:
         norms = (f"{name}.bn{number}" for number in (1, 2, 3))

@@ -8,10 +8,10 @@ The polynomials are minimax fits of the relative error. `maths64` has those that
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
-from pliant.kernels.base.dtypes import F32, F64, I32, U32
+from pliant.kernels.base.dtypes import F32, F64, I32, U32, DType
 from pliant.kernels.ir import maths64
 from pliant.kernels.ir.conversions import convert
 from pliant.kernels.ir.expr import Expr, const, fma, maximum, minimum, select
@@ -58,7 +58,9 @@ def expand(expr: Expr, has_float64: bool = True) -> Expr | None:
     """
     if expr.op is Op.CAST:
         return convert(expr.source, expr.dtype)
-    functions = (_EXPANSIONS if has_float64 else {F32: _IN_FLOAT32}).get(expr.dtype, {})
+    functions = _EXPANSIONS.get(expr.dtype, {})
+    if not has_float64:
+        functions = _IN_FLOAT32 if expr.dtype == F32 else {}
     return functions[expr.op](*expr.operands) if expr.op in functions else None
 
 
@@ -168,7 +170,7 @@ _IN_FLOAT32: dict[Op, Callable[..., Expr]] = {
     Op.ASIN: _asin,
     Op.ACOS: _acos,
 }
-_EXPANSIONS = {
+_EXPANSIONS: dict[DType, Mapping[Op, Callable[..., Expr]]] = {
     F32: {
         **_IN_FLOAT32,
         **{op: partial(_sine, op) for op in (Op.SIN, Op.COS)},

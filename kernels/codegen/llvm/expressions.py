@@ -353,7 +353,9 @@ class ExpressionEmitter(ABC):
 
     def _neighbours(self, element: Expr) -> tuple[Size, Sequence[int]] | None:
         """An address, and each lane's offset from it, if a few vectors hold all the lanes."""
-        near = access.lane_offsets(address(element), self.lane) if self.varies(element) else None
+        if self.lane is None or not self.varies(element):
+            return None
+        near = access.lane_offsets(address(element), self.lane)
         span = max(near[1]) - min(near[1]) if near else 0
         return near if 0 < span < _MAX_LOADS_TO_SHUFFLE * self.width else None
 

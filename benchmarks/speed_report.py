@@ -41,6 +41,9 @@ def check_targets(results: Sequence[Result]) -> Iterator[Check]:
     if shares := {result.label: result.share for result in results if result.share}:
         nearest = max(shares, key=shares.__getitem__)
         yield at_most(f"largest share of the limit ({nearest})", shares[nearest], 1)
+    if ratios := _ratios([result for result in results if result.model in zoo.FLOAT]):
+        worst = min(ratios, key=ratios.__getitem__)
+        yield at_least(f"worst float32 ratio ({worst})", ratios[worst], targets.FLOAT_WORST_RATIO)
     if own := [result for result in results if result.model in zoo.QUANTIZED]:
         yield from _check_quantized(own)
 

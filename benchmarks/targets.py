@@ -11,6 +11,9 @@ from pliant.vm.host import host_cpu
 
 _HAS_VNNI = not {"avx512vnni", "avxvnni"}.isdisjoint(host_cpu().features)
 
+# The zoo's float32 models, beside the faster rival.
+FLOAT_WORST_RATIO = 1.05
+
 # The zoo's quantised files, beside the faster rival.
 FILES_MEAN_RATIO = 1.4 if _HAS_VNNI else 1.2
 FILES_WORST_RATIO = 1.0

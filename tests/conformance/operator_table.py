@@ -26,6 +26,8 @@ that are multiples of 1/256. ONNX Runtime works in float32, and sometimes takes 
 scales, such as 0.6, and `tf_crop_and_resize` go by float32, where 1e-6 from a tie counts as a tie.
 Only `half_pixel_symmetric` takes such a scale at its exact binary value.
 
+TopK with `sorted=0` gives the same elements as with 1, in an order that depends on K.
+
 The `com.microsoft` ops include those that ONNX Runtime's quantiser writes. A `QLinear` op gives
 what dequantising, the float op and quantising give, so a result near the middle of two levels may
 be one level from ONNX Runtime's. Products are exact in int32. `DynamicQuantizeLSTM` quantises the

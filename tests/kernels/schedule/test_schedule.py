@@ -103,7 +103,8 @@ def test_loops_print_as_text():
         "      out0[2*i0.o, i1] = (in0[2*i0.o, i1] + in1[i1])",
         "      out0[2*i0.o + 1, i1] = (in0[2*i0.o + 1, i1] + in1[i1])",
         "  else:",
-        "    for i0.i in range(min(2, s0 - 2*i0.o)):",
+        "    n3 = min(2, s0 - 2*i0.o)",
+        "    for i0.i in range(n3):",
         "      for i1 in range(12):  # vectorize by 4",
         "        out0[2*i0.o + i0.i, i1] = (in0[2*i0.o + i0.i, i1] + in1[i1])",
     ]

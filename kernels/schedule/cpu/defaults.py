@@ -18,7 +18,7 @@ from pliant.kernels.schedule.cpu.forms import Elements
 from pliant.kernels.schedule.cpu.stages import vector_width
 from pliant.kernels.schedule.nest import Loop, LoopNest, axis_of
 
-_CHUNK = 4096  # Elements. A longer inner loop is split, so that threads can share it.
+_CHUNK = 4096  # Words. A longer inner loop is split, so that threads can share it.
 _FEWEST_TASKS = 32
 _MOST_TURNS = 4
 _JAMMED = 4
@@ -63,8 +63,9 @@ def _vectorize_run(
 ) -> list[Loop]:
     outer, inner = loops[:-run], nest.fuse(*loops[-run:])
     width = width or access.vector_width(axis_of(inner), stage.store.terms(), nest.target.cpu)
-    if sizes.bounds(inner.extent)[1] > _CHUNK and (not outer or run > 1):
-        chunks, inner = nest.split(inner, _CHUNK)
+    chunk = _CHUNK * max(1, 4 // stage.store.targets[0].dtype.itemsize)
+    if sizes.bounds(inner.extent)[1] > chunk and (not outer or run > 1):
+        chunks, inner = nest.split(inner, chunk)
         outer.append(chunks)
     nest.vectorize(inner, width)
     return outer

@@ -7,19 +7,19 @@ VM's `Services` before its tensors. In "pliant.NAME:JSON", the JSON object gives
 from __future__ import annotations
 
 import itertools
-import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field
 from random import Random
+from typing import Any
 
 import numpy as np
 
 from pliant.kernels.base.errors import RunError
 from pliant.kernels.base.record import Record
-from pliant.vm.patterns import between_matches, described, long_matches
-from pliant.vm.program.dtypes import BOOL, Array, dtype_name, is_float
+from pliant.vm.patterns import Pieces, between_matches, full_matches, long_matches
+from pliant.vm.program.dtypes import BOOL, I64, STRING, Array, dtype_name, is_float
 
 PREFIX = "pliant."
 
@@ -40,11 +40,30 @@ def _advance(services: Services, position: Array, *, stream: str) -> None:
     position[...] = next(services.streams.setdefault(stream, itertools.count()))
 
 
+def _listed(array: Array) -> list[Any]:
+    """Python's own objects, which `map` goes through far faster than through an array."""
+    items: list[Any] = array.ravel().tolist()
+    return items
+
+
+def _fill(array: Array, items: Iterable[object]) -> None:
+    array[...] = np.fromiter(items, array.dtype, array.size).reshape(array.shape)
+
+
+def _fill_rows(table: Array, first: int, counts: Array, items: Iterable[str]) -> None:
+    """Give each row on the last axis its count of the items, from the column `first` on."""
+    part = table[..., first:]
+    is_used = np.arange(part.shape[-1]) < counts.reshape(*table.shape[:-1], 1)
+    part[is_used] = np.fromiter(items, STRING)
+
+
 def _to_string(_: Services, numbers: Array, texts: Array) -> None:
     if is_float(numbers.dtype):
-        texts.flat[:] = list(map(_spell_float, numbers.astype(float).ravel().tolist()))
+        _fill(texts, map(_spell_float, _listed(numbers.astype(float))))
     else:
-        texts.flat[:] = list(map(str, map(int, numbers.ravel().tolist())))
+        _fill(
+            texts, map(repr, _listed(numbers if numbers.dtype.kind == "u" else numbers.astype(I64)))
+        )
 
 
 def _spell_float(number: float) -> str:
@@ -73,19 +92,18 @@ def _concat(_: Services, left: Array, right: Array, joined: Array) -> None:
 
 
 def _count_pieces(_: Services, texts: Array, counts: Array, *, delimiter: str, limit: int) -> None:
-    counts.flat[:] = [len(_pieces(text, delimiter, limit)) for text in texts.flat]
+    _fill(counts, map(len, _pieces(texts, delimiter, limit)))
 
 
 def _split(_: Services, texts: Array, table: Array, *, delimiter: str, limit: int) -> None:
-    for index, text in np.ndenumerate(texts):
-        pieces = _pieces(text, delimiter, limit)
-        table[index][: len(pieces)] = pieces
+    rows = list(_pieces(texts, delimiter, limit))
+    _fill_rows(table, 0, np.fromiter(map(len, rows), I64), itertools.chain.from_iterable(rows))
 
 
-def _pieces(text: str, delimiter: str, limit: int) -> list[str]:
+def _pieces(texts: Array, delimiter: str, limit: int) -> Iterator[list[str]]:
     if not delimiter:
-        return text.strip().split(None, limit)
-    return text.split(delimiter, limit) if text else []
+        return (text.strip().split(None, limit) for text in _listed(texts))
+    return (text.split(delimiter, limit) if text else [] for text in _listed(texts))
 
 
 def _normalize(
@@ -98,18 +116,19 @@ def _normalize(
     stopwords: Sequence[str],
     is_exact: bool,
 ) -> None:
-    key: Callable[[str], str] = str if is_exact else str.lower
-    change: Callable[[str], str] = {"LOWER": str.lower, "UPPER": str.upper}.get(case, str)
-    stopped = set(map(key, stopwords))
-    kept = [change(text) for text in texts.flat if key(text) not in stopped]
-    words[: len(kept)] = kept
+    kept = _listed(texts)
+    if stopped := set(stopwords if is_exact else map(str.lower, stopwords)):
+        keys = kept if is_exact else map(str.lower, kept)
+        kept = [text for text, key in zip(kept, keys) if key not in stopped]
+    change = {"LOWER": str.lower, "UPPER": str.upper}.get(case)
+    _fill(words[: len(kept)], map(change, kept) if change else kept)
     count[...] = len(kept)
 
 
 def _rank(_: Services, texts: Array, ranks: Array) -> None:
     """Numbers that sort as the strings do."""
-    places = {text: place for place, text in enumerate(sorted(set(texts.flat)))}
-    ranks.flat[:] = [places[text] for text in texts.flat]
+    places = dict(zip(sorted(set(listed := _listed(texts))), itertools.count()))
+    _fill(ranks, map(places.__getitem__, listed))
 
 
 def _hash(_: Services, texts: Array, hashes: Array, *, seed: int) -> None:
@@ -139,38 +158,49 @@ def _full_match(_: Services, texts: Array, matches: Array, *, pattern: str) -> N
 
 
 def _matches(_: Services, texts: Array, pattern: Array, matches: Array) -> None:
-    automaton = described(pattern.item())
-    matches.flat[:] = [automaton.longest(text, 0) == len(text) for text in texts.flat]
+    matches[...] = False
+    matches.put(full_matches(pattern.item(), Pieces.of(_listed(texts))), True)
+
+
+def _count_tokens(
+    _: Services, texts: Array, patterns: Array, counts: Array, **options: Any
+) -> None:
+    owners = _tokens(texts, patterns, **options).owners
+    counts[...] = np.bincount(owners, minlength=counts.size).reshape(counts.shape)
 
 
 def _tokenize(
     _: Services,
     texts: Array,
     patterns: Array,
-    lists: Array,
-    most: Array,
+    table: Array,
     *,
-    are_separators: bool,
-    least: int,
+    marks: bool,
+    padding: str,
+    **options: Any,
 ) -> None:
-    """Each text's tokens as a list in JSON, and the length of the longest list.
+    """A row of tokens for each text, perhaps between the characters STX and ETX."""
+    if table.size:
+        tokens = _tokens(texts, patterns, **options)
+        counts = np.bincount(tokens.owners, minlength=texts.size).reshape(*texts.shape, 1)
+        table.fill(padding)
+        _fill_rows(table, int(marks), counts, tokens.texts())
+        if marks:
+            table[..., 0] = "\x02"
+            np.put_along_axis(table, counts + 1, "\x03", -1)
 
-    Each pattern cuts up what the last one left. Without any, the tokens are the characters.
-    """
-    cut = between_matches if are_separators else long_matches
-    rows = [[text] if patterns.size else list(text) for text in texts.flat]
-    for automaton in map(described, patterns):
-        rows = [[token for text in row for token in cut(automaton, text, least)] for row in rows]
-    lists.flat[:] = [json.dumps(row) for row in rows]
-    most[...] = max(map(len, rows), default=0)
 
-
-def _tabulate(_: Services, lists: Array, table: Array, *, marks: bool, padding: str) -> None:
-    """Lay out what `_tokenize` gives, perhaps between the characters STX and ETX."""
-    if width := table.shape[-1]:
-        for index, text in np.ndenumerate(lists):
-            row = ["\x02", *json.loads(text), "\x03"] if marks else json.loads(text)
-            table[index] = row + [padding] * (width - len(row))
+def _tokens(texts: Array, patterns: Array, *, are_separators: bool, least: int) -> Pieces:
+    """Each pattern cuts up what the last one left. Without any, the tokens are the characters."""
+    pieces, cut = Pieces.of(_listed(texts)), between_matches if are_separators else long_matches
+    if not patterns.size:
+        starts = np.delete(np.arange(len(pieces.whole)), [0, *pieces.ends])
+        return pieces.part(starts, starts + 1)
+    pieces = cut(patterns[0], pieces, least)
+    for pattern in patterns[1:]:
+        smaller = cut(pattern, Pieces.of(list(pieces.texts())), least)
+        pieces = smaller._replace(owners=pieces.owners[smaller.owners])
+    return pieces
 
 
 # Saved files call these by name, so none may go or change.
@@ -187,6 +217,6 @@ BUILTINS: dict[str, Callable[..., object]] = {
     "pliant.rank": _rank,
     "pliant.murmur3": _hash,
     "pliant.matches": _matches,
-    "pliant.tokenize": _tokenize,
-    "pliant.tabulate": _tabulate,
+    "pliant.count_tokens": _count_tokens,
+    "pliant.tokens": _tokenize,
 }

@@ -86,7 +86,9 @@ def call_python(
         is_output = argument.role != "input"
         memory = value = tensor_view(row, position, words, writable=is_output, owner=owner)
         if argument.dtype == STRING:
-            value = np.full(memory.shape, "", STRING) if is_output else strings.decode(memory)
+            value = np.empty(memory.shape, STRING) if is_output else strings.decode(memory)
+            if is_output:
+                value.fill("")
         passed.append(value)
         if is_output:
             outputs.append((argument, memory, value))

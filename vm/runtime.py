@@ -26,6 +26,7 @@ _EXPORTS = [
     "call",
     "now",
     "donate",
+    "scan",
     "parallel_for",
     "forget_workers",
 ]
@@ -43,6 +44,7 @@ _SOURCES = (
     "vm/native/interpreter.py",
     "vm/native/objects.py",
     "vm/native/pool.py",
+    "vm/native/scanner.py",
     "vm/native/source.py",
     "vm/native/words.py",
 )
@@ -61,6 +63,7 @@ class Runtime:
         self.call = CFUNCTYPE(None, c_int64, c_void_p, c_void_p)(library["pliant_call"])
         self.now: Callable[[], int] = CFUNCTYPE(c_int64)(library["pliant_now"])
         self.donate = CFUNCTYPE(None, c_void_p, c_int64, c_int64)(library["pliant_donate"])
+        self.scan = CFUNCTYPE(c_int64, *[c_void_p] * 4)(library["pliant_scan"])
         self.parallel_for = library["pliant_parallel_for"]
         at_fork(after_in_child=CFUNCTYPE(None)(library["pliant_forget_workers"]))
 
@@ -77,9 +80,10 @@ def _object_code() -> bytes:
     cpu = baseline(host_cpu().architecture)
 
     def build() -> bytes:
-        from pliant.vm.native import cpython, source
+        from pliant.vm.native import cpython, scanner, source
 
         cpython.define(module := source.core(cpu.architecture, HOST_SYSTEM))
+        scanner.define(module)
         return compile_object(str(module), cpu)
 
     setting = (llvmlite.__version__, triple(cpu), objects.ARRAY_DATA, objects.TUPLE_ITEMS)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
+from contextlib import AbstractContextManager
 
 from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph, RoutineBuilder
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.checks import check_shape
-from pliant.kernels.base.dtypes import F64, INTEGERS, DType, widened
-from pliant.kernels.ir import sizes
+from pliant.kernels.base.dtypes import F64, I64, INTEGERS, DType, widened
 from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, const, reduce, scalar, select
 from pliant.kernels.ir.loops import Buffer, Store
@@ -93,42 +93,56 @@ def squared_distances(g: Graph, a: Value, b: Value) -> Value:
     """
     depth = g.same(a.shape[1], b.shape[1], "the rows have {0} and {1} elements")
 
+    columns = swap_last_axes(g, b)
+
     def element(m: Size, n: Size) -> Expr:
-        return reduce(Op.ADD, [depth], lambda k: (a[m, k] - b[n, k]) * (a[m, k] - b[n, k]))
+        def square(k: Size) -> Expr:
+            return (a[m, k] - columns[k, n]) * (a[m, k] - columns[k, n])
+
+        return reduce(Op.ADD, [depth], square)
 
     return g.compute((a.shape[0], b.shape[0]), element)
 
 
 def determinant(g: Graph, x: Value) -> Value:
-    """Of the matrices on the last two axes."""
+    """Of the matrices on the last two axes, by Gaussian elimination."""
     n, batch = _order(g, x), x.shape[:-2]
     with g.routine([(F64, batch)], batch) as code:
-        matrix = code.scratch(F64, (n, n))
-        with code.loops((n, n)) as at:
-            code.set(matrix[at], x[*code.indices, *at].cast(F64))
-        code.set(code.outputs[0][code.indices], _eliminate(code, matrix))
+        matrix, result = _in_float64(code, x), code.variable(const(1, F64))
+        with code.loop(n) as k:
+            best, pivot = _swap_in_pivot(code, matrix, k), matrix[k, k]
+            code.set(result, select(best.eq(scalar(k)), result, -result) * pivot)
+            with code.when(pivot.ne(0)), code.loop(n - k - 1) as below:
+                row = k + 1 + below
+                _subtract_row(code, matrix, row, k, matrix[row, k] / pivot, k // _LANES * _LANES)
+        code.set(code.outputs[0][code.indices], result)
     return tensors.cast(g, tensors.cast(g, code.outputs[0], widened(x.dtype)), x.dtype)
 
 
 def inverse(g: Graph, x: Value) -> Value:
-    """Of the matrices on the last two axes. A singular one gives infinities or NaNs."""
+    """Of the matrices on the last two axes. A singular one gives infinities or NaNs.
+
+    This is Gauss-Jordan elimination in place: each column that is cleared takes one of the inverse.
+    """
     n, batch, wide = _order(g, x), x.shape[:-2], widened(x.dtype)
     with g.routine([(wide, (*batch, n, n))], batch) as code:
-        matrix = code.scratch(F64, (n, 2 * n))  # The identity on the right becomes the inverse.
+        matrix, origins = _in_float64(code, x), code.scratch(I64, [n])
+        with code.loop(n) as k:
+            code.set(origins[k], k)
+        with code.loop(n) as k:
+            pair = origins[k], origins[_swap_in_pivot(code, matrix, k).as_index()]
+            code.emit(Store(pair, pair[::-1]))
+            pivot = code.variable(matrix[k, k])
+            code.set(matrix[k, k], const(1, F64))
+            with _along_row(code, matrix, 0) as column:
+                code.set(matrix[k, column], matrix[k, column] / pivot)
+            with code.loop(n) as row, code.when(scalar(row).ne(scalar(k))):
+                factor = code.variable(matrix[row, k])
+                _subtract_row(code, matrix, row, k, factor, 0)
+                code.set(matrix[row, k], 0 - factor * matrix[k, k])
         with code.loops((n, n)) as (i, j):
-            code.set(matrix[i, j], x[*code.indices, i, j].cast(F64))
-            code.set(matrix[i, n + j], scalar(sizes.equal(i, j), F64))
-        _eliminate(code, matrix)
-        with code.loop(n) as solved:
-            row = n - 1 - solved
-            with code.loop(solved) as below:
-                known = row + 1 + below
-                _subtract_row(code, matrix, row, known, matrix[row, known], n)
-            pivot = code.variable(matrix[row, row])
-            with code.loop(n) as j:
-                element = matrix[row, n + j]
-                targets = element, code.outputs[0][*code.indices, row, j]
-                code.emit(Store(targets, (element / pivot, (element / pivot).cast(wide))))
+            place = code.outputs[0][*code.indices, i, origins[j].as_index()]
+            code.set(place, matrix[i, j].cast(wide))
     return tensors.cast(g, code.outputs[0], x.dtype)
 
 
@@ -139,41 +153,35 @@ def _order(g: Graph, x: Value) -> Size:
     return g.same(x.shape[-2], x.shape[-1], "the matrices must be square, but are {0} by {1}")
 
 
-def _eliminate(code: RoutineBuilder, matrix: Buffer) -> Expr:
-    """Make the square at the left of `matrix` upper triangular, with partial pivoting.
+def _in_float64(code: RoutineBuilder, x: Value) -> Buffer:
+    matrix = code.scratch(F64, x.shape[-2:])
+    with code.loops(matrix.shape) as at:
+        code.set(matrix[at], x[*code.indices, *at].cast(F64))
+    return matrix
 
-    Returns the determinant of that square.
-    """
-    n, width = matrix.shape
-    result = code.variable(const(1, F64))
-    with code.loop(n) as k:
-        best = code.variable(k)
-        with code.loop(n - k - 1) as below:
-            with code.when(abs(matrix[k + 1 + below, k]) > abs(matrix[best.as_index(), k])):
-                code.set(best, k + 1 + below)
-        with code.when(best.ne(scalar(k))), code.loop(width) as column:
-            pair = matrix[k, column], matrix[best.as_index(), column]
-            code.emit(Store(pair, pair[::-1]))
-        pivot = matrix[k, k]
-        code.set(result, select(best.eq(scalar(k)), result, -result) * pivot)
-        with code.when(pivot.ne(0)), code.loop(n - k - 1) as below:
-            _subtract_row(
-                code,
-                matrix,
-                k + 1 + below,
-                k,
-                matrix[k + 1 + below, k] / pivot,
-                k // _LANES * _LANES,
-            )
-    return result
+
+def _swap_in_pivot(code: RoutineBuilder, matrix: Buffer, k: Size) -> Expr:
+    """Swap row `k` with the one below that is largest in column `k`. Gives that one's number."""
+    n, best, largest = matrix.shape[0], code.variable(k), code.variable(abs(matrix[k, k]))
+    with code.loop(n - k - 1) as below, code.when(abs(matrix[k + 1 + below, k]) > largest):
+        code.set(best, k + 1 + below)
+        code.set(largest, abs(matrix[k + 1 + below, k]))
+    with code.when(best.ne(scalar(k))), code.loop(n) as column:
+        pair = matrix[k, column], matrix[best.as_index(), column]
+        code.emit(Store(pair, pair[::-1]))
+    return best
+
+
+def _along_row(code: RoutineBuilder, matrix: Buffer, first: Size) -> AbstractContextManager[Size]:
+    kind = "vectorize" if estimate(matrix.shape[1]) >= _LANES else "serial"
+    return code.loop(matrix.shape[1] - first, kind, _LANES)
 
 
 def _subtract_row(
     code: RoutineBuilder, matrix: Buffer, row: Size, other: Size, factor: Expr, first: Size
 ) -> None:
     """Take `factor` times another row from `row`, from the column `first` on."""
-    ratio, width = code.variable(factor), matrix.shape[1]
-    kind = "vectorize" if estimate(width) >= _LANES else "serial"
-    with code.loop(width - first, kind, _LANES) as column:
+    ratio = code.variable(factor)
+    with _along_row(code, matrix, first) as column:
         element = matrix[row, first + column]
         code.set(element, element - ratio * matrix[other, first + column])

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from pliant.compiler.ir import tensors
 from pliant.compiler.ir.builder import Graph
 from pliant.compiler.ir.graph import Value
-from pliant.kernels.base.dtypes import F64
-from pliant.kernels.ir.expr import Expr, guard, scalar, select
+from pliant.kernels.base.dtypes import F64, I64, DType
+from pliant.kernels.ir.expr import Expr, scalar, select
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size
 
@@ -15,7 +16,9 @@ def _to_mel(hertz: Expr) -> Expr:
     return (hertz / 700).apply(Op.LOG1P)
 
 
-def filter_bank(g: Graph, bands: Size, n: Size, rate: Expr, lowest: Expr, highest: Expr) -> Value:
+def filter_bank(
+    g: Graph, bands: Size, n: Size, rate: Expr, lowest: Expr, highest: Expr, dtype: DType
+) -> Value:
     """Triangular filters for a DFT of `n` points, as [bin, band]. Frequencies are float64 hertz."""
     low, high = _to_mel(lowest), _to_mel(highest)
 
@@ -25,10 +28,19 @@ def filter_bank(g: Graph, bands: Size, n: Size, rate: Expr, lowest: Expr, highes
 
     edges = g.compute([bands + 2], edge)
 
-    def weight(row: Size, band: Size) -> Expr:
-        at, (left, peak, right) = scalar(row, F64), (edges[band + i] for i in range(3))
-        foot = select(at < peak, left, right)
-        slope = select(at.eq(peak), 1, (at - foot) / (peak - foot))
-        return guard(at.eq(peak) | ((at > left) & (at < right)), slope, 0)
-
-    return g.compute((n // 2 + 1, bands), weight)
+    shape = n // 2 + 1, bands
+    with g.routine([(dtype, shape)], [bands], updates=tensors.full(g, shape, 0, dtype)) as code:
+        (band,) = code.indices
+        left, peak, right = (code.variable(edges[band + i]) for i in range(3))
+        # Edges that fall instead of rising leave only the peak.
+        first, stop = (
+            code.variable(row.cast(I64).apply(Op.MAX, 0).apply(Op.MIN, scalar(shape[0]))).as_index()
+            for row in (select(left < peak, left, peak), select(right > peak, right, peak) + 1)
+        )
+        with code.loop(stop - first) as step:
+            at = scalar(first + step, F64)
+            foot = select(at < peak, left, right)
+            slope = select(at.eq(peak), 1, (at - foot) / (peak - foot))
+            with code.when(at.eq(peak) | ((at > left) & (at < right))):
+                code.set(code.outputs[0][first + step, band], slope.cast(dtype))
+    return code.outputs[0]

@@ -40,7 +40,7 @@ def to_array(what: str, value: Any, dtype: DType, strings: StringTable) -> Array
     back = converted.astype(np.float64) if is_narrow(dtype) else converted
     if literal and is_float(dtype):  # 0.1 is exact in no type, so only the range counts.
         back, exact = np.isfinite(back), np.isfinite(exact)
-    if not np.array_equal(back, exact, equal_nan=is_float(dtype)):
+    if not np.array_equal(back, exact, equal_nan=is_float(dtype) and not literal):
         raise InputError(f"{what} holds values that {wanted} cannot represent")
     return converted
 

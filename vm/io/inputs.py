@@ -160,7 +160,11 @@ def _map_tensors(what: str, value: Any, port: Port, strings: StringTable) -> lis
     values = to_array(f"the list of values of {what}", [*value.values()], port.dtype, strings)
     if keys.ndim != 1 or values.ndim != 1:
         raise InputError(f"{what} must have one number or string for each key")
-    order = np.argsort(strings.decode(keys) if key_dtype == STRING else keys)
+    if key_dtype == STRING:  # Python compares strings several times as fast as numpy does.
+        spelling = strings.decode(keys).tolist().__getitem__
+        order = np.array(sorted(range(len(keys)), key=spelling), I64)
+    else:
+        order = keys.argsort()
     return [values[order], keys[order]]
 
 

@@ -136,7 +136,7 @@ def _value(port: Port, arrays: Sequence[Array], strings: Callable[[], StringTabl
     if port.kind == "tensor":
         return content
     if port.kind in ("map", "maps"):
-        keys = strings().texts(last) if port.tensors[1].dtype == STRING else last.tolist()
+        keys = (strings().decode(last) if port.tensors[1].dtype == STRING else last).tolist()
         if port.kind == "map":
             return dict(zip(keys, content.tolist()))
         return list(map(dict, map(zip, itertools.repeat(keys), content.tolist())))

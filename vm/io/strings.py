@@ -2,43 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from itertools import count, filterfalse
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 
 import numpy as np
 
 from pliant.vm.program.dtypes import I64, STRING, Array
 
+_NO_TEXTS: Array = np.empty(0, STRING)
+
 
 class StringTable:
-    """Serves one run. It goes on from `base`, which has the program's strings and is not copied."""
+    """Serves one run. It goes on from `base`, which has the program's strings.
+
+    No step calls Python for each element, which would take several times as long.
+    """
 
     def __init__(self, texts: Sequence[str] = (), base: StringTable | None = None) -> None:
-        self._fixed: Sequence[str] = base._texts if base else ()
+        self._fixed = base._texts if base else _NO_TEXTS
         self._known: Mapping[str, int] = base._indices if base else {}
-        self._texts: list[str] = list(texts)
-        self._indices: dict[str, int] = {t: i for i, t in enumerate(texts, len(self._fixed))}
+        self._texts: Array = np.fromiter(texts, STRING, len(texts)) if texts else _NO_TEXTS
+        self._used = len(texts)
+        self._indices: dict[str, int] = dict(zip(texts, count(len(self._fixed))))
 
     def encode(self, texts: Array) -> Array:
         """Raises TypeError, with the name of its type, at an element that is no str or bytes."""
-        # No step calls Python for each element, which would take several times as long.
-        given, indices = texts.ravel().tolist(), self._indices
+        given = texts.ravel().tolist()
         if set(map(type, given)) != {str}:
             given = list(map(_as_text, given))
-        unseen = list(filterfalse(indices.__contains__, dict.fromkeys(given)))
-        if known := list(filter(self._known.__contains__, unseen)):
-            indices.update(zip(known, map(self._known.__getitem__, known)))
-            unseen = list(filterfalse(self._known.__contains__, unseen))
-        indices.update(zip(unseen, count(len(self._fixed) + len(self._texts))))
-        self._texts += unseen
-        return np.fromiter(map(indices.__getitem__, given), I64, len(given)).reshape(texts.shape)
+        if len(self._known) <= len(given):  # Then copying is quicker than looking twice.
+            self._indices.update(self._known)
+            self._known = {}
+        # Each text is offered an index, so that it takes one lookup. A repeat leaves a gap.
+        offers: Iterator[int] = count(first := len(self._fixed) + self._used)
+        if self._known:
+            offers = map(self._known.get, given, offers)
+        indices = np.fromiter(map(self._indices.setdefault, given, offers), I64, len(given))
+        if (added := int(indices.max(initial=0)) + 1 - first) > 0 and given:
+            self._append(np.fromiter(given, STRING, added))
+        return indices.reshape(texts.shape)
 
     def decode(self, indices: Array) -> Array:
-        return np.fromiter(self.texts(indices.ravel()), STRING, indices.size).reshape(indices.shape)
+        flat = indices.ravel()
+        if not self._used:
+            return self._fixed[flat].reshape(indices.shape)
+        texts = self._texts.take(flat - len(self._fixed), mode="clip")
+        is_fixed = flat < len(self._fixed)
+        texts[is_fixed] = self._fixed[flat[is_fixed]]
+        return texts.reshape(indices.shape)
 
-    def texts(self, vector: Array) -> list[str]:
-        fixed, own, first = self._fixed, self._texts, len(self._fixed)
-        return [fixed[i] if i < first else own[i - first] for i in vector.tolist()]
+    def _append(self, texts: Array) -> None:
+        start, self._used = self._used, self._used + len(texts)
+        if not start:
+            self._texts = texts
+            return
+        if self._used > len(self._texts):
+            self._texts = np.concatenate([self._texts[:start], np.empty(self._used, STRING)])
+        self._texts[start : self._used] = texts
 
 
 def _as_text(text: object) -> str:

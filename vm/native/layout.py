@@ -64,3 +64,15 @@ NATIVE_OPCODES = frozenset(
     {Opcode.LOAD_INT, Opcode.MOVE, Opcode.ALLOC_STORAGE, Opcode.ALLOC_TENSOR, Opcode.INVOKE_OP}
     | {Opcode.KILL, Opcode.JUMP, Opcode.JUMP_IF_ZERO, Opcode.CALL, Opcode.RETURN}
 )
+
+# The words of the cursor that `pliant_scan` keeps.
+(
+    SCAN_START,  # Where the match that is being tried starts,
+    SCAN_NEXT,  # the next character to read,
+    SCAN_STATE,
+    SCAN_END,  # and where its longest form so far ends, or 0.
+    SCAN_FOUND,
+    SCAN_STOP,
+    SCAN_LEAST,  # The length below which a match does not count.
+    SCAN_WORDS,
+) = range(8)

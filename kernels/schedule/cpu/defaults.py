@@ -22,6 +22,7 @@ _CHUNK = 4096  # Words. A longer inner loop is split, so that threads can share 
 _FEWEST_TASKS = 32
 _MOST_TURNS = 4
 _JAMMED = 4
+_LONG_SUM = 64
 _STRIP = 64
 _SHORT_ROW = 256  # For shorter rows, unravelling a fused loop's index once a row costs too much.
 
@@ -46,8 +47,9 @@ def _vectorize(nest: LoopNest, stage: Stage, loops: list[Loop]) -> list[Loop]:
         outer = _vectorize_run(nest, stage, loops, _contiguous_run(stage), cpu.lanes)
         nest.unroll(turns)
         return outer
-    if (partner := _sharing_loads(stage, stage.axes[:-run])) is not None:
-        return _jam_window(nest, stage, loops, run, loops[stage.axes.index(partner)])
+    for find in _sharing_window, _sharing_columns:
+        if (partner := find(stage, stage.axes[:-run])) is not None:
+            return _jam(nest, stage, loops, run, loops[stage.axes.index(partner)])
     if (partner := _across(stage, stage.axes[:-run])) is not None:
         return _transpose(nest, stage, loops, run, loops[stage.axes.index(partner)])
     outer = _vectorize_run(nest, stage, loops, run, width if run == 1 else None)
@@ -79,7 +81,7 @@ def _is_interleaved(stage: Stage) -> bool:
     return isinstance(last, int) and 1 < last <= _MOST_TURNS and estimate(before) > 2 * _MOST_TURNS
 
 
-def _sharing_loads(stage: Stage, axes: Sequence[Sym]) -> Sym | None:
+def _sharing_window(stage: Stage, axes: Sequence[Sym]) -> Sym | None:
     """The innermost of `axes` along which a window slides, so that neighbours read the same.
 
     At larger strides they share little, unless each vector needs masks for its borders.
@@ -100,9 +102,19 @@ def _sharing_loads(stage: Stage, axes: Sequence[Sym]) -> Sym | None:
     return None
 
 
-def _jam_window(
-    nest: LoopNest, stage: Stage, loops: list[Loop], run: int, along: Loop
-) -> list[Loop]:
+def _sharing_columns(stage: Stage, axes: Sequence[Sym]) -> Sym | None:
+    """The innermost of `axes` whose long sums all read the same vectors, as a product's rows do."""
+    sums = [r for r in reductions(stage.store.values) if not reductions(r.element)]
+    for axis, total in itertools.product(reversed(axes), sums):
+        if estimate(axis.extent) >= _JAMMED and estimate(extent_of(total.axes)) >= _LONG_SUM:
+            used = [free_variables(load.indices) for load in loads(total.element)]
+            columns = [v for v in used if stage.axes[-1] in v and not v.isdisjoint(total.axes)]
+            if any(axis in v for v in used) and any(axis not in v for v in columns):
+                return axis
+    return None
+
+
+def _jam(nest: LoopNest, stage: Stage, loops: list[Loop], run: int, along: Loop) -> list[Loop]:
     inner, place = nest.fuse(*loops[-run:]), loops.index(along)
     blocks, block = nest.split(along, _JAMMED)
     outer = [*loops[:place], *loops[place + 1 : -run]]

@@ -10,7 +10,7 @@ from pliant.compiler.ir.graph import Value
 from pliant.compiler.library import fft, mel
 from pliant.compiler.library.axes import checked_axis
 from pliant.compiler.library.checks import check_rank, check_shape, only_element
-from pliant.kernels.base.dtypes import F64, STRING
+from pliant.kernels.base.dtypes import F32, F64, STRING
 
 
 @op("DFT")
@@ -71,7 +71,7 @@ def mel_weight_matrix(
         for edge, name in ((lower_edge, "lower_edge_hertz"), (upper_edge, "upper_edge_hertz"))
     )
 
-    weights = mel.filter_bank(g, bands, n, rate, low, high)
     if (dtype := element_type(g, output_datatype)) == STRING:
         raise g.error("output_datatype must be a type of number, not string")
+    weights = mel.filter_bank(g, bands, n, rate, low, high, F32 if dtype == F32 else F64)
     return tensors.cast(g, weights, dtype)

@@ -34,8 +34,12 @@ def string_concat(g: Graph, a: Value, b: Value) -> tuple[Value, ...]:
 def string_split(g: Graph, x: Value, *, delimiter: str = "", maxsplit: int = -1) -> list[Value]:
     options = {"delimiter": delimiter, "limit": maxsplit}
     (counts,) = _builtin(g, "count_pieces", [x], [(I64, x.shape)], **options)
-    most = sizes.maximum(g.integer(reduce_over(g, Op.MAX, counts, range(x.rank), False)), 0)
-    return [*_builtin(g, "split", [x], [(STRING, (*x.shape, most))], **options), counts]
+    table = [(STRING, (*x.shape, _largest(g, counts)))]
+    return [*_builtin(g, "split", [x], table, **options), counts]
+
+
+def _largest(g: Graph, counts: Value) -> Size:
+    return sizes.maximum(g.integer(reduce_over(g, Op.MAX, counts, range(counts.rank), False)), 0)
 
 
 @op("RegexFullMatch")
@@ -77,18 +81,13 @@ def tokenizer(
         raise g.error(f"mincharnum cannot be {mincharnum}{' for characters' * by_character}")
     patterns = [] if by_character else separators or [tokenexp]
     compiled = g.constant([automaton(g, text, for_search=True) for text in patterns], STRING)
-    lists, longest = _builtin(
-        g,
-        "tokenize",
-        [x, compiled],
-        [(STRING, x.shape), (I64, ())],
-        are_separators=bool(separators),
-        least=mincharnum,
-    )
-    most = sizes.maximum(g.integer(longest), 0)
+    options = {"are_separators": bool(separators), "least": mincharnum}
+    most = _largest(g, _builtin(g, "count_tokens", [x, compiled], [(I64, x.shape)], **options)[0])
     width = most + 2 * sizes.minimum(most, 1) if mark else most  # No tokens at all get no marks.
-    table = STRING, (*x.shape, width)
-    return _builtin(g, "tabulate", [lists], [table], marks=bool(mark), padding=pad_value)[0]
+    table = [(STRING, (*x.shape, width))]
+    return _builtin(
+        g, "tokens", [x, compiled], table, marks=bool(mark), padding=pad_value, **options
+    )[0]
 
 
 @op("StringNormalizer")

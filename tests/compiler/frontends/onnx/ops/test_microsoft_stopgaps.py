@@ -13,6 +13,7 @@ def test_inverse():
     model = side_by_side("float[b, n, n] x", f"y = {MS}.Inverse(x)")
     needs_pivots = np.float32([[[0, 2, 1], [1e-9, 0, 3], [4, 1, 0]]])
     matrices = needs_pivots, normal(3, 1, 1), normal(2, 9, 9), normal(0, 2, 2)
+    matrices += ((normal(2, 37, 37) + 20 * np.eye(37, dtype=np.float32))[:, ::-1].copy(),)
     vm = pliant.VirtualMachine(oracle.check(model, *({"x": x} for x in matrices)), _checked=True)
     assert vm.run({"x": normal(2, 0, 0)})["y"].shape == (2, 0, 0)
     singular, regular = vm.run({"x": np.float32([[[1, 2], [2, 4]], [[0, 2], [4, 0]]])})["y"]
@@ -67,7 +68,7 @@ def test_products_and_distances():
             "x": normal(1, 1, m),
             "pads": ints(n - 1, 1),
         }
-        for n, m, k in [(3, 5, 19), (1, 1, 1)]
+        for n, m, k in [(3, 5, 19), (1, 1, 1), (9, 37, 70)]
     )
     oracle.check(model, *feeds)
 

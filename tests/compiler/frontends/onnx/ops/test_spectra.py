@@ -33,3 +33,9 @@ def test_dft_with_a_large_prime_factor(length, inverse):
         (x,) = node.feed(n=n).values()
         exact = (np.fft.ifft if inverse else np.fft.fft)(x.astype(float) @ [1, 1j], axis=1)
         np.testing.assert_allclose(node.run(x)[0] @ [1, 1j], exact, rtol=1e-6)
+
+
+def test_mel_filters_that_are_narrower_than_a_bin_or_many_bins_wide():
+    bands, length = (Input(dtype=np.int64, fill=lambda *_, k=k, **dims: dims[k]) for k in "bn")
+    node = Node("MelWeightMatrix", bands, length, np.int64(16000), *np.float32([20, 7600]))
+    node.check(b=[1, 40, 80, 5], n=[16, 32, 400, 1024], against="reference")

@@ -1,8 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from sklearn.utils import murmurhash3_32
 
 import pliant
+from pliant.compiler.ir.builder import Graph
+from pliant.compiler.library.patterns import automaton
 from pliant.vm import builtins, patterns
 from tests.compiler.frontends.onnx.ops.several import agree, ml, refuses, results, texts
 
@@ -62,9 +66,33 @@ def test_no_texts_give_no_tokens():
 
 
 def test_a_pattern_with_very_many_states(monkeypatch):
-    monkeypatch.setattr(patterns, "_MAX_MOVES", 50)
+    monkeypatch.setattr(patterns, "_MOST_STATES", 5)
     letters = np.random.default_rng(0).choice(list("ab"), (20, 60))
     agree([full_match(".*a.{30}"), full_match("(.*)*c")], {"x": texts(*map("".join, letters))})
+
+
+def test_a_search_that_outlasts_one_call_of_the_scanner():
+    (tokens,) = results([tokenizer(tokenexp="a*b|c")], x=texts("a" * 7000 + "caab"))
+    assert tokens.tolist() == [["c", "aab"]]
+
+
+def test_texts_that_hold_what_separates_them_or_are_no_unicode():
+    odd = texts("a\0b", "\0", "", "\udc80a\U0010ffff")
+    tokens, whole = results([tokenizer(tokenexp="[^a]+"), full_match("a.b|.?")], x=odd)
+    assert tokens.tolist() == [["\0b", "#"], ["\0", "#"], ["#", "#"], ["\udc80", "\U0010ffff"]]
+    assert whole.tolist() == [True, True, True, False]
+
+
+def test_threads_can_share_a_pattern():
+    description = automaton(Graph("g"), ".*a.{12}", for_search=False)
+    rows = np.random.default_rng(0).choice(list("ab"), (4, 300, 40))
+
+    def matching(letters):
+        return patterns.full_matches(description, patterns.Pieces.of(list(map("".join, letters))))
+
+    with ThreadPoolExecutor(4) as pool:
+        for letters, found in zip(rows, pool.map(matching, rows)):
+            assert found.tolist() == np.flatnonzero(letters[:, -13] == "a").tolist()
 
 
 def test_a_character_of_unknown_category_fails_the_run():

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pliant.kernels.base.dtypes import I64, DType
+from pliant.kernels.base.dtypes import FLOATS, I64, DType
 from pliant.kernels.base.process import cached_property
 from pliant.kernels.ir import sizes, summation
 from pliant.kernels.ir.estimates import estimate
@@ -30,6 +31,7 @@ from pliant.kernels.schedule.form import Index
 _MAX_TAPS_AT_ONCE = 64
 _MAX_AHEAD_STREAMS = 4
 _MAX_STREAMED = 4  # The most rows, and the most panels, in a tile that is bound by memory.
+_LARGE_WEIGHTS = 1 << 18  # In bytes. Those of a model's layers then rarely all stay in a cache.
 _STARTS_AT_ONCE = 8
 
 
@@ -316,24 +318,42 @@ class GemmEmitter(Operands):
         panel: Iteration,
         row_tile: Iteration,
     ) -> None:
-        """With few rows, memory is the limit, so one call streams several panels at once."""
+        """With few rows, memory is the limit, and it is faster in several streams. So a call for
+        the fewest reads several panels at once, and any other lone tile prefetches in several.
+        """
         span = min(estimate(self.panels_held), self.tile.rows, _MAX_STREAMED)
         few = min(self.tile.rows // span, _MAX_STREAMED)
         with code.when((rows.count <= few) * (panel.number // span * span + span <= panel.total)):
             with code.when(sizes.is_zero(panel.number % span)):
                 code.emit(replace(call, max_rows=few, panels=span, panel_step=self._panel_size))
         with code.otherwise():
-            call = self._with_prefetch(call, block, panel, row_tile)
-            if wide is None:
-                code.emit(call)
-                return
-            with code.when(self._widens_once(rows.count)):
-                code.emit(self._on_widened(call, wide))
-            with code.otherwise():
-                code.emit(call)
+            usual = self._with_prefetch(call, block, panel, row_tile)
+            special = []
+            if wide is not None:
+                special += [(self._widens_once(rows.count), self._on_widened(usual, wide))]
+            if self._waits_for_memory and usual.ahead_streams < _MAX_AHEAD_STREAMS:
+                lone = self._with_prefetch(call, block, panel, row_tile, _MAX_AHEAD_STREAMS)
+                special += [(rows.count <= self.tile.rows, lone)]
+            with ExitStack() as others:
+                for condition, variant in special:
+                    with code.when(condition):
+                        code.emit(variant)
+                    others.enter_context(code.otherwise())
+                code.emit(usual)
+
+    @property
+    def _waits_for_memory(self) -> bool:
+        """Whether a lone tile does. Quantised weights take longer to unpack than to read."""
+        dtype = self.packed.dtype
+        return dtype in FLOATS and estimate(self.packed.size) * dtype.itemsize >= _LARGE_WEIGHTS
 
     def _with_prefetch(
-        self, call: MicrokernelCall, block: Block, panel: Iteration, row_tile: Iteration
+        self,
+        call: MicrokernelCall,
+        block: Block,
+        panel: Iteration,
+        row_tile: Iteration,
+        streams: int = 0,
     ) -> MicrokernelCall:
         """`call`, made to prefetch its share of the next block of weights."""
         here, size = address(call.right), self._size(block)
@@ -347,7 +367,7 @@ class GemmEmitter(Operands):
         row_bytes = self.width * min(
             self.group * itemsize, self.sum.dtype.itemsize
         )  # Between two prefetches.
-        streams = min(-(-row_bytes // CACHE_LINE), _MAX_AHEAD_STREAMS)
+        streams = streams or min(-(-row_bytes // CACHE_LINE), _MAX_AHEAD_STREAMS)
         step = ceildiv(row_bytes, row_tile.total * streams)
         fetched = row_tile.number * (size * itemsize // row_bytes) * step // itemsize
         return replace(

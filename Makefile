@@ -16,7 +16,7 @@ test: $(VENV)/.has-test
 	$(BIN)/python -m compileall -q pliant compiler kernels serialization vm
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
-# ONNX's node tests again, at each lower level of this CPU.
+# ONNX's node tests again at each lower level of this CPU, and their expanded forms at its own.
 test-levels: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 tests/conformance/check_levels.py $(ARGS)
 

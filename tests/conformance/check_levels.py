@@ -1,4 +1,7 @@
-"""ONNX's node tests again, at each lower level of this CPU. `make test-levels` runs this."""
+"""ONNX's node tests at each lower level of this CPU, and their expanded forms at its own.
+
+`make test-levels` runs this.
+"""
 
 import pytest
 
@@ -13,6 +16,10 @@ SHARDS = 4
 def test_node_cases(level, shard, as_level):
     as_level(level)
     assert host_cpu().level == level
-    # An expanded case spells a function out in ops that have cases of their own.
-    cases = [case for case in node_cases.cases() if "_expanded" not in case.name]
-    assert not (found := node_cases.surprises(cases[shard::SHARDS])), found
+    assert not (found := node_cases.surprises(node_cases.cases_of_ops()[shard::SHARDS])), found
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_expanded_cases(shard):
+    cases = node_cases.expanded_cases()
+    assert cases and not (found := node_cases.surprises(cases[shard::SHARDS])), found

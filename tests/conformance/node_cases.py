@@ -28,6 +28,15 @@ def cases():
         return sorted(collect_testcases(None), key=lambda case: case.name)
 
 
+def expanded_cases():
+    """These spell a function out in ops that have cases of their own."""
+    return [case for case in cases() if "_expanded" in case.name]
+
+
+def cases_of_ops():
+    return [case for case in cases() if "_expanded" not in case.name]
+
+
 def listed():
     """Each name's outcome and reason."""
     rows = (line.split(" ", 2) for line in LIST.read_text().splitlines())

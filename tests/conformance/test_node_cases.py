@@ -4,12 +4,13 @@ import pytest
 
 from tests.conformance import node_cases
 
-SHARDS = 16  # Making the cases takes seconds, so it waits until a test runs.
+SHARDS = 12  # Making the cases takes seconds, so it waits until a test runs.
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_cases(shard):
-    assert not (found := node_cases.surprises(node_cases.cases()[shard::SHARDS])), found
+    cases = node_cases.cases_of_ops()
+    assert not (found := node_cases.surprises(cases[shard::SHARDS])), found
 
 
 def test_the_list_is_short_and_explained():

@@ -83,9 +83,7 @@ def unique(g: Graph, x: Value, axis: int, is_sorted: bool) -> list[Value]:
 def _hash(code: RoutineBuilder, keys: Value, axis: int, index: Size) -> Expr:
     state = code.variable(const(0, U64))
     with code.loops(tensors.replaced(keys.shape, axis, 1)) as at:
-        code.set(
-            state, mixed(state + sort_key(keys[tensors.replaced(at, axis, index)]).cast(U64) + 1)
-        )
+        code.set(state, mixed(state + keys[tensors.replaced(at, axis, index)].cast(U64) + 1))
     return state
 
 
@@ -107,4 +105,4 @@ def _true_places(g: Graph, mask: Value) -> Value:
 def _comparable(element: Expr) -> Expr:
     if element.dtype == STRING:
         return element.bitcast(I64)
-    return element.cast(U8 if element.dtype == BOOL else widened(element.dtype))
+    return sort_key(element.cast(U8 if element.dtype == BOOL else widened(element.dtype)))

@@ -9,7 +9,7 @@ from pliant.compiler.ir import control, tensors
 from pliant.compiler.ir.builder import Graph, RoutineBuilder
 from pliant.compiler.ir.graph import Value
 from pliant.compiler.library.heap import Heap, key_type, sort_key
-from pliant.kernels.base.dtypes import FLOATS, I64
+from pliant.kernels.base.dtypes import I64
 from pliant.kernels.ir import sizes
 from pliant.kernels.ir.expr import Expr, Tensor, const, minimum, neutral, reduce, scalar, select
 from pliant.kernels.ir.loops import Store
@@ -118,12 +118,10 @@ def sort_slices(code: RoutineBuilder, x: Value, axis: int) -> Tensor:
 
 
 def compare_slices(code: RoutineBuilder, x: Value, axis: int, a: Expr, b: Expr) -> Expr:
-    """-1, 0 or 1 for the lexicographic order of two slices. NaNs are equal, and come last."""
+    """-1, 0 or 1 for the lexicographic order of two slices of integers."""
     order = code.variable(0)
     with code.loops(tensors.replaced(x.shape, axis, 1)) as at:
         left, right = (x[tensors.replaced(at, axis, side.as_index())] for side in (a, b))
         sign = (right < left).cast(I64) - (left < right).cast(I64)
-        if x.dtype in FLOATS:
-            sign += left.ne(left).cast(I64) - right.ne(right).cast(I64)
         code.set(order, select(order.eq(0), sign, order))
     return order

@@ -51,6 +51,7 @@ from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Size, Sym
 
 MAX_DEPTH = 64  # Of a chain of ops in one stage. It bounds recursion, and LLVM's time.
+_MOST_COLUMNS = 4
 _MAX_INLINED_PARTS = 4
 _FEWEST_PLANES_COPIED = 32
 _MAX_PACKED_COST = 2  # An operand that is packed at run time may do this much on the way.
@@ -396,16 +397,27 @@ class Fuser:
         return True
 
     def concat(self, node: Concat) -> None:
-        """A few operands that one elementwise op reads become an expression inside that op."""
+        """A few operands that one elementwise op reads become an expression inside that op.
+
+        A few columns become one of their own, since no kernel could store one alone in vectors.
+        """
         value, (reader, *others) = node.output, self.readers.get(node.output, [None])
         computes = isinstance(reader, Compute) and reader.body.op not in (Op.LOAD, Op.REDUCE)
         few = len(node.parts) <= _MAX_INLINED_PARTS and "fuse" not in self.disabled
         fits = count_arguments([value, *node.parts]) <= self.limit
+        axes = axes_of(value.shape)
         if few and fits and computes and not others and value not in self.stored:
-            axes = axes_of(value.shape)
             self.deferred[value] = self.pending(node, axes, concat_element(node, axes), False)
+        elif few and fits and _joins_columns(node):
+            self.place(self.pending(node, axes, concat_element(node, axes), False))
         else:
             place_concat(self, node)
+
+
+def _joins_columns(node: Concat) -> bool:
+    *outer, last = node.output.shape
+    is_narrow = isinstance(last, int) and 1 < last <= _MOST_COLUMNS and node.axis == len(outer)
+    return is_narrow and estimate(node.output.size) >= _MOST_COLUMNS**3
 
 
 def _origins(views: dict[Value, PendingExpr], reader: Node) -> tuple[Origin, ...]:

@@ -9,6 +9,7 @@ from pliant.kernels.base.dtypes import DType
 from pliant.kernels.base.target import Cpu
 from pliant.kernels.ir import access, sizes
 from pliant.kernels.ir.contraction import Contraction, choice_of, for_every_choice, is_fixed
+from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, guard, loads, scalar, select
 from pliant.kernels.ir.kernel import Pack, Stage, extent_of, unravel_axes
 from pliant.kernels.ir.loops import (
@@ -180,7 +181,7 @@ class Operands:
         if self.is_packed or (self.is_shallow and self.reads_right_in_place()):
             return
         if not self._is_transposed():
-            self._pack_rows(code, index, panel, slot)
+            self._pack_rows(code, index, panel, slot, 0)
             return
         # One vector of columns at a time, so that the operand's lines are used up at once.
         lanes, squares = self.lanes, self.depth // self.lanes
@@ -191,12 +192,16 @@ class Operands:
                 targets = tuple(self.packed[slot, *place] for place in places)
                 values = tuple(self._repeating_last_column(panel, *place) for place in places)
                 code.emit(Store(targets, substitute(values, index)))
+        if self.depth % lanes != 0:
+            self._pack_rows(code, index, panel, slot, squares * lanes)
 
-    def _pack_rows(self, code: BodyBuilder, index: Index, panel: Size, slot: Size) -> None:
+    def _pack_rows(
+        self, code: BodyBuilder, index: Index, panel: Size, slot: Size, first: Size
+    ) -> None:
         """A whole row of the panel at a time, which reads neighbouring cache lines."""
-        with code.loops([self.taps, self.depth, self.group]) as (tap, word, byte):
+        with code.loops([self.taps, self.depth - first, self.group]) as (tap, word, byte):
             with code.loop(self.width, "vectorize", self.lanes) as i:
-                place = tap, word, i, byte
+                place = tap, first + word, i, byte
                 element = substitute(self._right_element(panel, *place), index)
                 code.set(self.packed[slot, *place], element)
 
@@ -214,7 +219,7 @@ class Operands:
     def _is_transposed(self) -> bool:
         """Whether whole vectors of it lie along the depth. A square of those turns in registers."""
         right, depth = self.contraction.right, self.contraction.depth
-        if self.group > 1 or depth.extent % self.lanes != 0:
+        if self.group > 1 or estimate(depth.extent) < self.lanes:
             return False
         steps = {access.step(address(e), depth) for e in loads(right) if self.column in e.variables}
         return steps == {1} and all(term.op is not Op.GUARD for term in walk(right))

@@ -93,3 +93,14 @@ def test_typical_sizes_choose_the_code_and_pin_nothing():
         pliant.compile(model, typical={"k": 3})
     with pytest.raises(pliant.Error, match="typical size of 'n' must be an int"):
         pliant.compile(model, typical={"n": 0})
+
+
+@pytest.mark.parametrize("shape", ["h, w", "h, 21"])
+def test_a_transposed_operand_whose_depth_is_no_multiple_of_a_vector(shape):
+    check("y = Gemm<transB = 1>(x, x)", shape)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_joined_columns_are_stored_together(dtype):
+    nodes = "a = Add(x, x)  b = Concat<axis = -1>(x, a)  y = Concat<axis = -1>(a, b, x)"
+    assert "unroll" in check(nodes, "h, w, 1", dtype)

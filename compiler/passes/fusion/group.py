@@ -18,12 +18,13 @@ from pliant.kernels.ir import sizes
 from pliant.kernels.ir.estimates import estimate
 from pliant.kernels.ir.expr import Expr, load, loads, replace_loads
 from pliant.kernels.ir.kernel import Stage
-from pliant.kernels.ir.loops import Buffer
+from pliant.kernels.ir.loops import Buffer, Store
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Shape, Size, Sym
-from pliant.kernels.ir.terms import free_variables, substitute
+from pliant.kernels.ir.terms import free_variables, substitute, walk
 
 _MAX_PRIVATE_ELEMENTS = 2048
+_VECTOR = 16  # The most lanes of float32 that any CPU has.
 _MAX_STACK_BYTES = 24 << 10  # For all of a kernel's rows. musl gives a thread only 128 kB.
 
 
@@ -194,12 +195,33 @@ class Group:
                 stages.append(Stage.of(terms))
         stages += reversed(self.prelude)
         if len(stages) == 1:
-            stages, rows = [Stage((*rows, *stages[0].axes), stages[0].store, stages[0].product)], ()
+            alone = Stage((*rows, *stages[0].axes), stages[0].store, stages[0].product)
+            stages, rows = [_unmerged(alone)], ()
         outputs = tuple(value for value in self.members if value in stored)
         unstored = (v for node in self.nodes for v in node.outputs if v not in stored)
         hidden = tuple(label for value in unstored for label in value.labels)
         notes = tuple(dict.fromkeys(self.notes))
         return Fused(rows, tuple(reversed(stages)), hidden, notes, outputs=outputs)
+
+
+def _unmerged(stage: Stage) -> Stage:
+    """Splits a last axis that a reshape made out of two, since a division would spoil its vectors.
+
+    Whole vectors lie between the multiples of some divisors, and those do no harm.
+    """
+    if stage.product is not None or not stage.axes:
+        return stage
+    *outer, last = stage.axes
+    for term in walk(stage.store.values):
+        if term.op is Op.FLOORDIV and isinstance(term, Sym) and term.dividend is last:
+            run = term.divisor
+            count, rest = sizes.divide(last.extent, run)
+            is_length = rest == 0 and count != 1 and sizes.proves_non_negative(run)
+            if is_length and estimate(run) >= _VECTOR and run % _VECTOR != 0:
+                parts = sizes.axis(f"{last.name}_run", count), sizes.axis(f"{last.name}_in", run)
+                terms = substitute(stage.store.terms(), {last: parts[0] * run + parts[1]})
+                return Stage((*outer, *parts), Store(*terms))
+    return stage
 
 
 def _row_dims(position: Shape, rows: tuple[Sym, ...]) -> dict[Sym, int] | None:

@@ -9,7 +9,8 @@ from pliant.kernels.base.llvm_builder import Value, Variable
 from pliant.kernels.codegen.llvm import scalars
 from pliant.kernels.codegen.llvm.expressions import ExpressionEmitter, matched
 from pliant.kernels.ir import access, sizes, summation
-from pliant.kernels.ir.expr import Expr, loads, neutral
+from pliant.kernels.ir.expr import Expr, loads, neutral, reduction
+from pliant.kernels.ir.kernel import extent_of, unravel_axes
 from pliant.kernels.ir.loops import Buffer
 from pliant.kernels.ir.operators import Op
 from pliant.kernels.ir.sizes import Sym
@@ -38,6 +39,8 @@ class ReductionEmitter(ExpressionEmitter):
         return None if self.lane is not None else access.contiguous_reduction_axis(reduction)
 
     def reduce(self, reductions: Sequence[Expr]) -> list[Value]:
+        if self.lane is None:
+            reductions = _flattened(reductions)
         first, elements = reductions[0], [reduction.element for reduction in reductions]
         kind, along = first.kind, self._along(first)
         serial = self._in_order([axis for axis in first.axes if axis is not along], first.element)
@@ -164,3 +167,20 @@ class ReductionEmitter(ExpressionEmitter):
             self.known.update(zip(names, (total.get(), partial.get())))
             for variable, new in zip((total, partial), summation.carry(*names)):
                 variable.set(self.value(new))
+
+
+def _flattened(reductions: Sequence[Expr]) -> Sequence[Expr]:
+    """Axes that make one run of memory, as a plane's do, become one. It then has only one tail."""
+    kind, axes = reductions[0].kind, reductions[0].axes
+    elements = tuple(each.element for each in reductions)
+    run = access.fusable(axes, elements)
+    is_along_memory = access.contiguous_reduction_axis(reductions[0]) is axes[-1]
+    if (
+        run == 1
+        or not is_along_memory
+        or not all(sizes.proves_non_negative(a.extent) for a in axes)
+    ):
+        return reductions
+    flat = sizes.axis(f"{axes[-1].name}.flat", extent_of(axes[-run:]))
+    elements = substitute(elements, unravel_axes(flat, axes[-run:]))
+    return [reduction(kind, (*axes[:-run], flat), element) for element in elements]

@@ -104,3 +104,14 @@ def test_a_transposed_operand_whose_depth_is_no_multiple_of_a_vector(shape):
 def test_joined_columns_are_stored_together(dtype):
     nodes = "a = Add(x, x)  b = Concat<axis = -1>(x, a)  y = Concat<axis = -1>(a, b, x)"
     assert "unroll" in check(nodes, "h, w, 1", dtype)
+
+
+@pytest.mark.parametrize("shape", ["h, w", "h, 21"])
+def test_axes_that_a_reshape_has_merged_are_taken_apart(shape):
+    nodes = "a = Tile(x, twice)  y = Neg(a)"
+    assert "i1_in" in check(nodes, shape, sides=[*SIDES, (2, 0)], twice=np.array([2, 3]))
+
+
+@pytest.mark.parametrize("op", ["GlobalMaxPool", "GlobalAveragePool"])
+def test_a_plane_is_reduced_as_one_run(op):
+    check(f"y = {op}(x)", "2, 3, h, w")

@@ -85,7 +85,8 @@ def imputer(
     def element(*i: Size) -> Expr:
         given = x[i] if is_real else x[i].cast(I64)
         is_missing = given.ne(given) if math.isnan(replaced) else given.eq(replaced)
-        value = values[_feature(x.shape, i, len(imputed)) * is_each]
+        feature = i[-1] if x.rank <= 2 else _feature(x.shape, i, len(imputed))
+        value = guard(is_each, values[feature], values[0])
         return select(is_missing, value.cast(x.dtype), x[i])
 
     return g.compute(x.shape, element)

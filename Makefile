@@ -5,7 +5,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-libraries test-torch test-levels test-c test-arm test-windows test-macos test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
+.PHONY: demo test test-slow test-libraries test-torch test-levels test-c test-arm test-windows test-macos test-opencl fuzz fuzz-text golden update-golden lint examples example-schedule example-ray bench bench-generation
 
 # Compile a sentence encoder, and search with it.
 demo: $(VENV)/.has-demo
@@ -14,9 +14,13 @@ demo: $(VENV)/.has-demo
 # Many tests start a Python of their own, which should not have to compile the source each time.
 test: $(VENV)/.has-test
 	$(BIN)/python -m compileall -q pliant compiler kernels serialization vm
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 -m "not slow" $(ARGS)
 
-# ONNX's node tests again at each lower level of this CPU, and their expanded forms at its own.
+# The tests that would take `make test` past ten minutes.
+test-slow: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
+
+# ONNX's node tests again, at each lower level of this CPU.
 test-levels: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 tests/conformance/check_levels.py $(ARGS)
 

@@ -70,6 +70,7 @@ def assert_stored_once(stored):
     assert large[0] and all(addresses <= large[0] for addresses in large)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_each_level_is_as_it_would_be_alone(name, as_level, tmp_path):
     text, constants, x, options = MODELS[name]

@@ -1,7 +1,4 @@
-"""ONNX's node tests at each lower level of this CPU, and their expanded forms at its own.
-
-`make test-levels` runs this.
-"""
+"""ONNX's node tests again, at each lower level of this CPU. `make test-levels` runs this."""
 
 import pytest
 
@@ -17,9 +14,3 @@ def test_node_cases(level, shard, as_level):
     as_level(level)
     assert host_cpu().level == level
     assert not (found := node_cases.surprises(node_cases.cases_of_ops()[shard::SHARDS])), found
-
-
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_expanded_cases(shard):
-    cases = node_cases.expanded_cases()
-    assert cases and not (found := node_cases.surprises(cases[shard::SHARDS])), found

@@ -13,6 +13,13 @@ def test_node_cases(shard):
     assert not (found := node_cases.surprises(cases[shard::SHARDS])), found
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_expanded_cases(shard):
+    cases = node_cases.expanded_cases()
+    assert cases and not (found := node_cases.surprises(cases[shard::SHARDS])), found
+
+
 def test_the_list_is_short_and_explained():
     listed, names = node_cases.listed(), {case.name for case in node_cases.cases()}
     assert listed.keys() <= names

@@ -48,6 +48,7 @@ def test_with_every_optimisation(family, seed, target):
     check_seed(seed, family, target=target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "seed", "disable"), list(cases(OPTIMISATIONS)))
 def test_without_one_optimisation(family, seed, disable):
     check_seed(seed, family, disable=[disable])

@@ -28,7 +28,7 @@ def wide_model(kind):
 
 
 @pytest.mark.parametrize(("target", "limit"), [("opencl", None), ("opencl", 24), ("cpu", 24)])
-@pytest.mark.parametrize("kind", ["Add", "Sum", "Concat"])
+@pytest.mark.parametrize("kind", ["Add", "Sum", pytest.param("Concat", marks=pytest.mark.slow)])
 def test_wide_models_fuse_into_full_kernels(kind, target, limit):
     model, feed = wide_model(kind)
     exe = check(model, feed, atol=1e-4, target=target, max_function_args=limit)

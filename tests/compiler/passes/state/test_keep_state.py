@@ -42,7 +42,7 @@ def steps(cache, batch):
     return [feed(past, count, batch, cache) for past, count in zip(starts, STEPS)]
 
 
-@pytest.mark.parametrize("target", ["cpu", "opencl"])
+@pytest.mark.parametrize("target", ["cpu", pytest.param("opencl", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("cache", GROWING + FIXED)
 def test_each_spelling_of_a_cache(cache, target):
     model, batch = decoder(cache), 1 if cache == "grouped" else 2

@@ -11,7 +11,6 @@ from pliant.compiler.ir.graph import Block, Branch, Loop, Node, Value
 from pliant.compiler.ir.half_precision import HALVES
 from pliant.kernels.base.dtypes import F32, DType
 from pliant.kernels.ir import sizes
-from pliant.kernels.ir.expr import guard
 from pliant.kernels.ir.sizes import Shape, Size, Sym
 from pliant.kernels.ir.terms import free_variables, substitute
 
@@ -220,7 +219,8 @@ def _with_room(g: Graph, buffer: Value, used: Size, more: Size) -> Value:
     """Doubling keeps the total cost of growth linear."""
 
     def grown() -> list[Value]:
-        return [g.compute([2 * (used + more)], lambda i: guard(i < used, buffer[i], 0))]
+        larger = undefined(g, buffer.dtype, [2 * (used + more)])
+        return [_written(g, larger, 0, tensors.narrow(g, buffer, 0, 0, used))]
 
     return branch(g, used + more > buffer.size, grown, lambda: [buffer])[0]
 

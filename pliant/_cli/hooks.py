@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -77,15 +78,19 @@ class NanTrap:
 
     def __init__(self) -> None:
         self._carriers: list[str] = []
+        # A buffer that is filled bit by bit starts with whatever its memory held.
+        self._stale: list[Array] = []
 
     def __call__(self, call: HookCall) -> None:
         if call.when == "before":  # Afterwards, a kernel that works in place has lost its input.
             self._carriers = [
                 name for name, value in tensors(call, ["input"]) if _nans(value).any()
             ]
+            self._stale = [_nans(value) for _, value in tensors(call, ["inout"])]
             return
-        for name, value in tensors(call, WRITTEN):
-            if (nans := _nans(value)).any():
+        written = *tensors(call, ["inout"]), *tensors(call, ["output"])
+        for (name, value), stale in zip(written, chain(self._stale, repeat(np.False_))):
+            if (nans := _nans(value) & ~stale).any():
                 first = [int(index) for index in np.unravel_index(nans.argmax(), nans.shape)]
                 function = call.function
                 raise RunError(

@@ -1,5 +1,6 @@
 """The commands that compile an ONNX file."""
 
+import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import pliant
 from pliant._cli import baselines
+from pliant._cli.hooks import NanTrap
 from tests.oracle import parse
 
 LAYER = """
@@ -69,6 +71,19 @@ def test_the_first_nan_is_traced_to_its_node(cli):
     )
     assert "comes from node '/root' (Sqrt" in message.err
     assert "2 of the 4 values of 'root', starting at [1, 0]" in message.err
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_what_a_loops_result_has_not_yet_overwritten_is_no_nan(sign):
+    model = parse("""g (float[n, 64] x, int64 steps) => (y) <bool go = {1}> {
+        y = Loop(steps, go) <body = b (int64 i, bool on) => (bool next, out) {
+            next = Less(i, steps)  scale = Cast<to = 1>(i)  more = Mul(x, scale)  out = Sqrt(more)
+        }>
+    }""")
+    vm, x = pliant.VirtualMachine(pliant.compile(model)), np.ones((3, 64), np.float32)
+    vm.run({"x": x * np.nan, "steps": 9})  # The next run gets the same memory.
+    with pytest.raises(pliant.Error, match="Sqrt") if sign < 0 else contextlib.nullcontext():
+        assert vm.run({"x": x * sign, "steps": 9}, hook=NanTrap())["y"].shape == (9, 3, 64)
 
 
 def test_generated_indices_stay_in_range(cli, write_model):

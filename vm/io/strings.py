@@ -43,11 +43,12 @@ class StringTable:
         return indices.reshape(texts.shape)
 
     def decode(self, indices: Array) -> Array:
+        """Any number will do, since a hook may be shown a buffer that is only partly filled."""
         flat = indices.ravel()
         if not self._used:
-            return self._fixed[flat].reshape(indices.shape)
+            return self._fixed.take(flat, mode="clip").reshape(indices.shape)
         texts = self._texts.take(flat - len(self._fixed), mode="clip")
-        is_fixed = flat < len(self._fixed)
+        is_fixed = (flat >= 0) & (flat < len(self._fixed))
         texts[is_fixed] = self._fixed[flat[is_fixed]]
         return texts.reshape(indices.shape)
 

@@ -89,7 +89,7 @@ class NanTrap:
             self._stale = [_nans(value) for _, value in tensors(call, ["inout"])]
             return
         written = *tensors(call, ["inout"]), *tensors(call, ["output"])
-        for (name, value), stale in zip(written, chain(self._stale, repeat(np.False_))):
+        for (name, value), stale in zip(written, chain(self._stale, repeat(np.array(False)))):
             if (nans := _nans(value) & ~stale).any():
                 first = [int(index) for index in np.unravel_index(nans.argmax(), nans.shape)]
                 function = call.function

@@ -61,9 +61,8 @@ def _to_string(_: Services, numbers: Array, texts: Array) -> None:
     if is_float(numbers.dtype):
         _fill(texts, map(_spell_float, _listed(numbers.astype(float))))
     else:
-        _fill(
-            texts, map(repr, _listed(numbers if numbers.dtype.kind == "u" else numbers.astype(I64)))
-        )
+        integers = numbers if numbers.dtype.kind == "u" else numbers.astype(I64)
+        _fill(texts, map(repr, _listed(integers)))
 
 
 def _spell_float(number: float) -> str:
@@ -132,7 +131,7 @@ def _rank(_: Services, texts: Array, ranks: Array) -> None:
 
 
 def _hash(_: Services, texts: Array, hashes: Array, *, seed: int) -> None:
-    hashes.flat[:] = [_murmur3(text.encode(errors="surrogateescape"), seed) for text in texts.flat]
+    _fill(hashes, (_murmur3(t.encode(errors="surrogateescape"), seed) for t in _listed(texts)))
 
 
 def _murmur3(data: bytes, seed: int) -> int:
@@ -154,7 +153,7 @@ def _murmur3(data: bytes, seed: int) -> int:
 
 
 def _full_match(_: Services, texts: Array, matches: Array, *, pattern: str) -> None:
-    matches.flat[:] = [bool(re.fullmatch(pattern, text, re.ASCII)) for text in texts.flat]
+    _fill(matches, (bool(re.fullmatch(pattern, text, re.ASCII)) for text in _listed(texts)))
 
 
 def _matches(_: Services, texts: Array, pattern: Array, matches: Array) -> None:

@@ -85,10 +85,11 @@ def call_python(
             continue
         is_output = argument.role != "input"
         memory = value = tensor_view(row, position, words, writable=is_output, owner=owner)
-        if argument.dtype == STRING:
-            value = np.empty(memory.shape, STRING) if is_output else strings.decode(memory)
-            if is_output:
-                value.fill("")
+        if argument.dtype == STRING and is_output:
+            value = np.empty(memory.shape, STRING)
+            value.fill("")  # np.full would convert the text anew for each element.
+        elif argument.dtype == STRING:
+            value = strings.decode(memory)
         passed.append(value)
         if is_output:
             outputs.append((argument, memory, value))

@@ -120,10 +120,8 @@ class Automaton:
         if place:
             is_match, after = self._move(*state, letter)
         else:
-            is_match, after = (
-                False,
-                frozenset() if letter and self._starts_at_edges else self._start,
-            )
+            may_start = not (letter and self._starts_at_edges)
+            is_match, after = False, self._start if may_start else frozenset()
         table.moves[place + kind] = 1 + 2 * is_match + 4 * table.place((after, _side(letter)))
         return place
 

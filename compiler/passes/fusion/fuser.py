@@ -52,6 +52,7 @@ from pliant.kernels.ir.sizes import Size, Sym
 
 MAX_DEPTH = 64  # Of a chain of ops in one stage. It bounds recursion, and LLVM's time.
 _MOST_COLUMNS = 4
+_FEWEST_JOINED = 64  # Elements. Fewer gain nothing from vectors.
 _MAX_INLINED_PARTS = 4
 _FEWEST_PLANES_COPIED = 32
 _MAX_PACKED_COST = 2  # An operand that is packed at run time may do this much on the way.
@@ -417,7 +418,7 @@ class Fuser:
 def _joins_columns(node: Concat) -> bool:
     *outer, last = node.output.shape
     is_narrow = isinstance(last, int) and 1 < last <= _MOST_COLUMNS and node.axis == len(outer)
-    return is_narrow and estimate(node.output.size) >= _MOST_COLUMNS**3
+    return is_narrow and estimate(node.output.size) >= _FEWEST_JOINED
 
 
 def _origins(views: dict[Value, PendingExpr], reader: Node) -> tuple[Origin, ...]:

@@ -174,13 +174,10 @@ def _flattened(reductions: Sequence[Expr]) -> Sequence[Expr]:
     kind, axes = reductions[0].kind, reductions[0].axes
     elements = tuple(each.element for each in reductions)
     run = access.fusable(axes, elements)
-    is_along_memory = access.contiguous_reduction_axis(reductions[0]) is axes[-1]
-    if (
-        run == 1
-        or not is_along_memory
-        or not all(sizes.proves_non_negative(a.extent) for a in axes)
-    ):
+    if run == 1 or access.contiguous_reduction_axis(reductions[0]) is not axes[-1]:
         return reductions
+    if not all(sizes.proves_non_negative(axis.extent) for axis in axes):
+        return reductions  # Two negative extents would make a positive one.
     flat = sizes.axis(f"{axes[-1].name}.flat", extent_of(axes[-run:]))
     elements = substitute(elements, unravel_axes(flat, axes[-run:]))
     return [reduction(kind, (*axes[:-run], flat), element) for element in elements]

@@ -85,8 +85,7 @@ def imputer(
     def element(*i: Size) -> Expr:
         given = x[i] if is_real else x[i].cast(I64)
         is_missing = given.ne(given) if math.isnan(replaced) else given.eq(replaced)
-        feature = i[-1] if x.rank <= 2 else _feature(x.shape, i, len(imputed))
-        value = guard(is_each, values[feature], values[0])
+        value = guard(is_each, values[_feature(x.shape, i, len(imputed))], values[0])
         return select(is_missing, value.cast(x.dtype), x[i])
 
     return g.compute(x.shape, element)
@@ -135,6 +134,6 @@ def _batched(g: Graph, x: Value) -> Value:
 
 def _feature(shape: Shape, indices: Shape, count: int) -> Size:
     """Which of `count` features an element is. Above rank 2, ONNX Runtime counts them in turn."""
-    if len(shape) <= 2 and shape[-1] == count:
+    if len(shape) <= 2 and count > 1:  # The caller sees to it that there are so many.
         return indices[-1]
     return sizes.ravel(indices, shape) % count
